@@ -1,0 +1,1 @@
+//! Reliable FIFO and causal broadcast, free of I/O.

@@ -1,0 +1,1 @@
+//! Lamport, vector and hybrid logical clocks.

@@ -1,0 +1,1 @@
+//! Delta-state CRDTs: counters, sets, registers and maps.

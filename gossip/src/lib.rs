@@ -1,0 +1,1 @@
+//! Rumors, anti-entropy and SWIM membership, free of I/O.

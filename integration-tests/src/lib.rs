@@ -1,0 +1,1 @@
+//! Cross-layer scenarios, fault campaigns and peer benchmarks.

@@ -1,0 +1,1 @@
+//! Ordered group messaging over TCP, and gossip over UDP.

@@ -1,0 +1,56 @@
+use alloc::vec::Vec;
+
+use bytes::Bytes;
+
+use crate::{Broadcast, GroupId, Member, Name, Run, SnapshotId, Time};
+
+/// How a member with no stored state enters its group.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Start {
+    /// Found it with these members, or join it if it turns out to be running. One's own name is
+    /// implied, and order and repeats do not matter.
+    Found(Vec<Name>),
+    /// Join through whichever members the driver connects to.
+    Join,
+}
+
+/// A broadcast layer whose members come and go.
+///
+/// Peers are names. The driver keeps at most one link a name, and drops what it cannot send. Each
+/// message states its sender's incarnation and group itself, so a restarted process never answers
+/// for its predecessor, whatever the driver does.
+///
+/// Every accepted payload comes back exactly once and in the order it was sent: as a delivery
+/// marked [`own`](crate::Delivery::own), or as [`Unconfirmed`](crate::Event::Unconfirmed).
+/// While the member is not in a view, sends are refused as [`Full`](crate::SendError::Full).
+pub trait Group: Broadcast<Peer = Name, Sender = Run> {
+    /// A link to `peer` is up, whichever end dialled. This is how a joiner learns whom to ask.
+    fn handle_connected(&mut self, now: Time, peer: Name);
+
+    /// The process last linked as `peer` is almost surely gone: a redial was refused, or another
+    /// process answered. This only shortens timeouts, and safety never depends on it.
+    fn handle_refused(&mut self, now: Time, peer: &Name);
+
+    /// The members and would-be members that the driver should keep links to, besides the
+    /// addresses it was configured with.
+    fn contacts(&self) -> Vec<Member>;
+
+    /// The group this member belongs to, once it knows.
+    fn group_id(&self) -> Option<GroupId>;
+
+    /// Answers [`SnapshotWanted`](crate::Event::SnapshotWanted). Events go on meanwhile, and an
+    /// answer that is no longer needed is ignored.
+    fn provide_snapshot(&mut self, id: SnapshotId, state: Bytes);
+
+    /// Asks for one [`Barrier`](crate::Event::Barrier) event, which will follow every message that
+    /// any member had delivered before this call. Returns false if the order cannot promise that.
+    fn barrier(&mut self) -> bool;
+
+    /// Asks the group to drop a member that is gone for good. A later view shows the outcome.
+    /// Returns false if the current view has no other member of that name.
+    fn remove(&mut self, now: Time, member: &Name) -> bool;
+
+    /// Leaves cleanly. [`Left`](crate::Event::Left) follows within four seconds, also when no
+    /// majority answers, provided that events are polled.
+    fn leave(&mut self, now: Time);
+}

@@ -1,0 +1,224 @@
+use alloc::{string::String, sync::Arc, vec::Vec};
+use core::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+/// The most members an ordered group can have.
+pub const MAX_MEMBERS: usize = 256;
+
+/// A member's index in a fixed group or a view.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct MemberId(pub u16);
+
+impl MemberId {
+    /// The index, for use with slices.
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for MemberId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "member {}", self.0)
+    }
+}
+
+/// One member's place in a fixed group: its own index, and how many members there are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Seat {
+    me: MemberId,
+    members: u16,
+}
+
+/// A seat that no group has.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("no seat {index} among {members}: a group has 1 to {MAX_MEMBERS} seats, counted from 0")]
+pub struct InvalidSeat {
+    index: usize,
+    members: usize,
+}
+
+impl Seat {
+    /// Seat `index` of `members`.
+    ///
+    /// # Errors
+    /// `index` is not below `members`, or `members` is over [`MAX_MEMBERS`].
+    pub fn new(index: usize, members: usize) -> Result<Self, InvalidSeat> {
+        if index < members && members <= MAX_MEMBERS {
+            Ok(Self { me: MemberId(index as u16), members: members as u16 })
+        } else {
+            Err(InvalidSeat { index, members })
+        }
+    }
+
+    /// Every seat of a group, in order.
+    ///
+    /// # Panics
+    /// If `members` is over [`MAX_MEMBERS`].
+    pub fn all(members: usize) -> impl Iterator<Item = Self> {
+        assert!(members <= MAX_MEMBERS, "a group has at most {MAX_MEMBERS} members");
+        let members = members as u16;
+        (0..members).map(move |me| Self { me: MemberId(me), members })
+    }
+
+    /// This member.
+    pub const fn me(self) -> MemberId {
+        self.me
+    }
+
+    /// How many members the group has.
+    pub const fn size(self) -> usize {
+        self.members as usize
+    }
+
+    /// Whether the group has such a member.
+    pub const fn contains(self, member: MemberId) -> bool {
+        member.0 < self.members
+    }
+
+    /// Every member, this one included.
+    pub fn members(self) -> impl Iterator<Item = MemberId> + Clone {
+        (0..self.members).map(MemberId)
+    }
+
+    /// Every member but this one.
+    pub fn others(self) -> impl Iterator<Item = MemberId> + Clone {
+        self.members().filter(move |&member| member != self.me)
+    }
+}
+
+/// What people call a member. It is unique in its group, outlives restarts, and is cheap to clone.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Name(Arc<str>);
+
+/// Text that cannot be a [`Name`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidName {
+    /// It is empty, or over [`Name::MAX_BYTES`].
+    #[error("a name takes 1 to {max} bytes, not {0}", max = Name::MAX_BYTES)]
+    Length(usize),
+    /// It holds white space, a control character or `=`.
+    #[error("a name cannot contain {0:?}")]
+    Character(char),
+}
+
+impl Name {
+    /// The longest name, in bytes of UTF-8.
+    pub const MAX_BYTES: usize = 64;
+
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Name {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        if !(1..=Self::MAX_BYTES).contains(&text.len()) {
+            return Err(InvalidName::Length(text.len()));
+        }
+        // These would make `NAME=ADDR` lists and log lines ambiguous.
+        match text.chars().find(|&c| c.is_whitespace() || c.is_control() || c == '=') {
+            Some(c) => Err(InvalidName::Character(c)),
+            None => Ok(Self(text.into())),
+        }
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = InvalidName;
+
+    fn try_from(text: String) -> Result<Self, InvalidName> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+macro_rules! random_id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(
+            Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+        )]
+        pub struct $name(pub u64);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{:016x}", self.0)
+            }
+        }
+    };
+}
+
+random_id! {
+    /// Tells apart the lives of one name. It is drawn at random whenever a member's state is lost.
+    Incarnation
+}
+random_id! {
+    /// Drawn at random at every start or rejoin, so that message numbers are never reused.
+    RunId
+}
+random_id! {
+    /// Drawn at random when a group is founded. Groups with different ids never merge.
+    GroupId
+}
+
+/// One incarnation of a name, and where to reach it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Member {
+    /// What people call it.
+    pub name: Name,
+    /// Which life of that name this is.
+    pub incarnation: Incarnation,
+    /// Where it listens. Layers pass this on, and only the driver reads it.
+    pub address: Arc<str>,
+}
+
+impl Member {
+    /// Describes a member.
+    pub fn new(name: Name, incarnation: Incarnation, address: impl Into<Arc<str>>) -> Self {
+        Self { name, incarnation, address: address.into() }
+    }
+}
+
+/// A sender, from one start or rejoin to the next. Its messages count from 1.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Run {
+    /// The member.
+    pub name: Name,
+    /// Which of its runs.
+    pub id: RunId,
+}
+
+/// The agreed membership of a group.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct View {
+    /// Counts the group's views from 1.
+    pub id: u64,
+    /// The members, oldest first, and founders by name.
+    pub members: Vec<Member>,
+}
+
+impl View {
+    /// Describes a view.
+    pub fn new(id: u64, members: Vec<Member>) -> Self {
+        Self { id, members }
+    }
+}

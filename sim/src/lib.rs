@@ -1,0 +1,1 @@
+//! A seeded network simulator and order checkers.

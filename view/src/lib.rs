@@ -1,0 +1,1 @@
+//! Virtual synchrony for ordercast's ordered stacks, free of I/O.

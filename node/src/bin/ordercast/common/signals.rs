@@ -1,0 +1,60 @@
+//! The signals that end a member, and the one that reloads its keys.
+
+use std::{io, path::PathBuf};
+
+use ordercast::Keyring;
+#[cfg(unix)]
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// SIGINT and SIGTERM. From its creation on, they no longer kill the process.
+#[derive(Debug)]
+pub(crate) struct Shutdown {
+    #[cfg(unix)]
+    signals: [Signal; 2],
+    #[cfg(windows)]
+    signals: (tokio::signal::windows::CtrlC, tokio::signal::windows::CtrlBreak),
+}
+
+impl Shutdown {
+    pub(crate) fn listen() -> io::Result<Self> {
+        #[cfg(unix)]
+        let signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
+        #[cfg(windows)]
+        let signals = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
+        Ok(Self { signals })
+    }
+
+    /// Waits for the next such signal. Cancel-safe.
+    pub(crate) async fn requested(&mut self) {
+        #[cfg(unix)]
+        let [interrupt, terminate] = &mut self.signals;
+        #[cfg(windows)]
+        let (interrupt, terminate) = &mut self.signals;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+#[cfg(unix)]
+pub(super) fn reload_on_hangup(keys: Keyring, path: PathBuf) -> io::Result<()> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hangup.recv().await.is_some() {
+            match Keyring::load(&path) {
+                Ok(loaded) => {
+                    keys.replace(&loaded);
+                    tracing::info!("reloaded the keys from {}", path.display());
+                }
+                Err(error) => tracing::error!("keeping the old keys: {error}"),
+            }
+        }
+    });
+    Ok(())
+}
+
+#[cfg(not(unix))]
+pub(super) fn reload_on_hangup(_: Keyring, _: PathBuf) -> io::Result<()> {
+    Ok(())
+}

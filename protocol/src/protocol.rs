@@ -4,8 +4,9 @@ use crate::Time;
 ///
 /// After any call that takes `&mut self`, on this trait or another, the driver drains
 /// [`poll_transmit`](Self::poll_transmit) and then asks [`poll_timeout`](Self::poll_timeout).
-/// It may make many calls first: whatever is ready then travels in one batch. A missed poll only
-/// delays. The network may lose, repeat and reorder messages, but must not alter them.
+/// It may make many calls first: whatever is ready then travels in one batch. Sealing that batch
+/// can make events, so look for those afterwards too. A missed poll only delays. The network may
+/// lose, repeat and reorder messages, but must not alter them.
 pub trait Protocol {
     /// How this layer refers to the other end of a link.
     type Peer: Clone + Ord;

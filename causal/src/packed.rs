@@ -1,0 +1,197 @@
+use std::collections::VecDeque;
+
+use bytes::{Bytes, BytesMut};
+use ordercast_protocol::{
+    Broadcast, CausalOrder, Delivery, Event, FifoOrder, InvalidMessage, MemberId, Protocol, Seat,
+    SendError, Stack, Status, Time, TotalOrder, Transmit,
+};
+
+use crate::Chunk;
+use crate::chunk::{Batch, CHUNK_BYTES, Content, OpenBatch};
+
+/// Carries bytes through any stack in chunks of at most 64 KiB, and keeps that stack's order.
+///
+/// Messages sent between two polls share a chunk, so the layers below pay for each chunk and not
+/// for each message. Nothing waits for a chunk to fill. A larger message travels in parts, between
+/// which other traffic flows, and takes the place of its last part in the order.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Packed<L> {
+    inner: L,
+    max_message_bytes: usize,
+    open: OpenBatch,
+    /// Chunks that the layer below has refused so far. No more are made until it has taken them.
+    sealed: VecDeque<Chunk>,
+    /// The rest of the batch that is being delivered, and its sender.
+    unpacking: (MemberId, Batch),
+    /// By sender: the parts of its unfinished message, and how many messages were delivered.
+    parts: Vec<BytesMut>,
+    delivered: Vec<u64>,
+    position: u64,
+}
+
+impl<L: Stack<Payload = Chunk>> Packed<L> {
+    /// Wraps a stack that accepts payloads of 64 KiB. Its early deliveries are not passed on.
+    pub fn new(inner: L, max_message_bytes: usize) -> Self {
+        let seat = inner.seat();
+        Self {
+            inner,
+            max_message_bytes,
+            open: OpenBatch::default(),
+            sealed: VecDeque::new(),
+            unpacking: (seat.me(), Batch::default()),
+            parts: vec![BytesMut::new(); seat.size()],
+            delivered: vec![0; seat.size()],
+            position: 0,
+        }
+    }
+
+    /// Passes the sealed chunks down, and says whether all were taken.
+    fn pass_down(&mut self) -> bool {
+        while let Some(chunk) = self.sealed.pop_front() {
+            if let Err(refusal) = self.inner.broadcast(chunk) {
+                self.sealed.push_front(refusal.into_payload());
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Seals the open batch, unless older chunks still wait, in which case it may as well grow.
+    fn seal(&mut self) -> bool {
+        self.pass_down() && {
+            self.sealed.extend(self.open.seal());
+            self.pass_down()
+        }
+    }
+
+    fn deliver(&mut self, sender: MemberId, message: Bytes) -> Event<Bytes> {
+        let seq = &mut self.delivered[sender.index()];
+        *seq += 1;
+        self.position += 1;
+        let delivery = Delivery::new(sender, *seq, message).at(L::TOTAL.then_some(self.position));
+        Event::Deliver(delivery.own(sender == self.inner.seat().me()))
+    }
+}
+
+impl<L: Stack<Payload = Chunk>> Protocol for Packed<L> {
+    type Peer = MemberId;
+    type Message = L::Message;
+
+    fn handle_message(
+        &mut self,
+        now: Time,
+        from: MemberId,
+        message: L::Message,
+    ) -> Result<(), InvalidMessage> {
+        self.inner.handle_message(now, from, message)
+    }
+
+    fn handle_timeout(&mut self, now: Time) {
+        self.inner.handle_timeout(now);
+    }
+
+    fn poll_transmit(&mut self, now: Time) -> Option<Transmit<MemberId, L::Message>> {
+        self.seal();
+        self.inner.poll_transmit(now)
+    }
+
+    fn poll_timeout(&self) -> Option<Time> {
+        self.inner.poll_timeout()
+    }
+}
+
+impl<L: Stack<Payload = Chunk>> Broadcast for Packed<L> {
+    type Payload = Bytes;
+    type Sender = MemberId;
+
+    fn broadcast(&mut self, mut message: Bytes) -> Result<(), SendError<Bytes>> {
+        if message.len() > self.max_message_bytes {
+            return Err(SendError::TooLarge { payload: message, limit: self.max_message_bytes });
+        }
+        if !self.open.fits(&message) && !self.seal() {
+            return Err(SendError::Full(message));
+        }
+        if self.open.fits(&message) {
+            self.open.push(&message);
+            return Ok(());
+        }
+        while !message.is_empty() {
+            let bytes = message.split_to(message.len().min(CHUNK_BYTES));
+            self.sealed.push_back(Chunk(Content::Part { bytes, last: message.is_empty() }));
+        }
+        Ok(())
+    }
+
+    fn poll_event(&mut self) -> Option<Event<Bytes>> {
+        loop {
+            if let Some(message) = self.unpacking.1.next() {
+                return Some(self.deliver(self.unpacking.0, message));
+            }
+            let Some(chunk) = self.inner.poll_event()?.into_delivery() else { continue };
+            match chunk.payload.0 {
+                Content::Batch(batch) => self.unpacking = (chunk.sender, batch),
+                Content::Part { bytes, last } => {
+                    let parts = &mut self.parts[chunk.sender.index()];
+                    parts.extend_from_slice(&bytes);
+                    // Only a faulty sender passes the limit. Every member splits its message alike.
+                    if last || parts.len() > self.max_message_bytes {
+                        let message = std::mem::take(parts).freeze();
+                        return Some(self.deliver(chunk.sender, message));
+                    }
+                }
+                Content::Mark if chunk.own => return Some(Event::Barrier),
+                Content::Mark => {}
+            }
+        }
+    }
+
+    fn status(&self) -> Status<MemberId> {
+        self.inner.status()
+    }
+}
+
+impl<L: Stack<Payload = Chunk>> FifoOrder for Packed<L> {}
+impl<L: Stack<Payload = Chunk> + CausalOrder> CausalOrder for Packed<L> {}
+impl<L: Stack<Payload = Chunk> + TotalOrder> TotalOrder for Packed<L> {}
+
+/// Own messages that were not passed down whole before the freeze are delivered nowhere.
+impl<L: Stack<Payload = Chunk>> Stack for Packed<L> {
+    const TOTAL: bool = L::TOTAL;
+
+    fn seat(&self) -> Seat {
+        self.inner.seat()
+    }
+
+    fn is_safe(&self) -> bool {
+        self.inner.is_safe()
+    }
+
+    fn is_blocked_by(&self, member: MemberId) -> bool {
+        self.inner.is_blocked_by(member)
+    }
+
+    fn freeze(&mut self) -> Vec<u64> {
+        self.seal();
+        self.inner.freeze()
+    }
+
+    fn fetch(&mut self, holder: MemberId, report: &[u64]) {
+        self.inner.fetch(holder, report);
+    }
+
+    fn held(&self) -> Vec<u64> {
+        self.inner.held()
+    }
+
+    fn close(&mut self, cut: &[u64]) {
+        self.inner.close(cut);
+    }
+
+    fn mark(&mut self) -> bool {
+        let room = self.seal();
+        if room {
+            self.sealed.push_back(Chunk(Content::Mark));
+        }
+        room
+    }
+}

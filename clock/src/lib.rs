@@ -33,10 +33,12 @@ extern crate alloc;
 
 mod hybrid;
 mod lamport;
+mod spans;
 mod vector;
 
 pub use hybrid::{HybridClock, HybridError, HybridTime};
 pub use lamport::{LamportClock, Stamp};
+pub use spans::Spans;
 pub use vector::VectorClock;
 
 /// A clock has no later value left. Counting never gets there, so suspect a value from a peer.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use ordercast_clock::{
-    HybridClock, HybridError, HybridTime, LamportClock, Overflow, Stamp, VectorClock,
+    HybridClock, HybridError, HybridTime, LamportClock, Overflow, Spans, Stamp, VectorClock,
 };
 use proptest::{collection::vec, option, prelude::*, sample::Index, test_runner::RngSeed};
 
@@ -78,6 +78,27 @@ proptest! {
             prop_assert_eq!(merged.get(actor), a.get(actor).max(b.get(actor)));
         }
         prop_assert!(merged >= a && merged >= b);
+    }
+
+    #[test]
+    fn spans_act_as_a_set_of_numbers(
+        base in prop_oneof![Just(0), Just(u64::MAX - 24)],
+        inserts in vec((0..25u64, 0..3u64), 0..12),
+        (from, to) in (0..25u64, 0..25u64),
+    ) {
+        let (mut spans, mut set) = (Spans::new(), BTreeSet::new());
+        for (first, more) in inserts {
+            let span = base + first..=(base + first).saturating_add(more);
+            let new = span.clone().filter(|&number| set.insert(number)).count();
+            prop_assert_eq!(spans.insert(span), new > 0);
+        }
+        let starts = set.iter().filter(|&&number| number == 0 || !set.contains(&(number - 1)));
+        prop_assert!(spans.iter().map(|span| *span.start()).eq(starts.copied()));
+        prop_assert!(spans.iter().flatten().eq(set.iter().copied()));
+        let within = base + from..=base + to;
+        prop_assert!(within.clone().all(|number| spans.contains(number) == set.contains(&number)));
+        let absent = within.clone().filter(|number| !set.contains(number));
+        prop_assert!(spans.missing(within).flatten().eq(absent));
     }
 
     #[test]

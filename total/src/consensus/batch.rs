@@ -1,0 +1,90 @@
+//! What a sender proposes: a numbered piece of its run's stream.
+
+use bytes::{Buf, Bytes};
+use ordercast_protocol::RunId;
+use serde::{Deserialize, Serialize};
+
+use super::{Config, log::LIMIT, roster::Key};
+
+/// Orders the runs of one incarnation, so that a latecomer cannot revive an earlier one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(super) struct Epoch {
+    /// The view that admitted the sender.
+    pub(super) since: u64,
+    /// How often the sender has started from its disk.
+    pub(super) start: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Batch {
+    pub(super) sender: Key,
+    pub(super) epoch: Epoch,
+    pub(super) run: RunId,
+    /// Counts the run's batches from 0.
+    pub(super) number: u64,
+    pub(super) piece: Piece,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) enum Piece {
+    Pack(Pack),
+    /// Part of a message too large for a pack.
+    Fragment {
+        bytes: Bytes,
+        last: bool,
+    },
+    Barrier,
+}
+
+impl Piece {
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Pack(Pack(bytes)) | Self::Fragment { bytes, .. } => bytes.len(),
+            Self::Barrier => 0,
+        }
+    }
+}
+
+impl Batch {
+    pub(super) fn is_valid(&self) -> bool {
+        let framed = match &self.piece {
+            Piece::Pack(pack) => pack.messages().is_some(),
+            _ => true,
+        };
+        framed && self.number < LIMIT && self.piece.len() <= Config::MAX_PIECE_BYTES
+    }
+}
+
+/// Whole messages, each after its length in two bytes. Iterating slices them off without copying.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Pack(pub(super) Bytes);
+
+impl Pack {
+    pub(super) const PREFIX: usize = size_of::<u16>();
+
+    /// Adds a message, which with its prefix must fit a piece, to a pack under construction.
+    pub(super) fn put(pack: &mut Vec<u8>, message: &[u8]) {
+        pack.extend_from_slice(&(message.len() as u16).to_le_bytes());
+        pack.extend_from_slice(message);
+    }
+
+    /// How many messages it holds, or `None` if the last is cut short.
+    pub(super) fn messages(&self) -> Option<u64> {
+        let (mut rest, mut count) = (&self.0[..], 0);
+        while !rest.is_empty() {
+            let (len, tail) = rest.split_first_chunk()?;
+            rest = tail.get(usize::from(u16::from_le_bytes(*len))..)?;
+            count += 1;
+        }
+        Some(count)
+    }
+}
+
+impl Iterator for Pack {
+    type Item = Bytes;
+
+    fn next(&mut self) -> Option<Bytes> {
+        let len = usize::from(self.0.try_get_u16_le().ok()?);
+        (len <= self.0.len()).then(|| self.0.split_to(len))
+    }
+}

@@ -1,0 +1,123 @@
+use std::time::Duration;
+
+/// Timeouts and limits. Members of one group may differ in all but the message limit.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Config {
+    pub(super) heartbeat: Duration,
+    pub(super) election: Duration,
+    pub(super) patience: Duration,
+    pub(super) max_message_bytes: usize,
+    pub(super) buffer_messages: usize,
+    pub(super) buffer_bytes: usize,
+    pub(super) piece_bytes: usize,
+    pub(super) cache_bytes: u64,
+    pub(super) retain_bytes: Option<u64>,
+    pub(super) after: Option<u64>,
+}
+
+/// A setting that cannot work.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidConfig {
+    /// Followers would time out between two heartbeats.
+    #[error("the heartbeat must be at least 1 µs, and at most half the election timeout")]
+    Timeouts,
+    /// Nothing could be sent.
+    #[error("the send buffer needs room for at least one message and one byte")]
+    Buffer,
+    /// The piece size is out of range.
+    #[error("a piece takes 16 to {max} bytes", max = Config::MAX_PIECE_BYTES)]
+    Piece,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            heartbeat: Duration::from_millis(100),
+            election: Duration::from_millis(750),
+            patience: Duration::from_millis(250),
+            max_message_bytes: 16 << 20,
+            buffer_messages: 16_384,
+            buffer_bytes: 512 << 10,
+            piece_bytes: Self::MAX_PIECE_BYTES,
+            cache_bytes: 8 << 20,
+            retain_bytes: None,
+            after: None,
+        }
+    }
+}
+
+impl Config {
+    pub(super) const MAX_PIECE_BYTES: usize = 64 << 10;
+
+    /// Sets how often a leader speaks (100 ms), and how long a follower bears its silence (750 ms,
+    /// and at random up to as much again).
+    ///
+    /// # Errors
+    /// The heartbeat is under 1 µs, or over half the election timeout.
+    pub fn timeouts(self, heartbeat: Duration, election: Duration) -> Result<Self, InvalidConfig> {
+        let valid = heartbeat >= Duration::from_micros(1) && heartbeat <= election / 2;
+        // Later arithmetic multiplies these, and a year is as good as never.
+        let year = Duration::from_secs(365 * 24 * 3600);
+        let (heartbeat, election) = (heartbeat.min(year), election.min(2 * year));
+        valid.then_some(Self { heartbeat, election, ..self }).ok_or(InvalidConfig::Timeouts)
+    }
+
+    /// Sets how long the leader waits for a member that is about to fall off the retained log
+    /// (250 ms). While that member gains ground at least this often, the group slows to its pace.
+    /// Otherwise the group goes on, and the member gets a snapshot. Zero never waits.
+    #[must_use]
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Sets the largest payload (16 MiB).
+    #[must_use]
+    pub fn max_message_bytes(self, max_message_bytes: usize) -> Self {
+        Self { max_message_bytes, ..self }
+    }
+
+    /// Sets how many own messages may be undelivered (16,384), and their size (512 KiB). Twice that
+    /// size may be in flight on a link.
+    ///
+    /// # Errors
+    /// Either is zero.
+    pub fn buffer(self, messages: usize, bytes: usize) -> Result<Self, InvalidConfig> {
+        let config = Self { buffer_messages: messages, buffer_bytes: bytes, ..self };
+        (messages > 0 && bytes > 0).then_some(config).ok_or(InvalidConfig::Buffer)
+    }
+
+    /// Sets the size to which small messages are packed, and large ones and snapshots cut (64 KiB).
+    /// A packet carries less than three times as much.
+    ///
+    /// # Errors
+    /// It is under 16 bytes or over 64 KiB.
+    pub fn piece_bytes(self, piece_bytes: usize) -> Result<Self, InvalidConfig> {
+        let valid = (16..=Self::MAX_PIECE_BYTES).contains(&piece_bytes);
+        valid.then_some(Self { piece_bytes, ..self }).ok_or(InvalidConfig::Piece)
+    }
+
+    /// Sets how much of a stored log also stays in memory (8 MiB).
+    #[must_use]
+    pub fn cache_bytes(self, cache_bytes: u64) -> Self {
+        Self { cache_bytes, ..self }
+    }
+
+    /// Sets how much of the log is kept for catching up (1 GiB on disk, 8 MiB in memory). The log
+    /// grows by half of this between two compactions.
+    #[must_use]
+    pub fn retain_bytes(self, retain_bytes: u64) -> Self {
+        Self { retain_bytes: Some(retain_bytes), ..self }
+    }
+
+    /// Skips deliveries and snapshots up to and including `position`, which the application has.
+    #[must_use]
+    pub fn resume_after(self, position: u64) -> Self {
+        Self { after: Some(position), ..self }
+    }
+
+    /// How many bytes may be unacknowledged on one link.
+    pub(super) fn window(&self) -> u64 {
+        (self.buffer_bytes as u64).saturating_mul(2)
+    }
+}

@@ -1,0 +1,175 @@
+//! Choosing a leader, with a canvass first so that a member that is cut off disturbs nobody.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use ordercast_protocol::{InvalidMessage, Name, Time};
+use rand::RngExt;
+
+use super::{
+    Consensus,
+    leader::Leader,
+    log::Point,
+    roster::Key,
+    wire::{Call, Peer},
+};
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Election {
+    /// Timeouts since a leader was last heard. The waits between them double.
+    attempts: u32,
+    /// Who would vote for this member, while it canvasses.
+    support: Option<BTreeSet<Key>>,
+}
+
+impl Consensus {
+    /// Starts an election at once, without asking first whether it could be won. A leader, or a
+    /// member that has no vote, ignores the call.
+    pub fn campaign(&mut self, now: Time) {
+        self.touch(now);
+        if self.leading.is_some() || self.has_left() || !self.log.roster().votes(self.key) {
+            return;
+        }
+        self.engine.campaign(&mut self.log);
+        self.forget_leader();
+        self.wait_for_votes();
+        self.call_voters(&Call::Candidacy { last: self.log.last() });
+        self.assume_role();
+    }
+
+    pub(super) fn handle_election_timeout(&mut self) {
+        self.following = None;
+        self.election.attempts = self.election.attempts.saturating_add(1);
+        self.wait(self.backoff());
+        self.retract_own_removal();
+        self.seek_group();
+        if self.log.roster().votes(self.key) {
+            self.election.support = Some(BTreeSet::new());
+            self.call_voters(&Call::Canvass { last: self.log.last() });
+            self.handle_support(self.key);
+        }
+    }
+
+    /// A leader elected under a joint roster can append the roster that drops it, and then lose the
+    /// lead. The engine would let it neither campaign nor vote for a shorter log, although its vote
+    /// may be needed. No commit from that entry on has counted this member, so it may forget them.
+    fn retract_own_removal(&mut self) {
+        let index = self.log.roster_index();
+        if index > self.log.commit().index
+            && self.log.roster().find(self.key).is_none()
+            && self.log.roster_at(index - 1).1.votes(self.key)
+        {
+            self.truncate(index - 1);
+            self.restart_engine();
+        }
+    }
+
+    pub(super) fn handle_canvass(&mut self, from: &Peer, last: Point) {
+        let is_loyal = self.leading.is_some()
+            || self.following.as_ref().is_some_and(|following| {
+                following.leader.key != from.key
+                    && self.now.since(following.heard) < self.config.election
+            });
+        if !is_loyal && last >= self.log.last() {
+            self.call(from, Call::Support);
+        }
+    }
+
+    pub(super) fn handle_support(&mut self, from: Key) {
+        let Some(support) = &mut self.election.support else { return };
+        if self.log.roster().votes(from) {
+            support.insert(from);
+        }
+        if self.log.roster().is_quorum(|key| support.contains(&key)) {
+            self.campaign(self.now);
+        }
+    }
+
+    pub(super) fn handle_candidacy(&mut self, from: &Peer, last: Point) {
+        if self.engine.grants(from.key, last) {
+            self.election.support = None;
+            self.wait_for_votes();
+            self.call(from, Call::Vote);
+        }
+    }
+
+    pub(super) fn handle_vote(&mut self, from: Key) {
+        if self.log.roster().votes(from) {
+            self.engine.count_vote(from, &mut self.log);
+            self.assume_role();
+        }
+    }
+
+    /// Moves to a later term.
+    pub(super) fn enter_term(&mut self, from: Key, term: u64) {
+        self.engine.observe(from, term);
+        self.assume_role();
+        if self.following.is_some() {
+            self.wait_for_votes();
+        }
+        self.forget_leader();
+    }
+
+    /// Brings this layer's role in line with the engine's.
+    pub(super) fn assume_role(&mut self) {
+        if self.engine.is_leader() && self.leading.is_none() {
+            self.forget_leader();
+            self.election.attempts = 0;
+            self.leading = Some(Leader::default());
+            self.deadline = self.now + self.config.heartbeat;
+        } else if !self.engine.is_leader() && self.leading.take().is_some() {
+            self.wait_for_votes();
+        }
+    }
+
+    fn forget_leader(&mut self) {
+        self.following = None;
+        self.election.support = None;
+        if let Some(proposer) = &mut self.proposer {
+            proposer.rewind();
+        }
+    }
+
+    /// Puts off the election, since the leader has spoken.
+    pub(super) fn hear_leader(&mut self) -> Result<(), InvalidMessage> {
+        InvalidMessage::unless(self.leading.is_none(), "a second leader claims this term")?;
+        self.election = Election::default();
+        self.wait(self.config.election);
+        Ok(())
+    }
+
+    /// Acts on a hint that the process known as `name` is gone.
+    pub(super) fn suspect(&mut self, name: &Name) {
+        if self.following.take_if(|following| following.leader.name == *name).is_some() {
+            // All followers get the hint at once. Taking turns spares them a split vote.
+            let others = self.log.roster().electorate().filter(|member| member.name != *name);
+            let turn = others.take_while(|member| member.name != self.me.name).count();
+            self.deadline = self.now + self.config.heartbeat / 4 * turn.min(8) as u32;
+        }
+        if let Some(leader) = &mut self.leading {
+            leader.suspect(name);
+        }
+    }
+
+    fn backoff(&self) -> Duration {
+        let factor = 1 << self.election.attempts.min(16);
+        (self.config.heartbeat / 8).saturating_mul(factor).min(self.config.election)
+    }
+
+    fn wait_for_votes(&mut self) {
+        self.wait(self.backoff().max(self.config.heartbeat * 2));
+    }
+
+    /// Sets the timer to between one and two times `span`.
+    pub(super) fn wait(&mut self, span: Duration) {
+        self.deadline = self.now + (span + span * self.rng.random_range(0..256) / 256);
+    }
+
+    pub(super) fn call_voters(&mut self, call: &Call) {
+        let mut voters: Vec<_> = self.log.roster().electorate().map(Peer::of).collect();
+        voters.sort_by_key(|peer| peer.key);
+        voters.dedup();
+        for voter in &voters {
+            self.call(voter, call.clone());
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! Ordering proposals, replicating the log, and giving up the lead.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use ordercast_protocol::{InvalidMessage, Name, RunId, Time};
+
+use super::{
+    Consensus,
+    batch::{Batch, Epoch},
+    journal::Reader,
+    log::{Body, Entry, Point},
+    progress::Progress,
+    roster::Key,
+    wire::{Ack, Append, Call, Outcome, Peer},
+};
+
+/// What a member keeps for the one term in which it leads.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Leader {
+    pub(super) followers: BTreeMap<Key, Progress>,
+    /// The index of the roster that `followers` reflects.
+    tracked: Option<u64>,
+    /// How many batches of each sender's run have been taken, so that resends stay out of the log.
+    taken: BTreeMap<Key, (Epoch, RunId, u64)>,
+    /// Batches that wait for room in the log, and their size.
+    intake: VecDeque<Batch>,
+    intake_bytes: usize,
+    handover: Option<Handover>,
+    /// The committed view whose predecessor's members have been told about it.
+    pub(super) announced: u64,
+}
+
+#[derive(Debug, Clone)]
+struct Handover {
+    until: Time,
+    asked: bool,
+}
+
+impl Leader {
+    pub(super) fn suspect(&mut self, name: &Name) {
+        for follower in self.followers.values_mut().filter(|follower| follower.peer.name == *name) {
+            (follower.heard, follower.gained) = (None, None);
+        }
+    }
+
+    /// The followers that have answered within `span`.
+    pub(super) fn heard(&self, now: Time, span: Duration) -> impl Iterator<Item = &Progress> {
+        self.followers.values().filter(move |f| f.heard.is_some_and(|at| now.since(at) < span))
+    }
+}
+
+impl Consensus {
+    pub(super) fn handle_propose(&mut self, first: u64, batch: Batch) {
+        let Some(leader) = &mut self.leading else { return };
+        let roster = self.log.roster();
+        // Correct senders never fill this: each has at most one buffer under way.
+        let each = self.config.max_message_bytes.saturating_add(self.config.window() as usize);
+        let is_flooded = leader.intake_bytes / (2 * roster.voters.len()) > each;
+        if is_flooded || roster.voter(batch.sender).is_none() {
+            return;
+        }
+        let fresh = (batch.epoch, batch.run, 0);
+        let taken = leader.taken.entry(batch.sender).or_insert(fresh);
+        if taken.0 < batch.epoch {
+            *taken = fresh;
+        }
+        if taken.1 == batch.run && batch.number == taken.2.max(first) {
+            taken.2 = batch.number + 1;
+            leader.intake_bytes += batch.piece.len() + 1;
+            leader.intake.push_back(batch);
+        }
+    }
+
+    pub(super) fn handle_ack(&mut self, from: Key, ack: &Ack) -> Result<(), InvalidMessage> {
+        let Some(follower) = self.leading.as_mut().and_then(|l| l.followers.get_mut(&from)) else {
+            return Ok(());
+        };
+        let is_ours = |at: Point| at.index < self.log.base().index || self.log.contains(at);
+        let claimed = if let Outcome::Holds(at) = ack.outcome { at } else { ack.commit };
+        let valid = is_ours(claimed) && is_ours(ack.commit);
+        InvalidMessage::unless(valid, "an acknowledgement names an entry that was never sent")?;
+        let held = follower.handle_ack(self.now, ack, &self.log);
+        self.engine.count_ack(from, held, &mut self.log);
+        if !self.engine.is_leader() {
+            // It has committed the roster that drops it.
+            self.name_heir();
+            self.assume_role();
+        }
+        Ok(())
+    }
+
+    pub(super) fn follower(&mut self, key: Key) -> Option<&mut Progress> {
+        self.leading.as_mut()?.followers.get_mut(&key)
+    }
+
+    pub(super) fn handle_fetched(&mut self, key: Key, entries: VecDeque<Entry>) {
+        if let Some(follower) = self.follower(key) {
+            follower.fetched = entries;
+        }
+    }
+
+    /// Sends heartbeats, or steps down if no majority answers them: followers that hear a deaf
+    /// leader would otherwise stay loyal to it for ever.
+    pub(super) fn handle_heartbeat_timeout(&mut self) {
+        let Some(leader) = &mut self.leading else { return };
+        let answers = |follower: &Progress| {
+            self.now.since(follower.heard.unwrap_or(follower.since)) < self.config.election * 2
+        };
+        let is_present = |key| key == self.key || leader.followers.get(&key).is_none_or(answers);
+        if !self.log.roster().is_quorum(is_present) {
+            self.engine.step_down();
+            return self.assume_role();
+        }
+        leader.followers.values_mut().for_each(|follower| follower.beat_due = true);
+        leader.handover.take_if(|handover| handover.until <= self.now);
+        self.deadline = self.now + self.config.heartbeat;
+        self.save_commit();
+    }
+
+    pub(super) fn advance_leader(&mut self) {
+        self.track_followers();
+        while let Some((first, batch)) = self.next_proposal() {
+            let count = batch.number + 1;
+            self.handle_propose(first, batch);
+            if let Some(proposer) = &mut self.proposer {
+                proposer.set_taken(count);
+            }
+        }
+        while let Some(batch) = self.next_admitted() {
+            self.engine.propose(Body::Batch(batch), &mut self.log);
+        }
+        if self.leading.as_ref().is_some_and(|leader| leader.handover.is_none()) {
+            self.change_roster();
+        }
+        self.track_followers();
+        let Some(mut leader) = self.leading.take() else { return };
+        for follower in leader.followers.values_mut() {
+            let taken = leader.taken.get(&follower.peer.key).map(|&(_, run, count)| (run, count));
+            self.replicate(follower, taken);
+        }
+        self.leading = Some(leader);
+        self.announce_view();
+        self.advance_handover();
+    }
+
+    fn track_followers(&mut self) {
+        let Some(leader) = &mut self.leading else { return };
+        if leader.tracked.replace(self.log.roster_index()) == Some(self.log.roster_index()) {
+            return;
+        }
+        let roster = self.log.roster();
+        leader.followers.retain(|key, _| roster.find(*key).is_some());
+        leader.taken.retain(|key, _| roster.find(*key).is_some());
+        // Guessing that it lacks only the last entry costs one refusal if wrong.
+        let before_last = self.log.after(self.log.last().index.saturating_sub(2)).next();
+        let start = before_last.map(|entry| entry.at).filter(|at| *at < self.log.last());
+        let start = start.unwrap_or(self.log.commit());
+        for peer in roster.everyone().map(Peer::of).filter(|peer| peer.key != self.key) {
+            leader
+                .followers
+                .entry(peer.key)
+                .or_insert_with(|| Progress::new(peer, start, self.now));
+        }
+    }
+
+    /// The next batch for the log, unless the log must not grow now.
+    fn next_admitted(&mut self) -> Option<Batch> {
+        self.leading
+            .as_ref()
+            .filter(|leader| !leader.intake.is_empty() && leader.handover.is_none())?;
+        let snapshot = self.snapshots.newest().map_or(0, |snapshot| snapshot.bytes.len() as u64);
+        let slack = self.config.window().saturating_add(snapshot).saturating_add(self.retain / 2);
+        let lag = self.slowest_awaited().map_or(0, |held| self.log.last().bytes_since(held));
+        if lag > self.retain.saturating_add(slack) || !self.has_room() {
+            return None;
+        }
+        let leader = self.leading.as_mut()?;
+        let batch = leader.intake.pop_front()?;
+        leader.intake_bytes -= batch.piece.len() + 1;
+        Some(batch)
+    }
+
+    /// How far the slowest follower is that still gains ground. The log is kept for it.
+    pub(super) fn slowest_awaited(&self) -> Option<Point> {
+        let is_gaining = |follower: &&Progress| {
+            follower.acked.index >= self.log.base().index
+                && follower.gained.is_some_and(|at| self.now.since(at) < self.config.patience)
+        };
+        self.leading.as_ref()?.followers.values().filter(is_gaining).map(|f| f.acked).min()
+    }
+
+    fn replicate(&mut self, follower: &mut Progress, taken: Option<(RunId, u64)>) {
+        self.offer_snapshot(follower);
+        while let Some(chunk) = follower.next_chunk(&self.config) {
+            self.call(&follower.peer, Call::Chunk(chunk));
+        }
+        while follower.upload.is_none() {
+            let prev = follower.sent;
+            let bodies = follower.next_bodies(&self.log, &self.config);
+            let commit = self.log.commit().index.min(follower.sent.index);
+            let beat = std::mem::take(&mut follower.beat_due);
+            if bodies.is_empty() && !beat && (commit <= follower.commit_sent || follower.blank) {
+                break;
+            }
+            follower.commit_sent = commit;
+            let append = Append { round: follower.round, prev, bodies, commit, taken, beat };
+            self.call(&follower.peer, Call::Append(append));
+        }
+        let on_disk = self.log.base().index..self.log.uncached().index;
+        let is_waiting = follower.upload.is_none() && follower.may_send(&self.config);
+        if is_waiting && on_disk.contains(&follower.sent.index) {
+            self.read(Reader::Follower(follower.peer.key), follower.sent.index);
+        }
+    }
+
+    /// Starts sending a snapshot to a follower that the log cannot serve.
+    fn offer_snapshot(&mut self, follower: &mut Progress) {
+        let is_behind = follower.blank || follower.sent.index < self.log.base().index;
+        let is_heard = follower.heard.is_some_and(|at| self.now.since(at) < self.config.election);
+        if !is_heard {
+            // It may be gone for good, and must not pin an old snapshot in memory.
+            follower.upload = None;
+        }
+        if !is_behind || !is_heard || !follower.room || follower.upload.is_some() {
+            return;
+        }
+        // A joiner starts from the present. Any other member skips as little as it can.
+        let snapshot = if follower.blank && !self.log.roster().votes(follower.peer.key) {
+            if self.snapshots.needed < self.log.roster_index() && follower.round <= 1 {
+                self.snapshots.needed = self.log.roster_index();
+            }
+            self.snapshots.newest().filter(|snapshot| snapshot.at.index >= self.snapshots.needed)
+        } else {
+            self.snapshots.base.as_ref()
+        };
+        if let Some(snapshot) = snapshot {
+            follower.start_upload(self.now, snapshot.clone());
+        }
+    }
+
+    /// Gives up the lead if this member is leaving, or its application holds up the group.
+    fn advance_handover(&mut self) {
+        let idle = self.now.since(self.application.applied_at);
+        let is_stalled = !self.has_room() && idle > self.config.patience.max(self.config.heartbeat);
+        if !is_stalled && !self.wants_to_resign() || self.heir().is_none() {
+            return;
+        }
+        let caught_up = self.heir().is_some_and(|heir| heir.acked == self.log.last());
+        let may_go = caught_up && (is_stalled || self.followers_can_deliver());
+        let Some(leader) = &mut self.leading else { return };
+        let until = self.now + self.config.election;
+        let handover = leader.handover.get_or_insert(Handover { until, asked: false });
+        if may_go && !std::mem::replace(&mut handover.asked, true) {
+            self.name_heir();
+        }
+    }
+
+    /// The voter best placed to lead next.
+    pub(super) fn heir(&self) -> Option<&Progress> {
+        let heard = self.leading.as_ref()?.heard(self.now, self.config.heartbeat * 3);
+        let able = heard.filter(|f| f.room && self.log.roster().voter(f.peer.key).is_some());
+        able.max_by_key(|heir| (!self.removals.contains_key(&heir.peer.key), heir.acked))
+    }
+
+    fn name_heir(&mut self) {
+        if let Some(heir) = self.heir().map(|heir| heir.peer.clone()) {
+            self.remind(&heir);
+            self.call(&heir, Call::Handover);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Leaving cleanly. A member in memory has itself removed, and a durable one stays a voter.
+
+use std::time::Duration;
+
+use ordercast_protocol::{Event, Time};
+
+use super::{Consensus, wire::Call};
+
+/// How long a leaver waits for a group that does not answer.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone)]
+pub(super) struct Leaving {
+    until: Time,
+    /// When to ask again for removal.
+    pub(super) retry: Time,
+    /// The commit index when the last own message had come back.
+    drained_at: Option<u64>,
+    done: bool,
+}
+
+impl Consensus {
+    pub(super) fn start_leave(&mut self) {
+        let (until, retry) = (self.now + PATIENCE, self.now);
+        self.leaving.get_or_insert(Leaving { until, retry, drained_at: None, done: false });
+    }
+
+    pub(super) fn has_left(&self) -> bool {
+        self.leaving.as_ref().is_some_and(|leaving| leaving.done)
+    }
+
+    fn stays_voter(&self) -> bool {
+        self.journal.is_some() || self.is_fixed
+    }
+
+    /// Whether this leader should hand over. It first removes the others that are leaving, or
+    /// members that all leave at once would pass the lead around for ever.
+    pub(super) fn wants_to_resign(&self) -> bool {
+        let is_going = self.removals.contains_key(&self.key)
+            || self.leaving.as_ref().is_some_and(|leaving| leaving.drained_at.is_some());
+        is_going && self.is_roster_settled() && self.removal().is_none()
+    }
+
+    /// Whether every follower that is heard can deliver what this leaver has, without it.
+    pub(super) fn followers_can_deliver(&self) -> bool {
+        let needed = self.leaving.as_ref().and_then(|leaving| leaving.drained_at).unwrap_or(0);
+        self.leading.as_ref().is_none_or(|leader| {
+            let mut heard = leader.heard(self.now, self.config.election);
+            heard.all(|follower| follower.commit >= needed || follower.blank)
+        })
+    }
+
+    pub(super) fn handle_leave_timeout(&mut self) {
+        let Some(leaving) = self.leaving.as_mut().filter(|l| l.retry <= self.now) else { return };
+        if leaving.until <= self.now {
+            return self.finish_leave();
+        }
+        leaving.retry = leaving.until.min(self.now + self.config.heartbeat);
+        if leaving.drained_at.is_some() && !self.stays_voter() {
+            self.removals.insert(self.key, u64::MAX);
+            self.call_voters(&Call::Remove { member: self.key, view: u64::MAX });
+        }
+    }
+
+    /// Takes the next step of leaving, once the application has taken all events.
+    pub(super) fn advance_leave(&mut self) {
+        let is_drained = self.proposer.as_ref().is_none_or(|proposer| proposer.is_drained());
+        let Some(leaving) = self.leaving.as_mut().filter(|_| is_drained) else { return };
+        if leaving.drained_at.is_none() {
+            (leaving.drained_at, leaving.retry) = (Some(self.log.commit().index), self.now);
+            self.stirred = true;
+            self.save_commit();
+            self.handle_leave_timeout();
+        }
+        if self.is_written(self.write_needed()) && self.followers_can_deliver() && self.may_go() {
+            self.finish_leave();
+        }
+    }
+
+    fn may_go(&self) -> bool {
+        let roster = self.log.roster();
+        if self.stays_voter() {
+            return self.heir().is_none();
+        }
+        let is_last = roster.electorate().all(|member| member.name == self.me.name);
+        let is_dropped =
+            roster.voter(self.key).is_none_or(|voter| voter.since < self.application.dismissed)
+                && self.application.dismissed > roster.view;
+        let is_stranger =
+            roster.find(self.key).is_none() && self.log.committed_roster().find(self.key).is_none();
+        is_dropped || is_stranger || is_last && self.log.commit().index >= self.log.roster_index()
+    }
+
+    pub(super) fn finish_leave(&mut self) {
+        if self.leading.is_some() {
+            self.announce_view();
+        }
+        if let Some(leaving) = self.leaving.as_mut().filter(|leaving| !leaving.done) {
+            leaving.done = true;
+            self.end_run();
+            self.application.events.push_back(Event::Left);
+        }
+    }
+}

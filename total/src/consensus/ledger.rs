@@ -1,0 +1,128 @@
+//! What the committed log amounts to, apart from the application's state.
+//!
+//! Senders resend across changes of leader, so the log can hold a batch twice, or after a gap.
+//! Every member applies only a run's next batch, which gives once-only delivery in sender order.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use ordercast_protocol::{Delivery, Run, RunId};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    batch::{Batch, Epoch, Pack, Piece},
+    log::{LIMIT, Point},
+    roster::{Key, Roster},
+};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Ledger {
+    pub(super) at: Point,
+    /// The position of the last message.
+    pub(super) position: u64,
+    pub(super) roster: Roster,
+    /// The latest run of each voter, so the filter is no larger than the group.
+    streams: BTreeMap<Key, Stream>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Stream {
+    epoch: Epoch,
+    run: RunId,
+    batches: u64,
+    messages: u64,
+    fragments: Vec<Bytes>,
+}
+
+/// The messages of one batch, each with its number and position.
+#[derive(Debug, Clone)]
+pub(super) struct Deliveries {
+    run: Run,
+    seq: u64,
+    position: u64,
+    pub(super) own: bool,
+    pack: Pack,
+    large: Option<Bytes>,
+}
+
+impl Iterator for Deliveries {
+    type Item = Delivery<Bytes, Run>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let payload = self.pack.next().or_else(|| self.large.take())?;
+        self.seq += 1;
+        self.position += 1;
+        let delivery = Delivery::new(self.run.clone(), self.seq, payload);
+        Some(delivery.at(Some(self.position)).own(self.own))
+    }
+}
+
+impl Ledger {
+    pub(super) fn new(roster: Roster) -> Self {
+        Self { roster, ..Self::default() }
+    }
+
+    pub(super) fn set_roster(&mut self, roster: Roster) {
+        self.streams.retain(|key, _| roster.voter(*key).is_some());
+        self.roster = roster;
+    }
+
+    /// How many batches of this run have been applied.
+    pub(super) fn batches(&self, sender: Key, run: RunId) -> u64 {
+        self.streams.get(&sender).filter(|stream| stream.run == run).map_or(0, |s| s.batches)
+    }
+
+    /// Applies `batch` if it is the next of a voter's latest run.
+    pub(super) fn apply(&mut self, batch: Batch) -> Option<Deliveries> {
+        let Batch { sender, epoch, run, number, piece } = batch;
+        let voter = self.roster.voter(sender).filter(|voter| voter.since == epoch.since)?;
+        if number == 0 && self.streams.get(&sender).is_none_or(|stream| stream.epoch < epoch) {
+            let stream = Stream { epoch, run, batches: 0, messages: 0, fragments: Vec::new() };
+            self.streams.insert(sender, stream);
+        }
+        let is_next = |stream: &&mut Stream| stream.run == run && stream.batches == number;
+        let stream = self.streams.get_mut(&sender).filter(is_next)?;
+        let (pack, large) = match piece {
+            Piece::Pack(pack) => (pack, None),
+            Piece::Fragment { bytes, last } => {
+                stream.fragments.push(bytes);
+                let whole = last.then(|| std::mem::take(&mut stream.fragments).concat().into());
+                (Pack::default(), whole)
+            }
+            Piece::Barrier => (Pack::default(), None),
+        };
+        let count = pack.messages().unwrap_or(0) + u64::from(large.is_some());
+        let (seq, position) = (stream.messages, self.position);
+        stream.batches += 1;
+        stream.messages += count;
+        self.position += count;
+        let run = Run { name: voter.member.name.clone(), id: run };
+        Some(Deliveries { run, seq, position, own: false, pack, large })
+    }
+}
+
+/// An encoded ledger, followed by the application's state at the same point.
+#[derive(Debug, Clone)]
+pub(super) struct Snapshot {
+    pub(super) at: Point,
+    pub(super) bytes: Bytes,
+}
+
+impl Snapshot {
+    pub(super) fn new(ledger: &Ledger, state: &[u8]) -> Self {
+        let bytes = [&super::storage::encode(ledger), state].concat().into();
+        Self { at: ledger.at, bytes }
+    }
+
+    /// The ledger and the state in `bytes`, if they are a snapshot.
+    pub(super) fn open(bytes: &Bytes) -> Option<(Ledger, Bytes)> {
+        let (ledger, state) = postcard::take_from_bytes::<Ledger>(bytes).ok()?;
+        let counted = |stream: &Stream| stream.batches < LIMIT && stream.messages < LIMIT;
+        let valid = ledger.at.is_valid()
+            && ledger.position < LIMIT
+            && ledger.roster.is_valid()
+            && ledger.streams.values().all(counted);
+        valid.then(|| (ledger, bytes.slice(bytes.len() - state.len()..)))
+    }
+}

@@ -1,0 +1,102 @@
+//! Taking snapshots, and compacting the log behind them.
+//!
+//! A snapshot is taken well before it is needed. It becomes the base of the log only once enough
+//! has been logged after it, so there is always a stretch of history to replay or catch up from.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use ordercast_protocol::SnapshotId;
+
+use super::{
+    Consensus,
+    engine::Engine,
+    ledger::{Ledger, Snapshot},
+    log::Log,
+};
+
+/// Compaction keeps three at most. Only a run of joiners asks for more.
+const MOST_WAITING: usize = 4;
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Snapshots {
+    /// What the log starts from. A member without one is *blank*.
+    pub(super) base: Option<Snapshot>,
+    waiting: VecDeque<Snapshot>,
+    /// The ledger that goes with the state that the application has been asked for.
+    asked: Option<Ledger>,
+    /// A joiner needs a snapshot at this index or later.
+    pub(super) needed: u64,
+}
+
+impl Snapshots {
+    pub(super) fn new(base: Option<Snapshot>) -> Self {
+        Self { base, ..Self::default() }
+    }
+
+    pub(super) fn newest(&self) -> Option<&Snapshot> {
+        self.waiting.back().or(self.base.as_ref())
+    }
+}
+
+impl Consensus {
+    pub(super) fn is_blank(&self) -> bool {
+        self.snapshots.base.is_none()
+    }
+
+    /// Asks for the application's state, if it is time to.
+    pub(super) fn want_snapshot(&mut self) -> Option<SnapshotId> {
+        let ledger = &self.application.ledger;
+        let newest = self.snapshots.newest().filter(|_| self.snapshots.asked.is_none())?;
+        // A large state is taken less often, so that its cost a message stays constant.
+        let interval = (self.retain / 2).max(newest.bytes.len() as u64);
+        let is_due = ledger.at.bytes_since(newest.at) > interval
+            || (newest.at.index + 1..=ledger.at.index).contains(&self.snapshots.needed);
+        // An application that resumes is ahead of the ledger until the replay reaches it.
+        (is_due && Some(ledger.position) >= self.config.after).then(|| {
+            self.snapshots.asked = Some(ledger.clone());
+            SnapshotId(ledger.at.index)
+        })
+    }
+
+    pub(super) fn take_snapshot(&mut self, id: SnapshotId, state: &Bytes) {
+        let Snapshots { asked, waiting, .. } = &mut self.snapshots;
+        if let Some(ledger) = asked.take_if(|ledger| ledger.at.index == id.0) {
+            waiting.truncate(MOST_WAITING - 1);
+            waiting.push_back(Snapshot::new(&ledger, state));
+        }
+    }
+
+    pub(super) fn compact(&mut self) {
+        while let Some(at) = self.snapshots.waiting.front().map(|snapshot| snapshot.at) {
+            let last = self.log.last();
+            // Waiting snapshots are lost in a restart, which must not let the log grow for ever.
+            let is_overdue = last.bytes_since(self.log.base()) / 3 > self.retain;
+            let is_due = is_overdue || last.bytes_since(at) >= self.retain;
+            let is_needed = self.slowest_awaited().is_some_and(|held| held.index < at.index);
+            if !is_due || is_needed || !self.engine.compact(at, &self.log) {
+                return;
+            }
+            self.log.compact(at);
+            self.snapshots.base = self.snapshots.waiting.pop_front();
+            if let Some(journal) = &mut self.journal {
+                journal.save_snapshot();
+            }
+        }
+    }
+
+    /// Replaces the whole log with `snapshot`, which holds `ledger`.
+    pub(super) fn install(&mut self, snapshot: Snapshot, ledger: Ledger) {
+        if let Some(journal) = &mut self.journal {
+            journal.truncate(self.log.commit().index);
+            journal.save_snapshot();
+        }
+        self.log = Log::new(snapshot.at, ledger.roster);
+        self.snapshots = Snapshots::new(Some(snapshot));
+        self.restart_engine();
+    }
+
+    pub(super) fn restart_engine(&mut self) {
+        self.engine = Engine::new(self.key, self.engine.term(), self.engine.vote(), &self.log);
+    }
+}

@@ -1,0 +1,226 @@
+//! What a durable member asks of its storage, and how it starts from what is there.
+//!
+//! Storage holds three things, all opaque to it: a small state record, a snapshot, and the entries
+//! after the snapshot, by index.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use ordercast_protocol::{GroupId, Member, Storage, View};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Consensus,
+    ledger::Snapshot,
+    log::{Body, Entry, LIMIT, Log, Point},
+    roster::{Key, Roster, Voter},
+};
+
+/// The version of the encoding of all three. It is the first byte of the state record.
+const FORMAT: u8 = 1;
+
+/// What [`Consensus`] asks of storage.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Request {
+    /// Answered with [`Response::Written`].
+    Write(Write),
+    /// Answered with [`Response::Entries`]: the stored entries among `indices`, in order, ending
+    /// with the one that brings their size to `bytes`.
+    Read {
+        /// Which entries.
+        indices: std::ops::RangeInclusive<u64>,
+        /// How much is enough.
+        bytes: usize,
+    },
+}
+
+/// A change to apply whole or not at all, in the order of the fields.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Write {
+    /// Replaces the state record.
+    pub state: Bytes,
+    /// Replaces the snapshot, and deletes the entries up to and including this index.
+    pub snapshot: Option<(u64, Bytes)>,
+    /// Deletes the entries after this index.
+    pub keep: u64,
+    /// Adds these entries, from index `keep + 1` on.
+    pub entries: Vec<Bytes>,
+}
+
+/// The answer to a [`Request`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Response {
+    /// The write, and all before it, are durable.
+    Written,
+    /// The entries that were read, exactly as they were written.
+    Entries(Vec<Bytes>),
+}
+
+/// Stored bytes that this version did not write.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidStored {
+    /// They have another format.
+    #[error("the log has format {0}, and this version reads only format {FORMAT}")]
+    Format(u8),
+    /// They do not decode, or do not fit together.
+    #[error("{0} is damaged")]
+    Damaged(&'static str),
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct State {
+    pub(super) group: Option<GroupId>,
+    pub(super) starts: u64,
+    pub(super) term: u64,
+    pub(super) vote: Option<Key>,
+    /// May lag behind. It lets a restarted member deliver before it hears a leader.
+    pub(super) commit: u64,
+}
+
+impl State {
+    pub(super) fn encode(&self) -> Bytes {
+        encode(&(FORMAT, self)).into()
+    }
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_allocvec(value).expect("every sequence has a known length")
+}
+
+impl Entry {
+    pub(super) fn encode(&self) -> Bytes {
+        let room = Vec::with_capacity(self.body.weight() as usize);
+        postcard::to_extend(self, room).expect("every sequence has a known length").into()
+    }
+}
+
+/// What a member starts from. The default is empty storage.
+#[derive(Debug, Clone)]
+pub struct Stored {
+    pub(super) state: State,
+    pub(super) snapshot: Option<Snapshot>,
+    pub(super) log: Log,
+}
+
+impl Default for Stored {
+    fn default() -> Self {
+        let log = Log::new(Point::default(), Roster::default());
+        Self { state: State::default(), snapshot: None, log }
+    }
+}
+
+impl Stored {
+    /// Checks and takes in the last state record, the last snapshot, and every entry in order.
+    /// Only uncommitted entries stay in memory.
+    ///
+    /// # Errors
+    /// They have another format, or are damaged.
+    pub fn load(
+        state: &[u8],
+        snapshot: Option<Bytes>,
+        entries: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<Self, InvalidStored> {
+        use InvalidStored::{Damaged, Format};
+        let state: State = match state.split_first() {
+            Some((&FORMAT, state)) => postcard::from_bytes(state).ok(),
+            Some((&format, _)) => return Err(Format(format)),
+            None => None,
+        }
+        .filter(|state: &State| state.term < LIMIT && state.starts < LIMIT)
+        .ok_or(Damaged("the state record"))?;
+        let mut stored = Self { state, ..Self::default() };
+        if let Some(bytes) = snapshot {
+            let (ledger, _) = Snapshot::open(&bytes).ok_or(Damaged("the snapshot"))?;
+            stored.snapshot = Some(Snapshot { at: ledger.at, bytes });
+            stored.log = Log::new(ledger.at, ledger.roster);
+        }
+        let Self { state, snapshot, log } = &mut stored;
+        for bytes in entries {
+            let last = log.last();
+            let fits =
+                |entry: &Entry| entry.body.may_follow(last) && entry.at == last.then(&entry.body);
+            let entry = postcard::from_bytes(bytes.as_ref()).ok().filter(fits);
+            log.push(entry.ok_or(Damaged("an entry of the log"))?.body);
+            log.commit_through(state.commit.min(last.index + 1));
+            log.evict(u64::MAX, 0);
+        }
+        let whole = log.commit().index == state.commit
+            && log.last().term <= state.term
+            && if snapshot.is_some() { state.group.is_some() } else { log.last().index == 0 };
+        whole.then_some(stored).ok_or(Damaged("the end of the log"))
+    }
+
+    /// The latest membership in the log, unless this member never entered a group.
+    pub fn view(&self) -> Option<View> {
+        self.snapshot.as_ref().map(|_| self.log.roster().to_view())
+    }
+
+    /// How many entries at the end of the log are not known to be committed.
+    pub fn uncommitted(&self) -> u64 {
+        self.log.last().index - self.log.commit().index
+    }
+
+    /// The write that commits the whole log, and makes `me` the only member of a new `group`, or
+    /// `None` if this member never entered a group. What the old group committed without this
+    /// member is lost.
+    pub fn recover(&self, me: &Member, group: GroupId) -> Option<Write> {
+        let view = self.view()?.id + 1;
+        let term = self.state.term + 1;
+        let voters = vec![Voter { member: me.clone(), since: view }];
+        let roster = Box::new(Roster { view, voters, ..Roster::default() });
+        let mut at = self.log.last();
+        let entries = [Body::Term(term), Body::Roster(roster)].map(|body| {
+            at = at.then(&body);
+            Entry { at, body }.encode()
+        });
+        let (group, vote) = (Some(group), Some(Key::of(me)));
+        let state = State { group, term, vote, commit: at.index, ..self.state }.encode();
+        Some(Write { state, snapshot: None, keep: self.log.last().index, entries: entries.into() })
+    }
+}
+
+/// Storage in memory, for simulations, and the model of what real storage must do.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct MemoryStorage {
+    state: Option<Bytes>,
+    snapshot: Option<Bytes>,
+    entries: BTreeMap<u64, Bytes>,
+}
+
+impl MemoryStorage {
+    /// What a member would start from.
+    ///
+    /// # Errors
+    /// The writes were not those of one member, in order.
+    pub fn load(&self) -> Result<Stored, InvalidStored> {
+        let Some(state) = &self.state else { return Ok(Stored::default()) };
+        Stored::load(state, self.snapshot.clone(), self.entries.values())
+    }
+}
+
+impl Storage<Consensus> for MemoryStorage {
+    fn serve(&mut self, request: Request) -> Response {
+        match request {
+            Request::Write(Write { state, snapshot, keep, entries }) => {
+                self.state = Some(state);
+                if let Some((index, snapshot)) = snapshot {
+                    self.snapshot = Some(snapshot);
+                    self.entries = self.entries.split_off(&(index + 1));
+                }
+                self.entries.split_off(&(keep + 1));
+                self.entries.extend((keep + 1..).zip(entries));
+                Response::Written
+            }
+            Request::Read { indices, bytes } => {
+                let mut size = 0;
+                let entries = self.entries.range(indices).map(|(_, entry)| entry.clone());
+                let wanted = |entry: &Bytes| {
+                    size += entry.len();
+                    size - entry.len() < bytes
+                };
+                Response::Entries(entries.take_while(wanted).collect())
+            }
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! What members say to each other.
+
+use bytes::Bytes;
+use ordercast_protocol::{
+    GroupId, Incarnation, Member, Name, RunId,
+    founding::{Charter, Hello},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    batch::Batch,
+    log::{Body, LIMIT, Point},
+    roster::{Key, Roster},
+};
+
+/// What travels between the members of a [`Consensus`](super::Consensus) group.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Message(pub(super) Kind);
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) enum Kind {
+    Hello(Hello),
+    Charter {
+        charter: Charter,
+        ticket: u64,
+    },
+    /// Asks to be in the group, at this address.
+    Join {
+        member: Member,
+        group: Option<GroupId>,
+    },
+    /// The committed roster, for an outsider. It repeats the ticket of a hello that it answers.
+    Refer {
+        group: GroupId,
+        roster: Box<Roster>,
+        ticket: Option<u64>,
+    },
+    Call {
+        group: GroupId,
+        from: Incarnation,
+        to: Incarnation,
+        term: u64,
+        call: Call,
+    },
+}
+
+/// A message between two given incarnations of one group.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) enum Call {
+    /// Would you vote for me? Neither this nor its answer changes a term.
+    Canvass {
+        last: Point,
+    },
+    Support,
+    Candidacy {
+        last: Point,
+    },
+    Vote,
+    /// The leader asks its heir to campaign at once.
+    Handover,
+    /// The receiver's term is over.
+    Outdated,
+    /// The sender has seen all batches before `first` committed.
+    Propose {
+        first: u64,
+        batch: Batch,
+    },
+    Append(Append),
+    Ack(Ack),
+    Chunk(Chunk),
+    /// `received` bytes of the snapshot are here. `gap` says that a chunk came after a lost one.
+    ChunkAck {
+        round: u64,
+        received: u64,
+        gap: bool,
+    },
+    /// Asks to drop `member`, unless it was admitted after `view`.
+    Remove {
+        member: Key,
+        view: u64,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Append {
+    /// Changes whenever the leader goes back, so that it does so once for each loss.
+    pub(super) round: u64,
+    pub(super) prev: Point,
+    pub(super) bodies: Vec<Body>,
+    pub(super) commit: u64,
+    /// How many batches of the receiver's run the leader has taken.
+    pub(super) taken: Option<(RunId, u64)>,
+    /// Whether this is a heartbeat, which is answered even when empty.
+    pub(super) beat: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Ack {
+    pub(super) round: u64,
+    pub(super) outcome: Outcome,
+    pub(super) commit: Point,
+    /// Whether the application keeps up. If not, the leader sends no more entries.
+    pub(super) room: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) enum Outcome {
+    Holds(Point),
+    /// The append did not fit a log that ends here.
+    EndsAt(Point),
+    /// There is no log to append to.
+    Blank,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Chunk {
+    pub(super) round: u64,
+    pub(super) at: Point,
+    pub(super) total: u64,
+    pub(super) offset: u64,
+    pub(super) bytes: Bytes,
+}
+
+impl Call {
+    /// Whether some correct member could say this in `term`.
+    pub(super) fn is_valid(&self, term: u64) -> bool {
+        let reached = |point: &Point| point.is_valid() && point.term <= term;
+        term < LIMIT
+            && match self {
+                Self::Canvass { last } | Self::Candidacy { last } => reached(last),
+                Self::Propose { first, batch } => batch.is_valid() && *first <= batch.number,
+                Self::Append(Append { prev, bodies, .. }) => {
+                    let step = |at: Point, body: &Body| body.may_follow(at).then(|| at.then(body));
+                    reached(prev)
+                        && bodies.iter().try_fold(*prev, step).is_some_and(|p| reached(&p))
+                }
+                Self::Ack(Ack { outcome: Outcome::Blank, commit, .. }) => reached(commit),
+                Self::Ack(Ack {
+                    outcome: Outcome::Holds(at) | Outcome::EndsAt(at),
+                    commit,
+                    ..
+                }) => reached(at) && reached(commit),
+                Self::Chunk(Chunk { at, total, offset, bytes, .. }) => {
+                    reached(at) && offset.saturating_add(bytes.len() as u64) <= *total
+                }
+                _ => true,
+            }
+    }
+}
+
+/// The other end of a call.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Peer {
+    pub(super) name: Name,
+    pub(super) incarnation: Incarnation,
+    pub(super) key: Key,
+}
+
+impl Peer {
+    pub(super) fn new(name: Name, incarnation: Incarnation) -> Self {
+        Self { key: Key::new(&name, incarnation), name, incarnation }
+    }
+
+    pub(super) fn of(member: &Member) -> Self {
+        Self::new(member.name.clone(), member.incarnation)
+    }
+}

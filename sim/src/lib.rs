@@ -3,6 +3,7 @@
 
 mod agenda;
 mod disk;
+pub mod group;
 mod history;
 mod network;
 mod sim;

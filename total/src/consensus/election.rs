@@ -45,7 +45,7 @@ impl Consensus {
         if self.log.roster().votes(self.key) {
             self.election.support = Some(BTreeSet::new());
             self.call_voters(&Call::Canvass { last: self.log.last() });
-            self.handle_support(self.key);
+            self.handle_support(self.key, 0);
         }
     }
 
@@ -74,13 +74,19 @@ impl Consensus {
         }
     }
 
-    pub(super) fn handle_support(&mut self, from: Key) {
-        let Some(support) = &mut self.election.support else { return };
+    pub(super) fn handle_support(&mut self, from: Key, term: u64) {
+        let Some(mut support) = self.election.support.take() else { return };
+        if term > self.engine.term() {
+            // Or the candidacy would be outdated from the start.
+            self.enter_term(from, term);
+        }
         if self.log.roster().votes(from) {
             support.insert(from);
         }
         if self.log.roster().is_quorum(|key| support.contains(&key)) {
             self.campaign(self.now);
+        } else {
+            self.election.support = Some(support);
         }
     }
 

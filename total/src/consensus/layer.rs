@@ -83,13 +83,7 @@ impl Consensus {
                     self.handle_propose(first, batch);
                 }
             }
-            Call::Support => {
-                // The supporter's term is adopted, so that the candidacy is not outdated.
-                if self.following.is_none() && self.leading.is_none() {
-                    self.engine.observe(from.key, term);
-                }
-                self.handle_support(from.key);
-            }
+            Call::Support => self.handle_support(from.key, term),
             Call::Candidacy { .. } | Call::Append(_) | Call::Chunk(_)
                 if term < self.engine.term() =>
             {

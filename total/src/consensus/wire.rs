@@ -47,7 +47,7 @@ pub(super) enum Kind {
 /// A message between two given incarnations of one group.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Call {
-    /// Would you vote for me? Neither this nor its answer changes a term.
+    /// Would you vote for me? The question changes nothing at its receiver.
     Canvass {
         last: Point,
     },

@@ -1,0 +1,104 @@
+//! Seeded fault campaigns. `ORDERCAST_SEEDS` sets how many seeds each runs, and `ORDERCAST_SEED`
+//! replays one and prints its transcript.
+
+use std::time::Duration;
+
+use ordercast_sim::WithDisk;
+use ordercast_sim::group::{Boot, Campaign, Failure, Outcome};
+use ordercast_total::consensus::{Config, Consensus, MemoryStorage};
+
+pub(crate) type Durable = WithDisk<Consensus, MemoryStorage>;
+
+/// Limits so small that a short run fragments, fills buffers, reads from disk and compacts.
+fn config(seed: u64) -> Config {
+    let pick = |shift: u64, choices: [usize; 3]| choices[(seed / shift % 3) as usize];
+    let config = Config::default().piece_bytes(pick(1, [64, 256, 4_096])).unwrap();
+    let config = config.buffer(32, pick(3, [400, 2_000, 50_000])).unwrap();
+    config
+        .retain_bytes(pick(9, [0, 3_000, 20_000]) as u64)
+        .cache_bytes(pick(27, [0, 500, 1 << 20]) as u64)
+}
+
+pub(crate) fn in_memory(seed: u64) -> impl Fn(Boot<Consensus>) -> Consensus {
+    move |boot| Consensus::new(boot.me, boot.start, config(seed), boot.seed, boot.now)
+}
+
+pub(crate) fn on_disk(seed: u64) -> impl Fn(Boot<Durable>) -> Durable {
+    move |boot| {
+        let storage = boot.previous.map(WithDisk::crash).unwrap_or_default();
+        let stored = storage.load().unwrap();
+        let layer =
+            Consensus::durable(boot.me, boot.start, config(seed), boot.seed, boot.now, stored);
+        let slowest = Duration::from_millis([1, 10, 60][(seed / 81 % 3) as usize]);
+        WithDisk::new(layer, storage, slowest, boot.seed)
+    }
+}
+
+pub(crate) fn campaign(founders: usize) -> Campaign {
+    Campaign::new(founders).total(true).uniform(true).causal(true)
+}
+
+fn variable(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.trim().parse().expect("a seed or count is a number"))
+}
+
+fn sweep(run: impl Fn(u64) -> Result<Outcome, Failure>) {
+    if let Some(seed) = variable("ORDERCAST_SEED") {
+        let outcome = run(seed).inspect_err(|failure| println!("{}", failure.transcript));
+        return println!("{:?}", outcome.unwrap());
+    }
+    let seeds = 0..variable("ORDERCAST_SEEDS").unwrap_or(243);
+    let (passed, failed): (Vec<_>, Vec<_>) = seeds.map(run).partition(Result::is_ok);
+    let failed: Vec<_> = failed.into_iter().filter_map(Result::err).collect();
+    assert!(failed.is_empty(), "{} failed: {:#?}", failed.len(), &failed[..failed.len().min(4)]);
+    let passed: Vec<_> = passed.into_iter().flatten().collect();
+    assert_eq!(
+        passed.iter().position(|outcome| outcome.stranded),
+        None,
+        "a seed lost its majority"
+    );
+    let reached = |what, count: fn(&Outcome) -> usize| {
+        let total: usize = passed.iter().map(count).sum();
+        println!("{} seeds: {total} {what}", passed.len());
+        assert!(total > 0, "no run had any {what}");
+    };
+    reached("deliveries", |outcome| outcome.deliveries);
+    reached("changes of view", |outcome| outcome.views as usize - 1);
+    reached("snapshots", |outcome| outcome.snapshots);
+    reached("exclusions", |outcome| outcome.exclusions);
+    reached("unconfirmed messages", |outcome| outcome.unconfirmed);
+    reached("barriers", |outcome| outcome.barriers);
+    reached("crashes", |outcome| outcome.crashes);
+}
+
+#[test]
+fn three_in_memory() {
+    sweep(|seed| campaign(3).run(seed, in_memory(seed)));
+}
+
+#[test]
+fn five_in_memory() {
+    sweep(|seed| campaign(5).run(seed, in_memory(seed)));
+}
+
+#[test]
+fn three_on_disk() {
+    sweep(|seed| campaign(3).durable(true).run(seed, on_disk(seed)));
+}
+
+#[test]
+fn five_on_disk() {
+    sweep(|seed| campaign(5).durable(true).run(seed, on_disk(seed)));
+}
+
+#[test]
+fn one_or_two_founders_on_disk() {
+    sweep(|seed| campaign(1 + (seed % 2) as usize).durable(true).run(seed, on_disk(seed)));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let run = |seed| campaign(3).durable(true).run(seed, on_disk(seed)).unwrap();
+    assert_eq!(run(7), run(7));
+    assert_ne!(run(7).fingerprint, run(8).fingerprint);
+}

@@ -1,0 +1,3 @@
+//! Total order by consensus, in the simulator.
+
+mod campaign;

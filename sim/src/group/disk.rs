@@ -1,0 +1,60 @@
+//! A group with a simulated disk is still a group.
+
+use bytes::Bytes;
+use ordercast_protocol::{
+    Broadcast, Durable, Event, Group, GroupId, Member, Name, SendError, SnapshotId, Status,
+    Storage, Time,
+};
+
+use crate::WithDisk;
+
+impl<L: Broadcast + Durable, S: Storage<L>> Broadcast for WithDisk<L, S> {
+    type Payload = L::Payload;
+    type Sender = L::Sender;
+
+    fn broadcast(&mut self, payload: L::Payload) -> Result<(), SendError<L::Payload>> {
+        self.layer.broadcast(payload)
+    }
+
+    fn poll_event(&mut self) -> Option<Event<L::Payload, L::Sender>> {
+        self.layer.poll_event()
+    }
+
+    fn status(&self) -> Status<L::Peer> {
+        self.layer.status()
+    }
+}
+
+impl<L: Group + Durable, S: Storage<L>> Group for WithDisk<L, S> {
+    fn handle_connected(&mut self, now: Time, peer: Name) {
+        self.layer.handle_connected(now, peer);
+    }
+
+    fn handle_refused(&mut self, now: Time, peer: &Name) {
+        self.layer.handle_refused(now, peer);
+    }
+
+    fn contacts(&self) -> Vec<Member> {
+        self.layer.contacts()
+    }
+
+    fn group_id(&self) -> Option<GroupId> {
+        self.layer.group_id()
+    }
+
+    fn provide_snapshot(&mut self, id: SnapshotId, state: Bytes) {
+        self.layer.provide_snapshot(id, state);
+    }
+
+    fn barrier(&mut self) -> bool {
+        self.layer.barrier()
+    }
+
+    fn remove(&mut self, now: Time, member: &Name) -> bool {
+        self.layer.remove(now, member)
+    }
+
+    fn leave(&mut self, now: Time) {
+        self.layer.leave(now);
+    }
+}

@@ -1,0 +1,150 @@
+//! What happens in a run, drawn from its seed before it starts.
+
+use std::time::Duration;
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::Campaign;
+
+/// Members that are not founders, and enter by [`Action::Start`].
+pub(super) const SPARES: usize = 2;
+
+/// Actions in order, each with its time from the start. Any part of a plan is a plan.
+pub type Plan = Vec<(Duration, Action)>;
+
+/// Whom an action concerns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    /// The member with this index: 0 is `a`, and founders come first.
+    Member(usize),
+    /// Whoever leads or sequences at that moment, or else `a`.
+    Leader,
+}
+
+/// One step of a plan. It is skipped if it makes no sense at its time, or if it would take the
+/// majority from the latest view for good.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's text names its fields")]
+pub enum Action {
+    /// `from` offers `count` messages of `size` bytes.
+    Send { from: Target, count: usize, size: usize },
+    /// It asks for a barrier.
+    Barrier(Target),
+    /// Links lose and repeat this many messages in a hundred, and take up to `delay`.
+    Weather { loss: u8, duplication: u8, delay: Duration },
+    /// The link from the first to the second is cut, in that direction only.
+    Cut(Target, Target),
+    /// It is cut off, both ways, along with the members whose bits are set in `with`.
+    Isolate { member: Target, with: u32 },
+    /// Every cut is mended.
+    Heal,
+    /// The whole process stalls.
+    Pause(Target),
+    /// Its application stops taking events.
+    Stall(Target),
+    /// Every pause and stall ends.
+    Resume,
+    /// It is killed. If `noticed`, the others find their redials refused.
+    Crash { member: Target, noticed: bool },
+    /// Every member with a disk is killed.
+    PowerCut,
+    /// It starts, if it is not running: from its disk, unless it has none or that is `wiped`.
+    Start { member: Target, wiped: bool },
+    /// Every member that crashed starts again, from its disk if it has one.
+    StartAll,
+    /// It leaves cleanly.
+    Leave(Target),
+    /// `by` asks the group to drop `member`, which may well be alive.
+    Remove { by: Target, member: Target },
+    /// The first is told, wrongly, that the second refused a redial.
+    FalseAlarm(Target, Target),
+}
+
+struct Draw<'a> {
+    campaign: &'a Campaign,
+    rng: ChaCha8Rng,
+    plan: Plan,
+}
+
+impl Campaign {
+    /// The plan that [`run`](Self::run) plays for `seed`.
+    pub fn plan(&self, seed: u64) -> Plan {
+        let mut draw = Draw { campaign: self, rng: ChaCha8Rng::seed_from_u64(seed), plan: vec![] };
+        // Runs differ in temper, since a few faults reach states that many would cut short.
+        let fault_chance = [0.03, 0.1, 0.25][draw.rng.random_range(0..3)];
+        let mut at = Duration::ZERO;
+        while at < self.faults_for {
+            if draw.rng.random_bool(fault_chance) {
+                draw.fault(at);
+            } else {
+                draw.work(at);
+            }
+            at += draw.span(self.faults_for / 30);
+        }
+        draw.plan.sort_by_key(|(at, _)| *at);
+        draw.plan
+    }
+}
+
+impl Draw<'_> {
+    /// Short spans are as likely as long ones, so that faults also fall between related steps.
+    fn span(&mut self, longest: Duration) -> Duration {
+        let scale = longest / (1 << self.rng.random_range(0..8));
+        self.rng.random_range(scale / 2..=scale).max(Duration::from_micros(1))
+    }
+
+    fn target(&mut self) -> Target {
+        match self.rng.random_range(0..10) {
+            0..3 => Target::Leader,
+            3..8 => Target::Member(self.rng.random_range(0..self.campaign.founders)),
+            _ => Target::Member(self.rng.random_range(0..self.campaign.founders + SPARES)),
+        }
+    }
+
+    fn work(&mut self, at: Duration) {
+        let (from, largest) = (self.target(), self.campaign.largest);
+        let action = match self.rng.random_range(0..20) {
+            0..2 => Action::Barrier(from),
+            2 => Action::Send { from, count: 1, size: self.rng.random_range(0..=largest) },
+            3 => Action::Send { from, count: self.rng.random_range(2..20), size: largest / 100 },
+            _ => Action::Send { from, count: 1, size: self.rng.random_range(0..=largest / 50) },
+        };
+        self.plan.push((at, action));
+    }
+
+    fn fault(&mut self, at: Duration) {
+        let (member, other, coin) = (self.target(), self.target(), self.rng.random());
+        let spare = Target::Member(self.campaign.founders + self.rng.random_range(0..SPARES));
+        let restart = Action::Start { member, wiped: self.rng.random_bool(0.3) };
+        let restart = if member == Target::Leader { Action::StartAll } else { restart };
+        let (fault, repair) = match self.rng.random_range(0..20) {
+            0..3 => (self.weather(), None),
+            3..5 => (Action::Cut(member, other), Some(Action::Heal)),
+            5..7 => (Action::Isolate { member, with: 0 }, Some(Action::Heal)),
+            7 => (Action::Isolate { member, with: self.rng.random() }, Some(Action::Heal)),
+            8 => (Action::Pause(member), Some(Action::Resume)),
+            9 => (Action::Stall(member), Some(Action::Resume)),
+            10..14 => (Action::Crash { member, noticed: coin }, Some(restart)),
+            14 => (Action::PowerCut, Some(Action::StartAll)),
+            15 => (Action::Start { member: spare, wiped: coin }, None),
+            16 => {
+                let crash = Action::Crash { member: spare, noticed: coin };
+                (Action::Start { member: spare, wiped: true }, Some(crash))
+            }
+            17 => (Action::Leave(member), Some(restart)),
+            18 => (Action::Remove { by: other, member }, None),
+            _ => (Action::FalseAlarm(other, member), None),
+        };
+        let lasts = self.span(self.campaign.faults_for / 2);
+        self.plan.push((at, fault));
+        self.plan.extend(repair.map(|repair| ((at + lasts).min(self.campaign.faults_for), repair)));
+    }
+
+    fn weather(&mut self) -> Action {
+        let loss = [0, 2, 10, 30][self.rng.random_range(0..4)];
+        let duplication = [0, 5, 30][self.rng.random_range(0..3)];
+        Action::Weather { loss, duplication, delay: self.span(self.campaign.faults_for / 60) }
+    }
+}

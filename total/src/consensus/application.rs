@@ -123,7 +123,7 @@ impl Consensus {
 
     /// Jumps to the base of the log.
     fn restore(&mut self) -> bool {
-        let base = self.snapshots.base.as_ref().filter(|base| base.at.index <= self.deliverable());
+        let base = self.snapshots.base.as_ref().filter(|_| self.is_base_written());
         let Some((ledger, state)) = base.and_then(|base| Snapshot::open(&base.bytes)) else {
             return false;
         };

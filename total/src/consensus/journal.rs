@@ -17,7 +17,8 @@ pub(super) struct Journal {
     /// The last state handed to storage.
     state: State,
     dirty: bool,
-    snapshot_dirty: bool,
+    /// The write that carries the latest snapshot.
+    snapshot_write: u64,
     /// The log has been handed to storage up to here, and is durable up to there.
     written: u64,
     durable: u64,
@@ -46,7 +47,7 @@ impl Journal {
         Self {
             state,
             dirty: true,
-            snapshot_dirty: false,
+            snapshot_write: 0,
             written: last,
             durable: last,
             writes: 0,
@@ -72,7 +73,7 @@ impl Journal {
     }
 
     pub(super) fn save_snapshot(&mut self) {
-        (self.dirty, self.snapshot_dirty) = (true, true);
+        (self.dirty, self.snapshot_write) = (true, self.writes + 1);
     }
 }
 
@@ -86,6 +87,10 @@ impl Consensus {
 
     pub(super) fn is_written(&self, write: u64) -> bool {
         self.journal.as_ref().is_none_or(|journal| journal.writes_done >= write)
+    }
+
+    pub(super) fn is_base_written(&self) -> bool {
+        self.journal.as_ref().is_none_or(|journal| journal.writes_done >= journal.snapshot_write)
     }
 
     /// How far the log may be applied. The engine counts its own entries before they are durable.
@@ -125,11 +130,12 @@ impl Consensus {
         let (group, term, vote) = (self.group, self.engine.term(), self.engine.vote());
         journal.state =
             State { group, term, vote, commit: self.log.commit().index, ..journal.state };
-        let snapshot = self.snapshots.base.as_ref().filter(|_| journal.snapshot_dirty);
+        let snapshot =
+            self.snapshots.base.as_ref().filter(|_| journal.snapshot_write > journal.writes);
         let snapshot = snapshot.map(|snapshot| (snapshot.at.index, snapshot.bytes.clone()));
         let keep = journal.written.max(self.log.base().index);
         let entries = self.log.after(keep).map(Entry::encode).collect();
-        (journal.dirty, journal.snapshot_dirty) = (false, false);
+        journal.dirty = false;
         journal.written = self.log.last().index;
         journal.writes += 1;
         journal.unanswered.push_back(Asked::Write { last: journal.written });

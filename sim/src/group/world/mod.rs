@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ordercast_protocol::{Group, Incarnation, Member, Name, Start, Time};
-use rand::{Rng, RngExt, SeedableRng};
+use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::application::Applications;

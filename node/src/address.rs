@@ -7,10 +7,13 @@ use std::{
     sync::Arc,
 };
 
+use serde::{Deserialize, Serialize};
+
 /// `host:port`, where the host is a name, an IPv4 address, or an IPv6 address in brackets.
 ///
 /// A name is resolved each time the address is used, so it may move or come into being later.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Address(Arc<str>);
 
 /// Text that is not an [`Address`].
@@ -63,6 +66,14 @@ impl FromStr for Address {
             Some(_) => return Ok(Self(text.to_ascii_lowercase().into())),
         };
         Err(InvalidAddress { text: text.into(), fault })
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = InvalidAddress;
+
+    fn try_from(text: String) -> Result<Self, InvalidAddress> {
+        text.parse()
     }
 }
 

@@ -1,18 +1,70 @@
 //! Ordered group messaging over TCP, and gossip over UDP.
+//!
+//! Each process starts a member, sends values of any serde type, and receives everyone's in the
+//! group's [`Order`]. Members may start in any order, crash, restart, join and leave.
+//!
+//! ```no_run
+//! use ordercast::{Config, Event};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let (a, mut a_events) = Config::new("a", "127.0.0.1:0").start::<String>().await?;
+//! tokio::spawn(async move { while let Ok(Some(_)) = a_events.recv().await {} });
+//!
+//! // In another process:
+//! let config = Config::new("b", "127.0.0.1:0").join(a.local_addr());
+//! let (b, mut events) = config.start::<String>().await?;
+//! b.send(&"hello".into()).await?;
+//! while let Some(event) = events.recv().await? {
+//!     if let Event::Deliver(message) = event {
+//!         assert_eq!((message.position, message.payload.as_str()), (Some(1), "hello"));
+//!         b.leave();
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | to | use |
+//! | --- | --- |
+//! | send and receive | [`Config::start`], [`Sender`], [`Receiver`] |
+//! | keep one state at every member | [`Config::replicate`], [`StateMachine`], [`Replica`] |
+//! | learn why delivery has stopped | [`Sender::status`], [`Remote`] |
+//! | run on a real network | [`Keyring`] |
+//!
+//! A member is a task on the caller's tokio runtime, and is fastest on one with a single thread.
+//! An application that is slow to receive only makes senders wait. One that *blocks* the runtime
+//! for seconds also stops its member's heartbeats, and is excluded.
 
 mod address;
+mod api;
+mod codec;
+mod driver;
 #[allow(dead_code)]
 mod key;
+mod metrics;
+mod status;
+mod tcp;
 
 pub use address::{Address, Exposed, InvalidAddress};
+pub use api::{
+    config::{Config, Order, UnknownOrder},
+    receiver::{Delivery, Event, Receiver, RecvError, SnapshotRequest},
+    remote::{Remote, RemoteError},
+    replica::{ExecuteError, Replica, ReplicaError, StateMachine},
+    sender::{BarrierError, Receipt, SendError, Sender, Stopped, Unconfirmed},
+    start::StartError,
+};
+pub use bytes::Bytes;
+pub use codec::CodecError;
 pub use key::{KeyError, Keyring};
-pub use ordercast_protocol::{InvalidName, Name};
+pub use ordercast_protocol::{InvalidName, Member, Name, Reason, Run, View};
+pub use status::{PeerStatus, Status, Wait};
 
 /// A number from the operating system's random source, for ids and seeds.
 ///
 /// # Panics
 /// If the system has no such source. No identity would then be safe to use.
-#[allow(dead_code)]
 pub(crate) fn random() -> u64 {
     getrandom::u64().expect("the operating system provides randomness")
 }

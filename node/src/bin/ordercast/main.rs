@@ -1,7 +1,13 @@
 //! The `ordercast` command. Each subcommand has a module; `common` holds what they share.
 
+mod bench;
+mod check;
 mod common;
+mod demo;
 mod keygen;
+mod node;
+mod remove;
+mod status;
 
 use std::process::ExitCode;
 
@@ -23,6 +29,20 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Watch three processes keep one bank account, while one of them is killed
+    Demo,
+    /// Run a member: send each line of input, and print what the group delivers
+    Node(node::Args),
+    /// Check the outputs of `node` for repeats, sender order and agreement
+    Check(check::Args),
+    /// Say what a member holds back, and whom it waits for
+    Status(status::Args),
+    /// Remove a member that is gone for good
+    Remove(remove::Args),
+    /// Measure throughput, latency and memory, or failover, with real processes
+    Bench(bench::Args),
+    #[command(hide = true)]
+    BenchMember(bench::member::Args),
     /// Write a new group key, readable by its owner only
     Keygen(keygen::Args),
 }
@@ -30,6 +50,13 @@ enum Command {
 impl Command {
     async fn run(self) -> Outcome {
         match self {
+            Self::Demo => demo::run().await,
+            Self::Node(args) => node::run(args).await,
+            Self::Check(args) => check::run(&args),
+            Self::Status(args) => status::run(args).await,
+            Self::Remove(args) => remove::run(args).await,
+            Self::Bench(args) => bench::run(args).await,
+            Self::BenchMember(args) => bench::member::run(args).await,
             Self::Keygen(args) => keygen::run(&args),
         }
     }

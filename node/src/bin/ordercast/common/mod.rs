@@ -1,6 +1,6 @@
 //! What the subcommands share: flags, input, output, signals and exit status.
-#![allow(dead_code, unused_imports)]
 
+pub(crate) mod cluster;
 mod failure;
 mod flags;
 mod input;

@@ -6,6 +6,8 @@ use ordercast::Keyring;
 #[cfg(unix)]
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::Outcome;
+
 /// SIGINT and SIGTERM. From its creation on, they no longer kill the process.
 #[derive(Debug)]
 pub(crate) struct Shutdown {
@@ -33,6 +35,16 @@ impl Shutdown {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
+        }
+    }
+
+    /// Runs `work`, but drops it at a signal, so that it cleans up after itself.
+    pub(crate) async fn interrupts(work: impl Future<Output = Outcome>) -> Outcome {
+        let mut shutdown = Self::listen()?;
+        tokio::select! {
+            biased;
+            () = shutdown.requested() => Ok(()),
+            outcome = work => outcome,
         }
     }
 }

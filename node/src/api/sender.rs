@@ -1,0 +1,218 @@
+//! Sending to the group, and the other things that an application asks of its member.
+
+use std::{
+    fmt,
+    marker::PhantomData,
+    net::SocketAddr,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::BytesMut;
+use ordercast_protocol::Name;
+use serde::Serialize;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::coop::consume_budget,
+};
+
+use crate::{
+    CodecError, Status, codec,
+    driver::{Call, handoff::Handoff},
+};
+
+/// Sends messages of type `T` to the whole group, this member included. Clones share one member.
+///
+/// A message keeps its room until every member's application has received it. So keep calling
+/// [`recv`](crate::Receiver::recv), in another task or in the same `select!`, while you send.
+pub struct Sender<T> {
+    handoff: Arc<Handoff>,
+    calls: mpsc::Sender<Call>,
+    local_addr: SocketAddr,
+    message: PhantomData<fn(&T)>,
+}
+
+/// A message that was not accepted, and so will never be delivered.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendError {
+    /// It is over the group's limit.
+    #[error("the message takes {bytes} bytes, and the limit is {limit}")]
+    TooLarge {
+        /// Its encoded size.
+        bytes: usize,
+        /// See [`Config::max_message_bytes`](crate::Config::max_message_bytes).
+        limit: usize,
+    },
+    /// Its type does something that postcard cannot, such as `#[serde(flatten)]`.
+    #[error("the message cannot be encoded: {0}")]
+    Encode(CodecError),
+    /// This member is leaving, or has stopped.
+    #[error("this member is leaving, or has stopped")]
+    Closed,
+}
+
+/// The member has left its group or failed, and answers no more.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("this member has stopped")]
+#[non_exhaustive]
+pub struct Stopped;
+
+/// The group may or may not have delivered a message. It is never sent again by itself.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the outcome is unknown: the group may or may not have delivered the message")]
+#[non_exhaustive]
+pub struct Unconfirmed;
+
+/// Why a barrier was not passed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BarrierError {
+    /// The group's order cannot make the promise.
+    #[error("a barrier needs consensus, or a total order with safe delivery")]
+    Unsupported,
+    /// The member stopped first.
+    #[error(transparent)]
+    Stopped(#[from] Stopped),
+}
+
+/// Resolves when this member delivers its own message: to its position, if the order is total.
+#[derive(Debug)]
+pub struct Receipt(oneshot::Receiver<Option<u64>>);
+
+impl Future for Receipt {
+    type Output = Result<Option<u64>, Unconfirmed>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(cx).map_err(|_| Unconfirmed)
+    }
+}
+
+impl<T: Serialize> Sender<T> {
+    /// Queues a message, and waits only if the group is full. It then comes back from
+    /// [`recv`](crate::Receiver::recv), either delivered or unconfirmed.
+    ///
+    /// Cancel-safe: if the future is dropped before it completes, nothing was sent.
+    ///
+    /// # Errors
+    /// The message was not accepted.
+    pub async fn send(&self, message: &T) -> Result<(), SendError> {
+        self.send_then(message, || ()).await
+    }
+
+    /// Like [`send`](Self::send), and gives a [`Receipt`] to await the message's position with.
+    ///
+    /// # Errors
+    /// The message was not accepted.
+    pub async fn send_tracked(&self, message: &T) -> Result<Receipt, SendError> {
+        let (claim, receipt) = oneshot::channel();
+        let mut claim = Some(claim);
+        self.offer(|buffer| codec::encode(message, buffer), || claim.take()).await?;
+        Ok(Receipt(receipt))
+    }
+
+    /// Calls `accepted` in the order in which the messages of all clones are accepted.
+    pub(crate) async fn send_then(
+        &self,
+        message: &T,
+        mut accepted: impl FnMut(),
+    ) -> Result<(), SendError> {
+        let unclaimed = || {
+            accepted();
+            None
+        };
+        self.offer(|buffer| codec::encode(message, buffer), unclaimed).await
+    }
+}
+
+impl<T> Sender<T> {
+    pub(crate) fn new(handoff: Arc<Handoff>, calls: mpsc::Sender<Call>, at: SocketAddr) -> Self {
+        Self { handoff, calls, local_addr: at, message: PhantomData }
+    }
+
+    /// Like [`send`](Self::send), for bytes that travel as they are. Receive them with
+    /// [`recv_raw`](crate::Receiver::recv_raw).
+    ///
+    /// # Errors
+    /// The message was not accepted.
+    pub async fn send_raw(&self, payload: &[u8]) -> Result<(), SendError> {
+        let copy = |buffer: &mut BytesMut| {
+            buffer.extend_from_slice(payload);
+            Ok(payload.len())
+        };
+        self.offer(copy, || None).await
+    }
+
+    async fn offer(
+        &self,
+        encode: impl Fn(&mut BytesMut) -> Result<usize, CodecError>,
+        mut accepted: impl FnMut() -> Option<oneshot::Sender<Option<u64>>>,
+    ) -> Result<(), SendError> {
+        // A sender that never has to wait must still let the driver run.
+        consume_budget().await;
+        loop {
+            // This hears of all room made from here on, though it has not been polled.
+            let room = self.handoff.room.notified();
+            match self.handoff.offer(&encode, &mut accepted) {
+                Some(outcome) => return outcome,
+                None => room.await,
+            }
+        }
+    }
+
+    /// Waits until the application has received, and come back for more than, every message that
+    /// any member had delivered before this call. A local read after it is linearizable.
+    ///
+    /// # Errors
+    /// The order is neither consensus nor total and safe, or the member stopped.
+    pub async fn barrier(&self) -> Result<(), BarrierError> {
+        if self.call(Call::Barrier).await? { Ok(()) } else { Err(BarrierError::Unsupported) }
+    }
+
+    /// What this member holds back, and whom it waits for.
+    ///
+    /// # Errors
+    /// The member has stopped.
+    pub async fn status(&self) -> Result<Status, Stopped> {
+        self.call(Call::Status).await
+    }
+
+    /// Asks the group to drop a member that is gone for good. A later view shows the outcome.
+    /// Gives false if the view has no other member of that name.
+    ///
+    /// # Errors
+    /// This member has stopped.
+    pub async fn remove(&self, member: &Name) -> Result<bool, Stopped> {
+        self.call(|answer| Call::Remove(member.clone(), answer)).await
+    }
+
+    /// Starts to leave the group, and refuses further sends. Keep receiving: the events end within
+    /// five seconds, also when no majority answers, after any unconfirmed messages.
+    pub fn leave(&self) {
+        self.handoff.close();
+    }
+
+    /// Where this member listens, which is how to learn the port after asking for port 0.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.local_addr
+    }
+
+    async fn call<A>(&self, call: impl FnOnce(oneshot::Sender<A>) -> Call) -> Result<A, Stopped> {
+        let (answer, answered) = oneshot::channel();
+        self.calls.send(call(answer)).await.map_err(|_| Stopped)?;
+        answered.await.map_err(|_| Stopped)
+    }
+}
+
+impl<T> Clone for Sender<T> {
+    fn clone(&self) -> Self {
+        Self::new(self.handoff.clone(), self.calls.clone(), self.local_addr)
+    }
+}
+
+impl<T> fmt::Debug for Sender<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender").field("local_addr", &self.local_addr).finish_non_exhaustive()
+    }
+}

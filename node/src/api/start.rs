@@ -1,0 +1,221 @@
+//! From a [`Config`] to a running member.
+
+use std::{io, net::SocketAddr};
+
+use bytes::Bytes;
+use ordercast_protocol::{Group, Incarnation, InvalidName, MAX_MEMBERS, Member, Name, Start, Time};
+use ordercast_total::consensus::{self, Consensus};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::{
+    net::{TcpListener, UdpSocket},
+    sync::mpsc,
+};
+use tracing::Instrument;
+
+use crate::{
+    Address, Config, Exposed, InvalidAddress, Order, Receiver, Replica, Sender, StateMachine,
+    driver::{
+        Driver, Harness,
+        handoff::Handoff,
+        storage::{Disk, NoDisk},
+    },
+    random,
+    tcp::{Hello, Target, Transport},
+};
+
+const MAX_MESSAGE_BYTES: usize = 1 << 30;
+/// Callers beyond this many wait their turn.
+const QUEUED_CALLS: usize = 64;
+
+/// Why a member did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// The name of a member or of the group is not allowed.
+    #[error("{text:?} is not a name: {cause}")]
+    Name {
+        /// What was given.
+        text: String,
+        /// What is wrong with it.
+        cause: InvalidName,
+    },
+    /// An address is malformed.
+    #[error(transparent)]
+    Address(#[from] InvalidAddress),
+    /// A setting is out of range, or conflicts with another.
+    #[error("{0}")]
+    Settings(String),
+    /// There is neither a key nor an opt-in for listening beyond loopback.
+    #[error(transparent)]
+    Exposed(#[from] Exposed),
+    /// The address is in use, or is not this machine's.
+    #[error("cannot listen on {address}: {cause}")]
+    Listen {
+        /// What was given.
+        address: Address,
+        /// What the system said.
+        cause: io::Error,
+    },
+}
+
+impl Config {
+    /// Starts the member as a task on the current tokio runtime, for messages of type `T`.
+    ///
+    /// This does not wait for the others. The first [`View`](crate::Event::View) says that the
+    /// member is in the group, and messages sent before it wait.
+    ///
+    /// # Errors
+    /// A setting is wrong, the address cannot be listened on, or the data directory cannot be used.
+    pub async fn start<T>(self) -> Result<(Sender<T>, Receiver<T>), StartError> {
+        self.check()?;
+        let (name, group) = (parse_name(&self.name)?, parse_name(&self.group)?);
+        let mut targets = self.targets()?;
+        let mut founders: Vec<_> = targets.iter().filter_map(|t| t.name.clone()).collect();
+        founders.extend(self.join.is_empty().then(|| name.clone()));
+        founders.sort();
+        founders.dedup();
+        require(
+            founders.len() <= MAX_MEMBERS,
+            format!("a group has at most {MAX_MEMBERS} members"),
+        )?;
+
+        let (listener, bound) = self.listen().await?;
+        let address = match &self.advertise {
+            Some(address) => address.parse()?,
+            None => reachable_at(bound, &name, &targets).await,
+        };
+        targets.retain(|target| target.name.as_ref() != Some(&name));
+        let hello = Hello {
+            name,
+            process: random(),
+            address,
+            group,
+            group_id: None,
+            order: self.order,
+            safe: self.safe && self.order != Order::Consensus,
+            max_message_bytes: self.max_message_bytes as u64,
+            founders,
+        };
+        let handoff = Handoff::new(self.max_message_bytes);
+        let (call, calls) = mpsc::channel(QUEUED_CALLS);
+        let transport = Transport::new(listener, hello, self.keys.clone(), targets);
+        self.launch(Harness { transport, handoff: handoff.clone(), calls }).await?;
+        Ok((Sender::new(handoff.clone(), call, bound), Receiver::new(handoff)))
+    }
+
+    /// Starts the member as one copy of a state machine. Every founder's `machine` must be in the
+    /// same state; a joiner's is replaced by the group's.
+    ///
+    /// # Errors
+    /// The order is not total, or [`start`](Self::start) fails.
+    pub async fn replicate<M: StateMachine>(self, machine: M) -> Result<Replica<M>, StartError> {
+        let needs = "a state machine needs a total order: sequencer, vote or consensus";
+        require(self.order.is_total(), needs)?;
+        let (sender, receiver) = self.start().await?;
+        Ok(Replica::new(machine, sender, receiver))
+    }
+
+    fn check(&self) -> Result<(), StartError> {
+        let logged = self.data_dir.is_some() || self.retain_bytes.is_some() || self.after.is_some();
+        require(
+            !logged || self.order == Order::Consensus,
+            "only consensus has a log to store, retain or resume: choose that order",
+        )?;
+        require(
+            self.peers.is_empty() || self.join.is_empty(),
+            "a member either founds a group with its peers or joins one, not both",
+        )?;
+        require(
+            (1..=MAX_MESSAGE_BYTES).contains(&self.max_message_bytes),
+            format!("the message size limit must be 1 to {MAX_MESSAGE_BYTES} bytes"),
+        )
+    }
+
+    fn targets(&self) -> Result<Vec<Target>, StartError> {
+        let mut targets: Vec<Target> = Vec::new();
+        for (name, address) in &self.peers {
+            let (name, address) = (parse_name(name)?, address.parse::<Address>()?);
+            for earlier in &targets {
+                match (earlier.name.as_ref() == Some(&name), earlier.address == address) {
+                    (true, false) => {
+                        Err(format!("duplicate name: {earlier} and {name} at {address}"))
+                    }
+                    (false, true) => Err(format!("{name} has the same address as {earlier}")),
+                    _ => Ok(()),
+                }
+                .map_err(StartError::Settings)?;
+            }
+            targets.push(Target { name: Some(name), address });
+        }
+        for address in &self.join {
+            targets.push(Target { name: None, address: address.parse()? });
+        }
+        Ok(targets)
+    }
+
+    async fn listen(&self) -> Result<(TcpListener, SocketAddr), StartError> {
+        let address: Address = self.listen.parse()?;
+        let failed = |cause| StartError::Listen { address: address.clone(), cause };
+        // Only the first is tried: were it in use, a second process would quietly take the next.
+        let first = address.resolve().await.map_err(failed)?.into_iter().next();
+        let first = first.ok_or_else(|| failed(io::ErrorKind::AddrNotAvailable.into()))?;
+        Exposed::check(first, self.keys.is_some() || self.insecure)?;
+        let listener = TcpListener::bind(first).await.map_err(failed)?;
+        let bound = listener.local_addr().map_err(failed)?;
+        Ok((listener, bound))
+    }
+
+    async fn launch(&self, harness: Harness) -> Result<(), StartError> {
+        let Hello { name, address, founders, .. } = harness.transport.me();
+        let me = Member::new(name.clone(), Incarnation(random()), address.as_str());
+        let start = if founders.is_empty() { Start::Join } else { Start::Found(founders.clone()) };
+        match self.order {
+            Order::Consensus => {
+                let mut config =
+                    consensus::Config::default().max_message_bytes(self.max_message_bytes);
+                config =
+                    self.retain_bytes.into_iter().fold(config, consensus::Config::retain_bytes);
+                config = self.after.into_iter().fold(config, consensus::Config::resume_after);
+                spawn(Consensus::new(me, start, config, random(), Time::ZERO), NoDisk, harness);
+            }
+            order => require(false, format!("order {order} is not available"))?,
+        }
+        Ok(())
+    }
+}
+
+fn spawn<L, D>(layer: L, disk: D, harness: Harness)
+where
+    L: Group<Payload = Bytes, Message: Serialize + DeserializeOwned> + Send + 'static,
+    D: Disk<L> + Send + 'static,
+{
+    let Hello { name, address, order, .. } = harness.transport.me();
+    let span = tracing::info_span!("member", %name);
+    span.in_scope(|| tracing::info!("started at {address}, with order {order}"));
+    tokio::spawn(Driver::new(layer, disk, harness).run().instrument(span));
+}
+
+/// A wildcard tells the others nothing, so this looks for something better to advertise.
+async fn reachable_at(bound: SocketAddr, me: &Name, targets: &[Target]) -> Address {
+    if !bound.ip().is_unspecified() {
+        return bound.into();
+    }
+    if let Some(own) = targets.iter().find(|target| target.name.as_ref() == Some(me)) {
+        return own.address.clone();
+    }
+    // Connecting a UDP socket looks up the route, and sends nothing.
+    let routed = async {
+        let probe = UdpSocket::bind((bound.ip(), 0)).await.ok()?;
+        probe.connect(targets.first()?.address.as_str()).await.ok()?;
+        Some(SocketAddr::new(probe.local_addr().ok()?.ip().to_canonical(), bound.port()))
+    };
+    routed.await.unwrap_or(bound).into()
+}
+
+fn parse_name(text: &str) -> Result<Name, StartError> {
+    text.parse().map_err(|cause| StartError::Name { text: text.into(), cause })
+}
+
+fn require(holds: bool, otherwise: impl Into<String>) -> Result<(), StartError> {
+    if holds { Ok(()) } else { Err(StartError::Settings(otherwise.into())) }
+}

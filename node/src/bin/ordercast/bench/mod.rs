@@ -1,0 +1,210 @@
+//! `ordercast bench`: one process a member, over loopback TCP, through the public API.
+
+mod failover;
+pub(crate) mod member;
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::value_parser;
+use indicatif::{ProgressBar, ProgressStyle};
+use ordercast::{Config, Order};
+use serde::Serialize;
+use tempfile::TempDir;
+
+use self::member::{Latency, Load};
+use crate::common::{
+    Failure, KeyFlag, Outcome, Shutdown,
+    cluster::{self, Process},
+    print,
+};
+
+/// How long a member may take beyond the time it was given.
+const PATIENCE: Duration = Duration::from_secs(60);
+const PROGRESS_STEP: Duration = Duration::from_millis(250);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// fifo, causal, sequencer, vote or consensus
+    #[arg(long, default_value_t)]
+    order: Order,
+    /// How many member processes to start
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u16).range(1..=256))]
+    members: u16,
+    /// Bytes in each message
+    #[arg(long, default_value_t = 100)]
+    #[arg(value_parser = value_parser!(u32).range(1..=Config::DEFAULT_MAX_MESSAGE_BYTES as i64))]
+    size: u32,
+    /// How long all members send
+    #[arg(long, default_value = "3", value_parser = seconds)]
+    seconds: Duration,
+    /// Measure safe delivery
+    #[arg(long)]
+    safe: bool,
+    #[command(flatten)]
+    key: KeyFlag,
+    /// Measure durable consensus, in a temporary directory made inside this one
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Measure instead how long delivery pauses after SIGKILL and SIGSTOP of the sequencer or leader
+    #[arg(long)]
+    failover: bool,
+    /// How many failovers of each kind to time
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
+    trials: u16,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.01..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number from 0.01 to 86400")
+}
+
+#[derive(Debug, Serialize)]
+struct Report {
+    order: Order,
+    members: u16,
+    size: u32,
+    seconds: f64,
+    /// At the slowest member.
+    deliveries_per_second: u64,
+    latency_p50_us: f64,
+    latency_p99_us: f64,
+    same_order: bool,
+    /// Of the member that used most.
+    peak_memory_mib: Option<f64>,
+}
+
+pub(crate) async fn run(args: Args) -> Outcome {
+    if args.data_dir.is_some() && args.order != Order::Consensus {
+        return Err(Failure::usage("--data-dir needs --order consensus"));
+    }
+    args.key.load()?;
+    if cfg!(debug_assertions) {
+        tracing::warn!("this is a debug build, so the figures are far too low: use --release");
+    }
+    if args.failover {
+        Shutdown::interrupts(failover::run(&args)).await
+    } else {
+        Shutdown::interrupts(speed(&args)).await
+    }
+}
+
+async fn speed(args: &Args) -> Outcome {
+    let scratch = args.scratch()?;
+    let mut processes = cluster::found("bench-member", args.members.into(), |name| {
+        let load =
+            [format!("--size={}", args.size), format!("--seconds={}", args.seconds.as_secs_f64())];
+        [args.member_flags(name, scratch.as_ref()), load.map(OsString::from).into()].concat()
+    })?;
+    let length = (args.seconds + member::LATENCY_PHASE).div_duration_f64(PROGRESS_STEP);
+    let progress = progress(length as u64);
+    let advance = async {
+        loop {
+            tokio::time::sleep(PROGRESS_STEP).await;
+            progress.inc(1);
+        }
+    };
+    let report = tokio::select! {
+        report = measure(args, &mut processes, &progress) => report,
+        never = advance => never,
+    };
+    progress.finish_and_clear();
+    cluster::stop(processes).await;
+    let report = report?;
+    print(if args.json { serde_json::to_string(&report)? } else { report.table() })?;
+    if args.order.is_total() && !report.same_order {
+        return Err(Failure::failed("the members delivered in different orders"));
+    }
+    Ok(())
+}
+
+async fn measure(
+    args: &Args,
+    processes: &mut [Process],
+    progress: &ProgressBar,
+) -> Outcome<Report> {
+    for process in processes.iter_mut() {
+        process.next::<()>(PATIENCE).await?;
+    }
+    progress.set_message("throughput");
+    for process in processes.iter_mut() {
+        process.tell("load").await?;
+    }
+    let mut loads = Vec::<Load>::new();
+    for process in processes.iter_mut() {
+        loads.push(process.next(args.seconds + PATIENCE).await?);
+    }
+    let sent: u64 = loads.iter().map(|load| load.sent).sum();
+    if let Some(Load { delivered, .. }) = loads.iter().find(|load| load.delivered != sent) {
+        return Err(Failure::failed(format!("a member delivered {delivered} of {sent} messages")));
+    }
+
+    progress.set_message("latency");
+    let follower = &mut processes[loads.iter().rposition(|load| !load.is_leader).unwrap_or(0)];
+    follower.tell("latency").await?;
+    let latency: Latency = follower.next(PATIENCE).await?;
+
+    let seconds = loads.iter().map(|load| load.seconds).fold(0.0, f64::max);
+    let peak_kib = loads.iter().filter_map(|load| load.peak_memory_kib).max();
+    Ok(Report {
+        order: args.order,
+        members: args.members,
+        size: args.size,
+        seconds: args.seconds.as_secs_f64(),
+        deliveries_per_second: (sent as f64 / seconds) as u64,
+        latency_p50_us: (latency.p50_nanos / 100) as f64 / 10.0,
+        latency_p99_us: (latency.p99_nanos / 100) as f64 / 10.0,
+        same_order: loads.iter().all(|load| load.order == loads[0].order),
+        peak_memory_mib: peak_kib.map(|kib| (kib * 10 / 1024) as f64 / 10.0),
+    })
+}
+
+/// Drawn on standard error, and only if that is a terminal.
+fn progress(steps: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg:<11}{bar:40} {percent:>3}%");
+    ProgressBar::new(steps).with_style(style.expect("the template is constant"))
+}
+
+impl Args {
+    fn scratch(&self) -> Outcome<Option<TempDir>> {
+        let create =
+            |parent| std::fs::create_dir_all(parent).and_then(|()| TempDir::new_in(parent));
+        let scratch = self.data_dir.as_ref().map(create).transpose();
+        scratch.map_err(|error| Failure::failed(format!("cannot use --data-dir: {error}")))
+    }
+
+    fn member_flags(&self, name: &str, scratch: Option<&TempDir>) -> Vec<OsString> {
+        let mut flags = vec![format!("--order={}", self.order).into()];
+        flags.extend(self.safe.then(|| "--safe".into()));
+        if let Some(file) = &self.key.key_file {
+            flags.extend(["--key-file".into(), file.into()]);
+        }
+        if let Some(scratch) = scratch {
+            flags.extend(["--data-dir".into(), scratch.path().join(name).into()]);
+        }
+        flags
+    }
+}
+
+impl Report {
+    fn table(&self) -> String {
+        let Self { order, members, size, seconds, latency_p50_us, latency_p99_us, .. } = self;
+        let rate = indicatif::HumanCount(self.deliveries_per_second);
+        let same_order = match (self.same_order, order.is_total()) {
+            (true, _) => "yes",
+            (false, true) => "NO",
+            (false, false) => "no, nor is it promised",
+        };
+        let memory =
+            self.peak_memory_mib.map_or("unknown".into(), |mib| format!("{mib} MiB a member"));
+        format!(
+            "{order}, {members} members all sending {size}-byte messages for {seconds} s\n\n  \
+             deliveries   {rate} a second at each member\n  \
+             latency      p50 {latency_p50_us} µs, p99 {latency_p99_us} µs, with one message in flight\n  \
+             peak memory  {memory}\n  \
+             same order   {same_order}"
+        )
+    }
+}

@@ -1,0 +1,68 @@
+//! The flags that describe an ordered member.
+
+use ordercast::{Address, Config, Name, Order, Receiver, Sender, StartError};
+
+use crate::common::{Failure, MemberFlags, Outcome};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct NodeFlags {
+    #[command(flatten)]
+    pub(crate) member: MemberFlags,
+    /// fifo, causal, sequencer, vote or consensus
+    #[arg(long, default_value_t)]
+    pub(crate) order: Order,
+    /// Deliver a message only once every member holds it and its order
+    #[arg(long)]
+    pub(crate) safe: bool,
+    /// A founder of the group. Repeat it for each; listing oneself is allowed
+    #[arg(long = "peer", value_name = "NAME=ADDR", value_parser = founder)]
+    pub(crate) peers: Vec<(Name, Address)>,
+    /// Enter a running group through the member at this address. May be repeated
+    #[arg(long, value_name = "ADDR", conflicts_with = "peers")]
+    join: Vec<Address>,
+    /// The longest message. All members must have the same limit
+    #[arg(long, value_name = "N", default_value_t = Config::DEFAULT_MAX_MESSAGE_BYTES)]
+    pub(crate) max_message_bytes: usize,
+    /// Consensus: how much log is kept for catching up [default: 1 GiB on disk, 8 MiB in memory]
+    #[arg(long, value_name = "N")]
+    retain_bytes: Option<u64>,
+    /// Consensus: skip the messages up to and including this position
+    #[arg(long, value_name = "POSITION")]
+    pub(crate) after: Option<u64>,
+}
+
+fn founder(text: &str) -> Result<(Name, Address), Box<dyn std::error::Error + Send + Sync>> {
+    let (name, address) = text.split_once('=').ok_or("write it as NAME=host:port")?;
+    Ok((name.trim().parse()?, address.parse()?))
+}
+
+impl NodeFlags {
+    pub(crate) async fn start(&self) -> Outcome<(Sender<()>, Receiver<()>)> {
+        let member = &self.member;
+        let mut config = Config::new(&member.name, &member.listen)
+            .group(&member.group)
+            .insecure(member.insecure)
+            .order(self.order)
+            .safe(self.safe)
+            .max_message_bytes(self.max_message_bytes);
+        config = self.peers.iter().fold(config, |config, (name, at)| config.peer(name, at));
+        config = self.join.iter().fold(config, Config::join);
+        config = member.advertise.iter().fold(config, Config::advertise);
+        config = self.retain_bytes.into_iter().fold(config, Config::retain_bytes);
+        config = self.after.into_iter().fold(config, Config::after);
+        config = member.prepare().await?.into_iter().fold(config, Config::keys);
+        match &member.data_dir {
+            Some(directory) if self.order == Order::Consensus => {
+                config = config.data_dir(directory)
+            }
+            Some(_) => {
+                tracing::warn!("--data-dir is unused: only --order consensus stores anything")
+            }
+            None => {}
+        }
+        config.start().await.map_err(|error| match error {
+            StartError::Settings(_) | StartError::Exposed(_) => Failure::usage(error),
+            _ => error.into(),
+        })
+    }
+}

@@ -1,0 +1,155 @@
+//! Moves the application's messages into the layer, and the layer's events out.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use bytes::Bytes;
+use ordercast_protocol::{Event, Group, View};
+
+use super::handoff::{Batch, Claim, Handoff, RawEvent};
+use crate::{RecvError, metrics::Ordering};
+
+/// The driver's end of the [`Handoff`], and what it has learned from the events that passed.
+pub(super) struct Application {
+    pub(super) handoff: Arc<Handoff>,
+    pub(super) metrics: Ordering,
+    batch: Batch,
+    /// The next message, which the layer had no room for.
+    refused: Option<Bytes>,
+    claims: VecDeque<Claim>,
+    /// Own messages come back in the order they were sent, so counting them pairs them with claims.
+    returned: u64,
+    ready: VecDeque<RawEvent>,
+    pub(super) view: Option<View>,
+    /// The number of the latest view, which outlasts an exclusion.
+    pub(super) latest_view: Option<u64>,
+    pub(super) delivered: u64,
+    /// The inbox is full.
+    pub(super) is_behind: bool,
+    pub(super) has_left: bool,
+}
+
+impl Application {
+    pub(super) fn new(handoff: Arc<Handoff>, metrics: Ordering) -> Self {
+        Self {
+            handoff,
+            metrics,
+            batch: Batch::default(),
+            refused: None,
+            claims: VecDeque::new(),
+            returned: 0,
+            ready: VecDeque::new(),
+            view: None,
+            latest_view: None,
+            delivered: 0,
+            is_behind: false,
+            has_left: false,
+        }
+    }
+
+    /// Whether the last [`feed`](Self::feed) left messages that the layer did not take.
+    pub(super) fn is_refused(&self) -> bool {
+        self.refused.is_some()
+    }
+
+    /// Gives the layer what it will take of one outbox. Returns whether it took any.
+    pub(super) fn feed(&mut self, layer: &mut impl Group<Payload = Bytes>) -> bool {
+        let (mut fed, mut refilled) = (0, false);
+        loop {
+            match self.refused.take().or_else(|| self.batch.pop()).map(|next| layer.broadcast(next))
+            {
+                Some(Ok(())) => fed += 1,
+                Some(Err(refusal)) => break self.refused = Some(refusal.into_payload()),
+                None if !refilled && self.handoff.refill(&mut self.batch, &mut self.claims) => {
+                    refilled = true;
+                }
+                None => break,
+            }
+        }
+        if fed > 0 {
+            self.metrics.sent.increment(fed);
+        }
+        fed > 0
+    }
+
+    /// Passes on as many events as the inbox has room for. Returns whether there were any.
+    pub(super) fn deliver(&mut self, layer: &mut impl Group<Payload = Bytes>) -> bool {
+        let (before, delivered_before) = (self.handoff.inbox(), self.delivered);
+        let mut load = before;
+        while load.fits_inbox()
+            && !self.has_left
+            && let Some(event) = layer.poll_event()
+        {
+            load.messages += 1;
+            load.bytes += self.note(&event);
+            self.ready.push_back(event);
+        }
+        self.is_behind = !load.fits_inbox();
+        let any = !self.ready.is_empty();
+        if any || self.is_behind {
+            self.metrics.delivered.increment(self.delivered - delivered_before);
+            self.handoff.publish(&mut self.ready, load.bytes - before.bytes, self.is_behind);
+        }
+        any
+    }
+
+    /// Returns the size of the event's content.
+    fn note(&mut self, event: &RawEvent) -> usize {
+        match event {
+            Event::Deliver(delivery) => {
+                self.delivered += 1;
+                if delivery.own
+                    && let Some((_, claim)) = self.next_claim()
+                {
+                    let _ = claim.send(delivery.position);
+                }
+                return delivery.payload.len();
+            }
+            Event::Unconfirmed(payload) => {
+                self.metrics.unconfirmed.increment(1);
+                self.next_claim();
+                return payload.len();
+            }
+            Event::Snapshot { state, .. } => return state.len(),
+            Event::View(view) => {
+                let names: Vec<_> = view.members.iter().map(|m| m.name.as_str()).collect();
+                tracing::info!("view {}: {}", view.id, names.join(", "));
+                (self.view, self.latest_view) = (Some(view.clone()), Some(view.id));
+            }
+            Event::Excluded => {
+                tracing::warn!("the group went on without this member, which now rejoins");
+                self.metrics.exclusions.increment(1);
+                self.view = None;
+            }
+            Event::Left => self.has_left = true,
+            _ => {}
+        }
+        0
+    }
+
+    fn next_claim(&mut self) -> Option<Claim> {
+        self.returned += 1;
+        self.claims.pop_front_if(|(index, _)| *index < self.returned)
+    }
+
+    /// Hands back what the layer never took, and ends the stream of events.
+    pub(super) fn finish(mut self, failure: Option<RecvError>) {
+        self.handoff.close();
+        self.ready.extend(self.refused.take().map(Event::Unconfirmed));
+        loop {
+            self.ready.extend(std::iter::from_fn(|| self.batch.pop()).map(Event::Unconfirmed));
+            if !self.handoff.refill(&mut self.batch, &mut self.claims) {
+                break;
+            }
+        }
+        self.metrics.unconfirmed.increment(self.ready.len() as u64);
+        self.handoff.publish(&mut self.ready, 0, false);
+        self.handoff.end(failure);
+    }
+}
+
+impl Drop for Application {
+    /// Without this, a driver that panicked would leave the application waiting for ever.
+    fn drop(&mut self) {
+        self.handoff.end(Some(RecvError::Aborted));
+    }
+}

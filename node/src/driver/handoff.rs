@@ -1,0 +1,266 @@
+//! The queues between the application and the driver.
+//!
+//! Each side takes the other's queue whole, and wakes the other only when a queue stops being empty
+//! or full. Under load a message thus costs one uncontended lock to send, and none to receive.
+
+use std::{
+    collections::VecDeque,
+    mem,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    task::{Context, Poll, Waker},
+};
+
+use bytes::{Bytes, BytesMut};
+use ordercast_protocol::{Run, SnapshotId};
+use tokio::sync::{Notify, oneshot};
+
+use crate::{CodecError, RecvError, SendError};
+
+/// A layer's event, with its payload still encoded.
+pub(crate) type RawEvent = ordercast_protocol::Event<Bytes, Run>;
+/// Waits for the position of the own message with this index. Dropping it means "unconfirmed".
+pub(crate) type Claim = (u64, oneshot::Sender<Option<u64>>);
+
+const OUTBOX: Load = Load { messages: 2048, bytes: 128 * 1024 };
+const INBOX: Load = Load { messages: 4096, bytes: 512 * 1024 };
+
+/// The size of a queue. A queue that is below its limit admits any one message.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Load {
+    pub(crate) messages: usize,
+    pub(crate) bytes: usize,
+}
+
+impl Load {
+    fn is_below(self, limit: Self) -> bool {
+        self.messages < limit.messages && self.bytes < limit.bytes
+    }
+
+    pub(crate) fn fits_inbox(self) -> bool {
+        self.is_below(INBOX)
+    }
+}
+
+/// Own messages on their way to the layer, end to end in one buffer.
+#[derive(Default)]
+pub(crate) struct Batch {
+    bytes: Bytes,
+    lengths: VecDeque<usize>,
+}
+
+impl Batch {
+    pub(crate) fn pop(&mut self) -> Option<Bytes> {
+        self.lengths.pop_front().map(|length| self.bytes.split_to(length))
+    }
+}
+
+/// What the application asked for without waiting.
+pub(crate) struct Wishes {
+    pub(crate) snapshots: Vec<(SnapshotId, Bytes)>,
+    pub(crate) leave: bool,
+}
+
+pub(crate) struct Handoff {
+    state: Mutex<State>,
+    /// Notified when the outbox has room again, or closes.
+    pub(crate) room: Notify,
+    max_message_bytes: usize,
+}
+
+#[derive(Default)]
+struct State {
+    driver: Option<Waker>,
+    receiver: Option<Waker>,
+
+    encoded: BytesMut,
+    /// How much of `encoded` is whole messages. A failed encoding may leave more.
+    encoded_bytes: usize,
+    lengths: VecDeque<usize>,
+    accepted: u64,
+    claims: VecDeque<Claim>,
+    closed: bool,
+
+    events: VecDeque<RawEvent>,
+    event_bytes: usize,
+    /// The driver has more events than the inbox took.
+    backlog: bool,
+    /// One for each `Barrier` event to come, in order.
+    barriers: VecDeque<oneshot::Sender<bool>>,
+    snapshots: Vec<(SnapshotId, Bytes)>,
+    abandoned: bool,
+    ended: bool,
+    failure: Option<RecvError>,
+}
+
+/// Wakes after the lock is released, so that the woken thread does not run into it.
+fn wake(waker: Option<Waker>, state: MutexGuard<'_, State>) {
+    drop(state);
+    if let Some(waker) = waker {
+        waker.wake();
+    }
+}
+
+/// The application's side.
+impl Handoff {
+    pub(crate) fn new(max_message_bytes: usize) -> Arc<Self> {
+        // A `BytesMut` that has been split goes back to its first capacity when it must grow.
+        let state = State { encoded: BytesMut::with_capacity(OUTBOX.bytes), ..State::default() };
+        Arc::new(Self { state: Mutex::new(state), room: Notify::new(), max_message_bytes })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        // Only a user's `Serialize` can panic under the lock, and `offer` tidies up after that.
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Appends a message, or gives `None` if the outbox is full. `accepted` runs before any other
+    /// message can follow, and may ask to be told the position.
+    pub(crate) fn offer(
+        &self,
+        encode: impl FnOnce(&mut BytesMut) -> Result<usize, CodecError>,
+        accepted: impl FnOnce() -> Option<oneshot::Sender<Option<u64>>>,
+    ) -> Option<Result<(), SendError>> {
+        let mut guard = self.lock();
+        let state = &mut *guard;
+        if state.closed {
+            return Some(Err(SendError::Closed));
+        }
+        if !(Load { messages: state.lengths.len(), bytes: state.encoded_bytes }).is_below(OUTBOX) {
+            return None;
+        }
+        state.encoded.truncate(state.encoded_bytes);
+        let limit = self.max_message_bytes;
+        let bytes = match encode(&mut state.encoded) {
+            Ok(bytes) if bytes <= limit => bytes,
+            Ok(bytes) => return Some(Err(SendError::TooLarge { bytes, limit })),
+            Err(error) => return Some(Err(SendError::Encode(error))),
+        };
+        state.encoded_bytes += bytes;
+        state.lengths.push_back(bytes);
+        if let Some(claim) = accepted() {
+            state.claims.push_back((state.accepted, claim));
+        }
+        state.accepted += 1;
+        wake(if state.lengths.len() == 1 { state.driver.take() } else { None }, guard);
+        Some(Ok(()))
+    }
+
+    /// Swaps the inbox with `empty`. Gives false once the driver has ended and all is taken.
+    pub(crate) fn poll_events(
+        &self,
+        cx: &mut Context<'_>,
+        empty: &mut VecDeque<RawEvent>,
+    ) -> Poll<Result<bool, RecvError>> {
+        let mut state = self.lock();
+        if !state.events.is_empty() {
+            mem::swap(&mut state.events, empty);
+            state.event_bytes = 0;
+            wake(if state.backlog { state.driver.take() } else { None }, state);
+            Poll::Ready(Ok(true))
+        } else if state.ended {
+            Poll::Ready(state.failure.take().map_or(Ok(false), Err))
+        } else {
+            state.receiver = Some(cx.waker().clone());
+            Poll::Pending
+        }
+    }
+
+    /// The application has handled everything before the oldest barrier.
+    pub(crate) fn pass_barrier(&self) {
+        if let Some(waiter) = self.lock().barriers.pop_front() {
+            let _ = waiter.send(true);
+        }
+    }
+
+    pub(crate) fn provide_snapshot(&self, id: SnapshotId, snapshot: Bytes) {
+        let mut state = self.lock();
+        state.snapshots.push((id, snapshot));
+        wake(state.driver.take(), state);
+    }
+
+    /// Accepts no more messages, which makes the driver leave the group.
+    pub(crate) fn close(&self) {
+        let mut state = self.lock();
+        state.closed = true;
+        wake(state.driver.take(), state);
+        self.room.notify_waiters();
+    }
+
+    /// Nobody will take events any more.
+    pub(crate) fn abandon(&self) {
+        let mut state = self.lock();
+        state.abandoned = true;
+        state.events.clear();
+        state.event_bytes = 0;
+        drop(state);
+        self.close();
+    }
+}
+
+/// The driver's side.
+impl Handoff {
+    /// Call this first in each turn: whatever the application does from here on wakes `cx`.
+    pub(crate) fn wishes(&self, cx: &mut Context<'_>) -> Wishes {
+        let mut state = self.lock();
+        state.driver = Some(cx.waker().clone());
+        Wishes { snapshots: mem::take(&mut state.snapshots), leave: state.closed }
+    }
+
+    /// Moves the outbox into `spent`, which is empty. Returns whether it held anything.
+    pub(crate) fn refill(&self, spent: &mut Batch, claims: &mut VecDeque<Claim>) -> bool {
+        let mut state = self.lock();
+        if state.lengths.is_empty() {
+            return false;
+        }
+        let bytes = mem::take(&mut state.encoded_bytes);
+        spent.bytes = state.encoded.split_to(bytes).freeze();
+        mem::swap(&mut state.lengths, &mut spent.lengths);
+        claims.append(&mut state.claims);
+        drop(state);
+        self.room.notify_waiters();
+        true
+    }
+
+    pub(crate) fn inbox(&self) -> Load {
+        let state = self.lock();
+        Load { messages: state.events.len(), bytes: state.event_bytes }
+    }
+
+    /// Moves `events` to the inbox. With a `backlog`, the driver is woken when there is room.
+    pub(crate) fn publish(&self, events: &mut VecDeque<RawEvent>, bytes: usize, backlog: bool) {
+        let mut state = self.lock();
+        state.backlog = backlog;
+        if state.abandoned {
+            events.clear();
+        } else if state.events.is_empty() {
+            mem::swap(&mut state.events, events);
+            state.event_bytes = bytes;
+        } else {
+            state.events.append(events);
+            state.event_bytes += bytes;
+        }
+        // If the application emptied the inbox meanwhile, it will not come back to do the waking.
+        let waker = match state.events.is_empty() {
+            true if backlog => state.driver.take(),
+            true => None,
+            false => state.receiver.take(),
+        };
+        wake(waker, state);
+    }
+
+    pub(crate) fn await_barrier(&self, waiter: oneshot::Sender<bool>) {
+        self.lock().barriers.push_back(waiter);
+    }
+
+    /// No more events follow. Only the first call counts.
+    pub(crate) fn end(&self, failure: Option<RecvError>) {
+        self.close();
+        let mut state = self.lock();
+        if !mem::replace(&mut state.ended, true) {
+            state.failure = failure;
+        }
+        state.claims.clear();
+        state.barriers.clear();
+        wake(state.receiver.take(), state);
+    }
+}

@@ -1,0 +1,301 @@
+//! The one task that runs a member: it joins a layer to the sockets, the disk, the clock and the
+//! application.
+//!
+//! Each *turn* gives the layer everything that is ready before asking what it has to send. Batches
+//! thus grow with the load, and nothing ever waits for a batch to fill.
+
+mod application;
+pub(crate) mod handoff;
+mod stall;
+pub(crate) mod storage;
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use ordercast_protocol::{Group, Name, Reason, Time, Transmit};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::{coop::unconstrained, yield_now},
+    time::Sleep,
+};
+
+use self::{application::Application, handoff::Handoff, stall::Stall, storage::Disk};
+use crate::{
+    PeerStatus, RecvError, Status, Wait, codec,
+    metrics::Ordering,
+    tcp::{News, Reply, Request, Transport},
+};
+
+/// How long a leaving member tries to hand the layer what `send` had accepted. With the layer's
+/// four seconds and the transport's linger, leaving takes under five.
+const DRAIN: Duration = Duration::from_millis(400);
+/// A turn this long after the last means that the process was paused or starved.
+const PAUSE: Duration = Duration::from_millis(500);
+/// A predecessor keeps its name for at most two seconds after its death, so this is not one.
+const DUPLICATE: Duration = Duration::from_secs(3);
+
+/// A question from the application.
+pub(crate) enum Call {
+    Status(oneshot::Sender<Status>),
+    Remove(Name, oneshot::Sender<bool>),
+    Barrier(oneshot::Sender<bool>),
+}
+
+/// What a driver needs besides its layer.
+pub(crate) struct Harness {
+    pub(crate) transport: Transport,
+    pub(crate) handoff: Arc<Handoff>,
+    pub(crate) calls: mpsc::Receiver<Call>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Running,
+    Draining { until: Instant },
+    Leaving,
+}
+
+pub(crate) struct Driver<L, D> {
+    layer: L,
+    disk: D,
+    transport: Transport,
+    application: Application,
+    calls: mpsc::Receiver<Call>,
+    phase: Phase,
+    stall: Stall,
+    /// The moment that the layer knows as [`Time::ZERO`].
+    epoch: Instant,
+    /// The start of the current turn.
+    now: Instant,
+    timer: Pin<Box<Sleep>>,
+    /// When a peer first said that this member's name is taken.
+    name_in_use: Option<Instant>,
+}
+
+impl<L, D> Driver<L, D>
+where
+    L: Group<Payload = Bytes, Message: Serialize + DeserializeOwned>,
+    D: Disk<L>,
+{
+    pub(crate) fn new(layer: L, disk: D, Harness { transport, handoff, calls }: Harness) -> Self {
+        let metrics = Ordering::register(&transport.me().group, &transport.me().name);
+        let now = Instant::now();
+        Self {
+            layer,
+            disk,
+            transport,
+            application: Application::new(handoff, metrics),
+            calls,
+            phase: Phase::Running,
+            stall: Stall::default(),
+            epoch: now,
+            now,
+            timer: Box::pin(tokio::time::sleep_until(now.into())),
+            name_in_use: None,
+        }
+    }
+
+    pub(crate) async fn run(mut self) {
+        let failure = loop {
+            // A turn bounds its own work. Tokio's budget would end it before the writes.
+            match unconstrained(poll_fn(|cx| self.turn(cx))).await {
+                Ok(()) if self.application.has_left => break None,
+                Ok(()) => yield_now().await,
+                Err(failure) => break Some(failure),
+            }
+        };
+        // The port and the data directory are free by the time the application hears of the end.
+        self.transport.close().await;
+        drop(self.disk);
+        self.application.finish(failure);
+    }
+
+    /// `Ready` means that there is more to do, once the runtime has polled the sockets.
+    fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), RecvError>> {
+        let last_turn = std::mem::replace(&mut self.now, Instant::now());
+        if self.now - last_turn > PAUSE {
+            // Hear what the others said meanwhile, before any timeout finds them silent.
+            return Poll::Ready(Ok(()));
+        }
+        let view_before = self.application.latest_view;
+        self.serve_application(cx);
+        let (mut more, heard) = self.receive(cx);
+        self.handle_news()?;
+        self.disk.answer(cx, self.time(), &mut self.layer)?;
+        if self.layer.poll_timeout().is_some_and(|due| due <= self.time()) {
+            self.layer.handle_timeout(self.time());
+        }
+        more |= self.exchange();
+        self.transport.flush(cx, self.now);
+
+        // Contacts change with the view, and with whatever a joiner hears.
+        let joining = heard && self.application.view.is_none();
+        let new_contacts = joining || self.application.latest_view != view_before;
+        if new_contacts || self.now >= self.transport.upkeep_at() {
+            self.upkeep();
+            // Keepalives wait to be written, and new dials to be polled.
+            more = true;
+        }
+        if more || self.application.has_left { Poll::Ready(Ok(())) } else { self.sleep(cx).map(Ok) }
+    }
+
+    fn time(&self) -> Time {
+        Time::ZERO + (self.now - self.epoch)
+    }
+
+    fn serve_application(&mut self, cx: &mut Context<'_>) {
+        let wishes = self.application.handoff.wishes(cx);
+        for (id, state) in wishes.snapshots {
+            self.layer.provide_snapshot(id, state);
+        }
+        if wishes.leave && self.phase == Phase::Running {
+            self.phase = Phase::Draining { until: self.now + DRAIN };
+        }
+        // A caller that has given up needs no answer.
+        while let Poll::Ready(Some(call)) = self.calls.poll_recv(cx) {
+            match call {
+                Call::Status(answer) => drop(answer.send(self.status())),
+                Call::Remove(name, answer) => _ = answer.send(self.remove(&name)),
+                Call::Barrier(answer) if self.layer.barrier() => {
+                    self.application.handoff.await_barrier(answer);
+                }
+                Call::Barrier(answer) => _ = answer.send(false),
+            }
+        }
+    }
+
+    /// Returns whether more may be ready at once, and whether any message came.
+    fn receive(&mut self, cx: &mut Context<'_>) -> (bool, bool) {
+        let (time, mut heard) = (self.time(), false);
+        let more = self.transport.receive(cx, self.now, |from, frame| {
+            heard = true;
+            let message = codec::decode(frame).map_err(|_| "it does not decode".to_owned())?;
+            self.layer.handle_message(time, from.clone(), message).map_err(|e| e.to_string())
+        });
+        (more, heard)
+    }
+
+    fn handle_news(&mut self) -> Result<(), RecvError> {
+        while let Some(news) = self.transport.next_news() {
+            match news {
+                News::Connected(peer) => self.layer.handle_connected(self.time(), peer),
+                News::Gone(peer) => self.layer.handle_refused(self.time(), &peer),
+                News::NameInUse => self.yield_name()?,
+                News::Request(operator, request) => {
+                    let reply = match request {
+                        Request::Status => Reply::Status(Box::new(self.status())),
+                        Request::Remove(name) => Reply::Removing(self.remove(&name)),
+                    };
+                    self.transport.reply(operator, reply);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Of two processes with one name, the one that never got into the group gives up. If it stayed,
+    /// it would take the name at the other's next restart.
+    fn yield_name(&mut self) -> Result<(), RecvError> {
+        let since = *self.name_in_use.get_or_insert(self.now);
+        if self.application.latest_view.is_none() && self.now - since > DUPLICATE {
+            return Err(RecvError::DuplicateName(self.transport.me().name.clone()));
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, member: &Name) -> bool {
+        tracing::info!("asked to remove {member}");
+        self.layer.remove(self.time(), member)
+    }
+
+    /// Deliveries make room for sends, and sealing a batch can bring deliveries, so this goes round
+    /// more than once. Returns whether the last round still moved something.
+    fn exchange(&mut self) -> bool {
+        for round in 0..3 {
+            let moved = self.application.deliver(&mut self.layer) | self.feed();
+            let time = self.time();
+            while let Some(Transmit { to, message }) = self.layer.poll_transmit(time) {
+                self.transport.send(self.now, &to, &message);
+            }
+            self.disk.submit(&mut self.layer);
+            if round > 0 && !moved {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn feed(&mut self) -> bool {
+        let fed = self.phase != Phase::Leaving && self.application.feed(&mut self.layer);
+        let Phase::Draining { until } = self.phase else { return fed };
+        if self.now >= until || !(fed || self.application.is_refused()) {
+            self.phase = Phase::Leaving;
+            self.layer.leave(self.time());
+            return true;
+        }
+        fed
+    }
+
+    fn upkeep(&mut self) {
+        self.transport.upkeep(self.now, self.layer.group_id(), self.layer.contacts());
+        let status = self.status();
+        self.stall.log_once(&status);
+        self.application.metrics.observe(&status);
+    }
+
+    fn sleep(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut due = self.transport.upkeep_at();
+        if let Some(timeout) = self.layer.poll_timeout() {
+            due = due.min(self.now + timeout.since(self.time()).min(PAUSE));
+        }
+        if let Phase::Draining { until } = self.phase {
+            due = due.min(until);
+        }
+        // Waking early is harmless, and cheaper than moving the timer for every message.
+        if self.timer.is_elapsed() || due < self.timer.deadline().into_std() {
+            self.timer.as_mut().reset(due.into());
+        }
+        self.timer.as_mut().poll(cx)
+    }
+
+    fn status(&mut self) -> Status {
+        let (layer, me, time) = (self.layer.status(), self.transport.me(), self.time());
+        let mut waits: Vec<_> =
+            layer.waits.into_iter().map(|w| Wait { member: w.member, reason: w.reason }).collect();
+        if self.application.is_behind {
+            let own = Wait { member: me.name.clone(), reason: Reason::Application };
+            waits.retain(|wait| *wait != own);
+            waits.insert(0, own);
+        }
+        let peer = |peer: ordercast_protocol::PeerStatus<Name>| PeerStatus {
+            linked: self.transport.is_linked(self.now, &peer.member),
+            name: peer.member,
+            lag: peer.lag,
+            silent_for: peer.last_heard.map(|heard| time.since(heard)),
+        };
+        let (view, delivered) = (self.application.view.clone(), self.application.delivered);
+        let waiting = !waits.is_empty() || view.is_none();
+        Status {
+            name: me.name.clone(),
+            group: me.group.clone(),
+            order: me.order,
+            view,
+            leader: layer.leader,
+            delivered,
+            held_back: layer.held_back,
+            buffered_messages: layer.buffered_messages,
+            buffered_bytes: layer.buffered_bytes,
+            stalled_for: self.stall.measure(self.now, waiting, delivered),
+            waits,
+            peers: layer.peers.into_iter().map(peer).collect(),
+            warnings: self.transport.complaints(self.now),
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! The seam between a layer that keeps state on disk and the thread that writes it.
+
+use std::task::Context;
+
+use ordercast_protocol::Time;
+
+use crate::RecvError;
+
+pub(crate) trait Disk<L> {
+    /// Hands the layer the answers that are ready, and arranges a wake-up for the next.
+    fn answer(&mut self, cx: &mut Context<'_>, now: Time, layer: &mut L) -> Result<(), RecvError>;
+
+    /// Starts on the layer's new requests.
+    fn submit(&mut self, layer: &mut L);
+}
+
+/// For a layer that asks for no storage.
+pub(crate) struct NoDisk;
+
+impl<L> Disk<L> for NoDisk {
+    fn answer(&mut self, _: &mut Context<'_>, _: Time, _: &mut L) -> Result<(), RecvError> {
+        Ok(())
+    }
+
+    fn submit(&mut self, _: &mut L) {}
+}

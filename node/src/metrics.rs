@@ -1,0 +1,106 @@
+//! What an ordered member reports through the `metrics` facade. With no recorder, each is a no-op.
+
+use metrics::{Counter, Gauge, Label, counter, describe_counter, describe_gauge, gauge};
+use ordercast_protocol::Name;
+
+use crate::Status;
+
+/// Labels keep apart the members that share a process.
+struct Labels(Vec<Label>);
+
+impl Labels {
+    fn new(group: &Name, member: &Name) -> Self {
+        Self(Vec::new()).and("group", group.as_str()).and("member", member.as_str())
+    }
+
+    fn and(&self, key: &'static str, value: &str) -> Self {
+        Self([&self.0[..], &[Label::new(key, value.to_owned())]].concat())
+    }
+
+    fn counter(&self, name: &'static str, help: &'static str) -> Counter {
+        describe_counter!(name, help);
+        counter!(name, self.0.iter())
+    }
+
+    fn gauge(&self, name: &'static str, help: &'static str) -> Gauge {
+        describe_gauge!(name, help);
+        gauge!(name, self.0.iter())
+    }
+}
+
+/// The transport's figures.
+#[derive(Clone)]
+pub(crate) struct Traffic {
+    pub(crate) sent_bytes: Counter,
+    pub(crate) received_bytes: Counter,
+    pub(crate) dropped_unlinked: Counter,
+    pub(crate) dropped_queue_full: Counter,
+    pub(crate) invalid_messages: Counter,
+    pub(crate) connections: Counter,
+    pub(crate) refused_connections: Counter,
+    pub(crate) links: Gauge,
+}
+
+impl Traffic {
+    pub(crate) fn register(group: &Name, member: &Name) -> Self {
+        let m = Labels::new(group, member);
+        let dropped = |cause| {
+            let help = "Packets left to be resent";
+            m.and("cause", cause).counter("ordercast_dropped_packets_total", help)
+        };
+        Self {
+            sent_bytes: m.counter("ordercast_sent_bytes_total", "Bytes written to links"),
+            received_bytes: m.counter("ordercast_received_bytes_total", "Bytes read from links"),
+            dropped_unlinked: dropped("no_link"),
+            dropped_queue_full: dropped("queue_full"),
+            invalid_messages: m.counter("ordercast_invalid_packets_total", "Packets rejected"),
+            connections: m.counter("ordercast_connections_total", "Links made"),
+            refused_connections: m.counter("ordercast_refusals_total", "Connections turned away"),
+            links: m.gauge("ordercast_links", "Open links"),
+        }
+    }
+}
+
+/// The figures of the group, as this member sees it.
+pub(crate) struct Ordering {
+    pub(crate) sent: Counter,
+    pub(crate) delivered: Counter,
+    pub(crate) unconfirmed: Counter,
+    pub(crate) exclusions: Counter,
+    view: Gauge,
+    members: Gauge,
+    leading: Gauge,
+    held_back: Gauge,
+    buffered_bytes: Gauge,
+    max_lag: Gauge,
+    stalled: Gauge,
+}
+
+impl Ordering {
+    pub(crate) fn register(group: &Name, member: &Name) -> Self {
+        let m = Labels::new(group, member);
+        Self {
+            sent: m.counter("ordercast_sent_total", "Own messages handed to the group"),
+            delivered: m.counter("ordercast_delivered_total", "Messages delivered"),
+            unconfirmed: m.counter("ordercast_unconfirmed_total", "Own messages of unknown fate"),
+            exclusions: m.counter("ordercast_exclusions_total", "Times this member was excluded"),
+            view: m.gauge("ordercast_view", "The number of the current view, or 0"),
+            members: m.gauge("ordercast_members", "Members in the current view"),
+            leading: m.gauge("ordercast_leading", "1 if this is the sequencer or leader"),
+            held_back: m.gauge("ordercast_held_back", "Messages received and not yet delivered"),
+            buffered_bytes: m.gauge("ordercast_buffered_bytes", "Own bytes in the send buffer"),
+            max_lag: m.gauge("ordercast_max_lag", "Messages unconfirmed by the slowest peer"),
+            stalled: m.gauge("ordercast_stalled_seconds", "Time spent waiting with no progress"),
+        }
+    }
+
+    pub(crate) fn observe(&self, status: &Status) {
+        self.view.set(status.view.as_ref().map_or(0, |view| view.id) as f64);
+        self.members.set(status.view.as_ref().map_or(0, |view| view.members.len()) as f64);
+        self.leading.set(u8::from(status.leader.as_ref() == Some(&status.name)));
+        self.held_back.set(status.held_back as f64);
+        self.buffered_bytes.set(status.buffered_bytes as f64);
+        self.max_lag.set(status.peers.iter().map(|peer| peer.lag).max().unwrap_or(0) as f64);
+        self.stalled.set(status.stalled_for);
+    }
+}

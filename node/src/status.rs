@@ -1,0 +1,136 @@
+//! What a member holds back and whom it waits for, as figures and as a sentence.
+
+use std::{fmt, time::Duration};
+
+use ordercast_protocol::{Name, Reason, View};
+use serde::{Deserialize, Serialize};
+
+use crate::Order;
+
+/// One member's account of its group. `Display` gives it as one plain sentence, such as
+/// "12 messages held for 3.2 s: waiting for c to vote, last heard 3.1 s ago".
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The member that reports.
+    pub name: Name,
+    /// Its group.
+    pub group: Name,
+    /// The group's order.
+    pub order: Order,
+    /// The latest view handed to its application, or `None` while it is not in the group.
+    pub view: Option<View>,
+    /// The sequencer or leader, if there is one.
+    pub leader: Option<Name>,
+    /// Messages delivered since it started.
+    pub delivered: u64,
+    /// Messages received and not yet delivered.
+    pub held_back: usize,
+    /// Own messages that still take room in the send buffer.
+    pub buffered_messages: usize,
+    /// The size of those messages.
+    pub buffered_bytes: usize,
+    /// How long it has been waiting without delivering anything, to within a quarter of a second.
+    pub stalled_for: Duration,
+    /// Whom it waits for, the likeliest cause of a stall first.
+    pub waits: Vec<Wait>,
+    /// The other members.
+    pub peers: Vec<PeerStatus>,
+    /// Recent refusals and faults on its connections, as they were logged.
+    pub warnings: Vec<String>,
+}
+
+/// Something that one member must do before the reporting one can go on. `Display` completes
+/// "waiting for".
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Wait {
+    /// Who must act. It can be the reporting member.
+    pub member: Name,
+    /// What is needed from it.
+    #[serde(with = "reason")]
+    pub reason: Reason,
+}
+
+/// How far along another member is.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PeerStatus {
+    /// The member.
+    pub name: Name,
+    /// Whether a working connection to it exists.
+    pub linked: bool,
+    /// How many of the messages sent to it from here it has not confirmed.
+    pub lag: u64,
+    /// How long ago it was last heard, if ever.
+    pub silent_for: Option<Duration>,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seconds = self.stalled_for.as_secs_f64();
+        let Some(wait) = self.waits.first() else {
+            return match &self.view {
+                Some(view) => write!(f, "in view {}, and waiting for nobody", view.id),
+                None => write!(f, "outside the group for {seconds:.1} s: no member has answered"),
+            };
+        };
+        match (self.held_back, &self.view) {
+            (0, None) => f.write_str("outside the group")?,
+            (0, Some(_)) => f.write_str("nothing delivered")?,
+            (1, _) => f.write_str("1 message held")?,
+            (held, _) => write!(f, "{held} messages held")?,
+        }
+        write!(f, " for {seconds:.1} s: waiting for {wait}")?;
+        match self.peers.iter().find(|peer| peer.name == wait.member).map(|peer| peer.silent_for) {
+            Some(Some(silence)) => write!(f, ", last heard {:.1} s ago", silence.as_secs_f64())?,
+            Some(None) => f.write_str(", never heard")?,
+            None => {}
+        }
+        let alike = self.waits[1..].iter().filter(|other| other.reason == wait.reason);
+        let alike: Vec<_> = alike.map(|other| other.member.as_str()).collect();
+        if alike.is_empty() { Ok(()) } else { write!(f, "; likewise for {}", alike.join(", ")) }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} to {}", self.member, reason::words(self.reason).1)
+    }
+}
+
+/// A reason travels as a keyword, which stays the same when reasons are added.
+mod reason {
+    use ordercast_protocol::Reason::{self, *};
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    const WORDS: [(Reason, &str, &str); 11] = [
+        (Gap, "gap", "resend a missing message"),
+        (Cause, "cause", "supply a message that a held one depends on"),
+        (Order, "order", "put messages in order"),
+        (Vote, "vote", "vote"),
+        (Acknowledgement, "acknowledgement", "confirm what it holds"),
+        (Application, "application", "have its application take the deliveries"),
+        (Majority, "majority", "come back, as those that are heard are no majority"),
+        (Founder, "founder", "start and found the group"),
+        (Admission, "admission", "let this member in"),
+        (ViewChange, "view_change", "finish its part of a view change"),
+        (Storage, "storage", "finish a write to its disk"),
+    ];
+
+    /// The keyword, and what completes "waiting for NAME to".
+    pub(super) fn words(reason: Reason) -> (&'static str, &'static str) {
+        let row = WORDS.iter().find(|row| row.0 == reason);
+        row.map_or(("other", "act"), |&(_, keyword, phrase)| (keyword, phrase))
+    }
+
+    pub(super) fn serialize<S: Serializer>(reason: &Reason, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(words(*reason).0)
+    }
+
+    pub(super) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Reason, D::Error> {
+        let keyword = String::deserialize(from)?;
+        let row = WORDS.iter().find(|row| row.1 == keyword);
+        row.map(|row| row.0).ok_or_else(|| Error::custom("an unknown reason"))
+    }
+}

@@ -1,0 +1,31 @@
+//! Warnings that repeat, logged once.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use super::limits;
+
+/// Bounds both the memory and the log lines that others can cause.
+const MAX_DISTINCT: usize = 32;
+
+/// Each recent warning, and when it last applied.
+#[derive(Default)]
+pub(super) struct Complaints(BTreeMap<String, Instant>);
+
+impl Complaints {
+    /// Logs `text`, unless it has applied within the last minute.
+    pub(super) fn raise(&mut self, now: Instant, text: String) {
+        self.0.retain(|_, last| now - *last < limits::MEMORY);
+        if let Some(last) = self.0.get_mut(&text) {
+            *last = now;
+        } else if self.0.len() < MAX_DISTINCT {
+            tracing::warn!("{text}");
+            self.0.insert(text, now);
+        }
+    }
+
+    /// The warnings that still seem to apply.
+    pub(super) fn current(&self, now: Instant) -> impl Iterator<Item = String> {
+        let recent = self.0.iter().filter(move |(_, last)| now - **last < 2 * limits::HANDSHAKE);
+        recent.map(|(text, _)| text.clone())
+    }
+}

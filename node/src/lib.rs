@@ -44,6 +44,8 @@ mod driver;
 mod key;
 mod metrics;
 mod status;
+#[allow(dead_code)]
+mod store;
 mod tcp;
 
 pub use address::{Address, Exposed, InvalidAddress};
@@ -60,6 +62,7 @@ pub use codec::CodecError;
 pub use key::{KeyError, Keyring};
 pub use ordercast_protocol::{InvalidName, Member, Name, Reason, Run, View};
 pub use status::{PeerStatus, Status, Wait};
+pub use store::{Recovery, StoreError, StoreFault};
 
 /// A number from the operating system's random source, for ids and seeds.
 ///

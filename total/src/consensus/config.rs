@@ -39,7 +39,8 @@ impl Default for Config {
             max_message_bytes: 16 << 20,
             buffer_messages: 16_384,
             buffer_bytes: 512 << 10,
-            piece_bytes: Self::MAX_PIECE_BYTES,
+            // With its headers, an entry then still fits a page of 64 KiB.
+            piece_bytes: 63 << 10,
             cache_bytes: 8 << 20,
             retain_bytes: None,
             after: None,
@@ -87,7 +88,7 @@ impl Config {
         (messages > 0 && bytes > 0).then_some(config).ok_or(InvalidConfig::Buffer)
     }
 
-    /// Sets the size to which small messages are packed, and large ones and snapshots cut (64 KiB).
+    /// Sets the size to which small messages are packed, and large ones and snapshots cut (63 KiB).
     /// A packet carries less than three times as much.
     ///
     /// # Errors

@@ -154,7 +154,7 @@ impl Consensus {
 
     fn assemble(me: Member, config: Config, seed: u64, now: Time, stored: Option<Stored>) -> Self {
         let is_durable = stored.is_some();
-        let Stored { state, snapshot, log } = stored.unwrap_or_default();
+        let Stored { state, snapshot, log, .. } = stored.unwrap_or_default();
         let (key, state) = (Key::of(&me), State { starts: state.starts + 1, ..state });
         let mut application = Application::default();
         application.replay_end = state.commit;

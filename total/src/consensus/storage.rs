@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Consensus,
-    ledger::Snapshot,
+    ledger::{Ledger, Snapshot},
     log::{Body, Entry, LIMIT, Log, Point},
     roster::{Key, Roster, Voter},
 };
@@ -101,12 +101,14 @@ pub struct Stored {
     pub(super) state: State,
     pub(super) snapshot: Option<Snapshot>,
     pub(super) log: Log,
+    /// The positions of the last committed message, and of the last of all.
+    positions: (u64, u64),
 }
 
 impl Default for Stored {
     fn default() -> Self {
         let log = Log::new(Point::default(), Roster::default());
-        Self { state: State::default(), snapshot: None, log }
+        Self { state: State::default(), snapshot: None, log, positions: (0, 0) }
     }
 }
 
@@ -130,18 +132,28 @@ impl Stored {
         .filter(|state: &State| state.term < LIMIT && state.starts < LIMIT)
         .ok_or(Damaged("the state record"))?;
         let mut stored = Self { state, ..Self::default() };
+        let mut ledger = Ledger::default();
         if let Some(bytes) = snapshot {
-            let (ledger, _) = Snapshot::open(&bytes).ok_or(Damaged("the snapshot"))?;
+            (ledger, _) = Snapshot::open(&bytes).ok_or(Damaged("the snapshot"))?;
+            stored.positions = (ledger.position, ledger.position);
             stored.snapshot = Some(Snapshot { at: ledger.at, bytes });
-            stored.log = Log::new(ledger.at, ledger.roster);
+            stored.log = Log::new(ledger.at, ledger.roster.clone());
         }
-        let Self { state, snapshot, log } = &mut stored;
+        let Self { state, snapshot, log, positions } = &mut stored;
         for bytes in entries {
             let last = log.last();
             let fits =
                 |entry: &Entry| entry.body.may_follow(last) && entry.at == last.then(&entry.body);
             let entry = postcard::from_bytes(bytes.as_ref()).ok().filter(fits);
-            log.push(entry.ok_or(Damaged("an entry of the log"))?.body);
+            let Entry { at, body } = entry.ok_or(Damaged("an entry of the log"))?;
+            match &body {
+                Body::Term(_) => {}
+                Body::Roster(roster) => ledger.set_roster(Roster::clone(roster)),
+                Body::Batch(batch) => drop(ledger.apply(batch.clone())),
+            }
+            let committed = if at.index <= state.commit { ledger.position } else { positions.0 };
+            *positions = (committed, ledger.position);
+            log.push(body);
             log.commit_through(state.commit.min(last.index + 1));
             log.evict(u64::MAX, 0);
         }
@@ -156,9 +168,14 @@ impl Stored {
         self.snapshot.as_ref().map(|_| self.log.roster().to_view())
     }
 
-    /// How many entries at the end of the log are not known to be committed.
-    pub fn uncommitted(&self) -> u64 {
-        self.log.last().index - self.log.commit().index
+    /// The position of the last message that is known to be committed.
+    pub fn committed(&self) -> u64 {
+        self.positions.0
+    }
+
+    /// The position that the last message in the log would have.
+    pub fn last(&self) -> u64 {
+        self.positions.1
     }
 
     /// The write that commits the whole log, and makes `me` the only member of a new `group`, or

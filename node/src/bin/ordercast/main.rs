@@ -6,6 +6,7 @@ mod common;
 mod demo;
 mod keygen;
 mod node;
+mod recover;
 mod remove;
 mod status;
 
@@ -39,6 +40,8 @@ enum Command {
     Status(status::Args),
     /// Remove a member that is gone for good
     Remove(remove::Args),
+    /// Make a consensus member's data a group of one, when its majority is gone for good
+    Recover(recover::Args),
     /// Measure throughput, latency and memory, or failover, with real processes
     Bench(bench::Args),
     #[command(hide = true)]
@@ -55,6 +58,7 @@ impl Command {
             Self::Check(args) => check::run(&args),
             Self::Status(args) => status::run(args).await,
             Self::Remove(args) => remove::run(args).await,
+            Self::Recover(args) => recover::run(&args),
             Self::Bench(args) => bench::run(args).await,
             Self::BenchMember(args) => bench::member::run(args).await,
             Self::Keygen(args) => keygen::run(&args),

@@ -1,0 +1,74 @@
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use ordercast_protocol::Name;
+use ordercast_total::consensus::InvalidStored;
+
+/// A data directory that cannot be used. One that is refused at the start is left as it was.
+#[derive(Debug, thiserror::Error)]
+#[error("data directory {}: {fault}", dir.display())]
+#[non_exhaustive]
+pub struct StoreError {
+    /// The directory.
+    pub dir: PathBuf,
+    /// What is wrong with it.
+    pub fault: StoreFault,
+}
+
+impl StoreError {
+    pub(super) fn new(dir: &Path, fault: StoreFault) -> Self {
+        Self { dir: dir.to_owned(), fault }
+    }
+}
+
+/// What is wrong with a data directory.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreFault {
+    /// Another process uses it.
+    #[error("it is locked by another process: stop that one, or give each member its own")]
+    Locked,
+    /// Its files are incomplete, or are not as they were written.
+    #[error("it is damaged ({0}): start this member with an empty one, and it rejoins its group")]
+    Damaged(String),
+    /// Another version of ordercast wrote it.
+    #[error("it has format {0}, which is newer than this version reads: upgrade ordercast")]
+    Format(u32),
+    /// It holds the data of this other member.
+    #[error("it belongs to another member, {0}: use that name, or another directory")]
+    OtherMember(Name),
+    /// It holds the data of this other group.
+    #[error("it belongs to another group, {0}: use that group, or another directory")]
+    OtherGroup(Name),
+    /// There is nothing to recover.
+    #[error("it holds no data of a member that has been in a group")]
+    Empty,
+    /// The system refused a read, a write or a sync. Nothing that depends on it was acknowledged.
+    #[error("{0}")]
+    Io(#[from] io::Error),
+}
+
+impl From<InvalidStored> for StoreFault {
+    fn from(error: InvalidStored) -> Self {
+        match error {
+            InvalidStored::Format(format) => Self::Format(format.into()),
+            InvalidStored::Damaged(part) => Self::Damaged(format!("{part} is not valid")),
+            _ => Self::Damaged(error.to_string()),
+        }
+    }
+}
+
+impl From<redb::Error> for StoreFault {
+    fn from(error: redb::Error) -> Self {
+        use io::ErrorKind::{InvalidData, UnexpectedEof};
+        match error {
+            redb::Error::DatabaseAlreadyOpen => Self::Locked,
+            redb::Error::Io(error) if !matches!(error.kind(), InvalidData | UnexpectedEof) => {
+                Self::Io(error)
+            }
+            error => Self::Damaged(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+use std::path::Path;
+
+use ordercast_protocol::{GroupId, Member, Name, View};
+use ordercast_total::consensus::{Request, Stored};
+
+use super::{
+    StoreError, StoreFault,
+    directory::{Directory, Identity},
+    tables::Tables,
+};
+
+/// The last resort when a majority of a consensus group is gone for good: makes one stopped
+/// member's data a new group of one, which others can then join with empty directories.
+///
+/// What the old group delivered without this member is lost. Old members that come back are refused.
+#[derive(Debug)]
+pub struct Recovery {
+    directory: Directory,
+    owner: Identity,
+    stored: Stored,
+    view: View,
+}
+
+impl Recovery {
+    /// Locks and reads a data directory, and changes nothing. This blocks.
+    ///
+    /// # Errors
+    /// The directory is in use or damaged, or its member has never been in a group.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self, StoreError> {
+        let open = || {
+            let (directory, owner) = Directory::existing(dir.as_ref())?;
+            let stored = Tables::inspect(&directory.log())?;
+            let view = stored.view().ok_or(StoreFault::Empty)?;
+            Ok(Self { directory, owner, stored, view })
+        };
+        open().map_err(|fault| StoreError::new(dir.as_ref(), fault))
+    }
+
+    /// The member whose data this is.
+    pub fn name(&self) -> &Name {
+        &self.owner.name
+    }
+
+    /// The members that the new group leaves behind.
+    pub fn dropped(&self) -> impl Iterator<Item = &Name> {
+        self.view.members.iter().map(|member| &member.name).filter(|name| *name != self.name())
+    }
+
+    /// The position of the last message that the old group is known to have ordered.
+    pub fn committed(&self) -> u64 {
+        self.stored.committed()
+    }
+
+    /// The position of the last message here. The new group delivers all up to it, although the old
+    /// one may have put other messages after [`committed`](Self::committed).
+    pub fn last(&self) -> u64 {
+        self.stored.last()
+    }
+
+    /// Founds the new group, durably. This blocks.
+    ///
+    /// # Errors
+    /// The write failed. It took effect whole or not at all.
+    pub fn commit(self) -> Result<(), StoreError> {
+        let Identity { name, incarnation, .. } = self.owner;
+        let listed = self.view.members.into_iter().find(|member| member.name == name);
+        // The member corrects its address when it starts.
+        let me = Member::new(name, incarnation, listed.map(|m| m.address).unwrap_or_default());
+        let commit = || {
+            let write =
+                self.stored.recover(&me, GroupId(crate::random())).ok_or(StoreFault::Empty)?;
+            Tables::open(&self.directory.log())?.serve(vec![Request::Write(write)])?;
+            Ok(())
+        };
+        commit().map_err(|fault| StoreError::new(self.directory.path(), fault))
+    }
+}

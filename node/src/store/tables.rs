@@ -1,0 +1,159 @@
+//! The log, the snapshot and the state record, as tables of one `redb` file.
+
+use std::{fs::File, ops::RangeInclusive, path::Path};
+
+use bytes::Bytes;
+use ordercast_total::consensus::{InvalidStored, Request, Response, Stored, Write};
+use redb::{
+    Builder, Database, Error, ReadableDatabase, ReadableTable, StorageBackend, Table,
+    TableDefinition, WriteTransaction, backends::FileBackend,
+};
+
+use super::{StoreFault, rehearsal::Rehearsal};
+
+/// One row: the index of the snapshot, and the state record.
+const STATE: TableDefinition<(), (u64, &[u8])> = TableDefinition::new("state");
+/// The snapshot, in parts that count from 0.
+const SNAPSHOT: TableDefinition<u64, &[u8]> = TableDefinition::new("snapshot");
+/// Entries by index. Those up to the snapshot's are dead, and are deleted a few at a time.
+const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
+
+/// Just under a power of two, to which `redb` rounds up its pages.
+const SNAPSHOT_PART: usize = 255 << 10;
+/// The layer has its own cache of entries, so this needs to hold only the inner pages.
+const CACHE_BYTES: usize = 4 << 20;
+
+#[derive(Debug)]
+pub(super) struct Tables(Database);
+
+fn builder() -> Builder {
+    let mut builder = Builder::new();
+    builder.set_cache_size(CACHE_BYTES);
+    builder
+}
+
+impl Tables {
+    /// Lays out empty tables in an empty file, durably.
+    pub(super) fn create(file: File) -> Result<(), StoreFault> {
+        let create = || -> Result<(), Error> {
+            let tables = Self::on(FileBackend::new(file))?;
+            let transaction = tables.begin()?;
+            transaction.open_table(STATE)?;
+            transaction.open_table(SNAPSHOT)?;
+            transaction.open_table(ENTRIES)?;
+            transaction.commit()?;
+            Ok(tables.0.close()?)
+        };
+        Ok(create()?)
+    }
+
+    pub(super) fn on(backend: impl StorageBackend) -> Result<Self, Error> {
+        Ok(Self(builder().create_with_backend(backend)?))
+    }
+
+    /// Opens a file that has passed [`inspect`](Self::inspect).
+    pub(super) fn open(path: &Path) -> Result<Self, StoreFault> {
+        Ok(Self(builder().open(path).map_err(Error::from)?))
+    }
+
+    /// Verifies every checksum and reads everything, without changing the file.
+    pub(super) fn inspect(path: &Path) -> Result<Stored, StoreFault> {
+        let file = File::open(path)?;
+        if file.metadata()?.len() == 0 {
+            return Err(StoreFault::Damaged("the log is an empty file".to_owned()));
+        }
+        let mut builder = builder();
+        let database =
+            builder.set_check_integrity_on_open(true).create_with_backend(Rehearsal::new(file)?);
+        Ok(Self(database.map_err(Error::from)?).load()??)
+    }
+
+    pub(super) fn load(&self) -> Result<Result<Stored, InvalidStored>, Error> {
+        let transaction = self.0.begin_read()?;
+        let state = transaction.open_table(STATE)?;
+        let Some(state) = state.get(())? else { return Ok(Ok(Stored::default())) };
+        let (base, state) = state.value();
+        let mut snapshot = Vec::new();
+        for part in transaction.open_table(SNAPSHOT)?.iter()? {
+            snapshot.extend_from_slice(part?.1.value());
+        }
+        let snapshot = (!snapshot.is_empty()).then(|| snapshot.into());
+        let (entries, mut failure) = (transaction.open_table(ENTRIES)?, None);
+        let rows = entries.range(base.saturating_add(1)..)?;
+        let rows = rows.map_while(|row| row.map_err(|error| failure = Some(error)).ok());
+        let stored = Stored::load(state, snapshot, rows.map(|(_, entry)| entry.value().to_vec()));
+        failure.map_or(Ok(stored), |error| Err(error.into()))
+    }
+
+    /// Serves `requests` in one transaction, which is durable when this returns.
+    pub(super) fn serve(&mut self, requests: Vec<Request>) -> Result<Vec<Response>, Error> {
+        let transaction = self.begin()?;
+        let mut entries = transaction.open_table(ENTRIES)?;
+        let serve = |request| match request {
+            Request::Write(change) => write(&transaction, &mut entries, change),
+            Request::Read { indices, bytes } => read(&entries, indices, bytes),
+        };
+        let responses: Vec<_> = requests.into_iter().map(serve).collect::<Result<_, _>>()?;
+        drop(entries);
+        if responses.contains(&Response::Written) {
+            transaction.commit()?;
+        } else {
+            transaction.abort()?;
+        }
+        Ok(responses)
+    }
+
+    fn begin(&self) -> Result<WriteTransaction, Error> {
+        let mut transaction = self.0.begin_write()?;
+        // With one phase, damage to the last commit looks like a torn write, and is rolled back.
+        // That would silently take back a vote or an acknowledgement.
+        transaction.set_two_phase_commit(true);
+        Ok(transaction)
+    }
+}
+
+fn write(
+    transaction: &WriteTransaction,
+    entries: &mut Table<'_, u64, &[u8]>,
+    write: Write,
+) -> Result<Response, Error> {
+    let mut state = transaction.open_table(STATE)?;
+    let mut base = state.get(())?.map_or(0, |row| row.value().0);
+    if let Some((index, snapshot)) = write.snapshot {
+        base = index;
+        transaction.delete_table(SNAPSHOT)?;
+        let mut parts = transaction.open_table(SNAPSHOT)?;
+        for (number, part) in (0..).zip(snapshot.chunks(SNAPSHOT_PART)) {
+            parts.insert(number, part)?;
+        }
+    }
+    state.insert((), (base, &write.state[..]))?;
+    // Deleting half a log at once would stall every member for seconds, and all at one moment.
+    let budget = 2 * write.entries.len() + 32;
+    let dead = entries.range(..=base)?.take(budget).last().transpose()?.map(|row| row.0.value());
+    if let Some(dead) = dead {
+        entries.retain_in(..=dead, |_, _| false)?;
+    }
+    entries.retain_in(write.keep + 1.., |_, _| false)?;
+    for (index, entry) in (write.keep + 1..).zip(&write.entries) {
+        entries.insert(index, &entry[..])?;
+    }
+    Ok(Response::Written)
+}
+
+fn read(
+    entries: &Table<'_, u64, &[u8]>,
+    indices: RangeInclusive<u64>,
+    bytes: usize,
+) -> Result<Response, Error> {
+    let (mut found, mut size) = (Vec::new(), 0);
+    for row in entries.range(indices)? {
+        let entry = Bytes::copy_from_slice(row?.1.value());
+        size += entry.len();
+        found.push(entry);
+        if size >= bytes {
+            break;
+        }
+    }
+    Ok(Response::Entries(found))
+}

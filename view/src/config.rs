@@ -1,0 +1,78 @@
+use std::time::Duration;
+
+/// Limits and timing for a group with views. Give every member the same.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Config {
+    pub(crate) heartbeat: Duration,
+    /// How many heartbeats a member may miss.
+    pub(crate) patience: u32,
+    pub(crate) max_message_bytes: usize,
+    safe: bool,
+    stack: ordercast_causal::Config,
+}
+
+/// Timeouts under which healthy members would be excluded.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the heartbeat must be from 1 ms to 1 hour, and at most a quarter of the failure timeout")]
+#[non_exhaustive]
+pub struct InvalidTimeouts;
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            heartbeat: Duration::from_millis(250),
+            patience: 8,
+            max_message_bytes: 16 << 20,
+            safe: false,
+            stack: ordercast_causal::Config::default().packet(64, 64 << 10),
+        }
+    }
+}
+
+impl Config {
+    /// How often members greet each other (250 ms), and after how long a silent one is suspected
+    /// (2 s). Steps of a view change are repeated at a tenth of the heartbeat.
+    ///
+    /// # Errors
+    /// The heartbeat is under 1 ms or over an hour, or `failure` is under four heartbeats.
+    pub fn timeouts(self, heartbeat: Duration, failure: Duration) -> Result<Self, InvalidTimeouts> {
+        let sane = Duration::from_millis(1)..=Duration::from_secs(3600);
+        if !sane.contains(&heartbeat) || failure / 4 < heartbeat {
+            return Err(InvalidTimeouts);
+        }
+        let patience = failure.as_nanos().div_ceil(heartbeat.as_nanos());
+        Ok(Self { heartbeat, patience: patience.try_into().unwrap_or(u32::MAX), ..self })
+    }
+
+    /// Delivers a message only once every member of the view holds it and its order, so that not
+    /// even a member that then crashes has delivered what the others never will. Off by default.
+    #[must_use]
+    pub fn safe(self, safe: bool) -> Self {
+        Self { safe, ..self }
+    }
+
+    /// The largest payload accepted. The default is 16 MiB.
+    #[must_use]
+    pub fn max_message_bytes(self, bytes: usize) -> Self {
+        Self { max_message_bytes: bytes, ..self }
+    }
+
+    /// The buffers and timing of each view's stack, in which a message is a chunk of up to 64 KiB.
+    /// Its size limit and its choice of safe delivery are replaced by the ones here.
+    #[must_use]
+    pub fn stack(self, stack: ordercast_causal::Config) -> Self {
+        Self { stack, ..self }
+    }
+
+    pub(crate) fn for_stack(&self) -> ordercast_causal::Config {
+        self.stack.clone().safe(self.safe).max_message_bytes(usize::MAX)
+    }
+
+    pub(crate) fn is_safe(&self) -> bool {
+        self.safe
+    }
+
+    pub(crate) fn retry(&self) -> Duration {
+        self.heartbeat / 10
+    }
+}

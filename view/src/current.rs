@@ -1,0 +1,215 @@
+//! Life in one view: heartbeats, and the steps that end it.
+//!
+//! 1. A member that wants a change, and is in contact with a majority, *freezes* its stack and puts
+//!    its report in its heartbeat. Whoever sees a report does the same.
+//! 2. Each fetches what the others reported, and its heartbeats say what it now holds.
+//! 3. Once a majority that all hear each other hold all their reports, one proposes that
+//!    [`Decision`]. A failure meanwhile only changes the plan, and agreement picks one.
+
+use std::collections::BTreeMap;
+
+use ordercast_causal::Chunk;
+use ordercast_protocol::{
+    GroupId, InvalidMessage, Member, MemberId, Name, Seat, Stack, Time, View,
+};
+
+use crate::Config;
+use crate::agreement::Agreement;
+use crate::decision::{Decision, admissible};
+use crate::epoch::{Counts, Epoch};
+use crate::message::{Beat, Flush, Post, Talk};
+use crate::peers::{MAX_CANDIDATES, Peers};
+
+/// Heartbeats for which a joiner counts as in contact after its last request.
+const CANDIDATE_TICKS: u32 = 3;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Current<L> {
+    pub(crate) group: GroupId,
+    pub(crate) view: View,
+    pub(crate) epoch: Epoch<L>,
+    pub(crate) peers: Peers,
+    /// How the view before ended, for those that missed it.
+    pub(crate) previous: Option<Decision>,
+    /// The counts at the start of the view, for its joiners.
+    pub(crate) opening: Counts,
+    pub(crate) candidates: BTreeMap<Name, Candidate>,
+    pub(crate) report: Option<Vec<u64>>,
+    agreement: Option<Agreement>,
+    /// When to propose, if the member that should does not.
+    propose_at: Option<Time>,
+    next_tick: Time,
+    next_beat: Time,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Candidate {
+    pub(crate) member: Member,
+    two_way: bool,
+    silence: u32,
+}
+
+impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
+    pub(crate) fn new(
+        group: GroupId,
+        view: View,
+        epoch: Epoch<L>,
+        peers: Peers,
+        now: Time,
+    ) -> Self {
+        Self {
+            group,
+            view,
+            opening: epoch.counts.clone(),
+            epoch,
+            peers,
+            previous: None,
+            candidates: BTreeMap::new(),
+            report: None,
+            agreement: None,
+            propose_at: None,
+            next_tick: now,
+            next_beat: now,
+        }
+    }
+
+    pub(crate) fn seat(&self) -> Seat {
+        self.epoch.stack.seat()
+    }
+
+    pub(crate) fn address(&self) -> (GroupId, u64) {
+        (self.group, self.view.id)
+    }
+
+    pub(crate) fn name(&self, member: MemberId) -> &Name {
+        &self.view.members[member.index()].name
+    }
+
+    /// The other member with that name.
+    pub(crate) fn find(&self, name: &Name) -> Option<(MemberId, &Member)> {
+        let mut members = self.seat().members().zip(&self.view.members);
+        members.find(|(id, member)| member.name == *name && *id != self.seat().me())
+    }
+
+    pub(crate) fn flush(&self) -> Option<Flush> {
+        self.report.clone().map(|report| Flush { report, held: self.epoch.stack.held() })
+    }
+
+    pub(crate) fn consider(&mut self, member: Member, two_way: bool) {
+        if self.candidates.len() < MAX_CANDIDATES || self.candidates.contains_key(&member.name) {
+            self.candidates.insert(member.name.clone(), Candidate { member, two_way, silence: 0 });
+        }
+    }
+
+    pub(crate) fn handle_beat(&mut self, from: MemberId, beat: Beat) -> Result<(), InvalidMessage> {
+        self.peers.validate(&beat)?;
+        if let Some(flush) = &beat.flush {
+            self.freeze();
+            self.epoch.stack.fetch(from, &flush.report);
+        }
+        self.peers.update(from, beat);
+        Ok(())
+    }
+
+    pub(crate) fn agreement(&mut self, config: &Config, now: Time) -> &mut Agreement {
+        let me = &self.view.members[self.seat().me().index()];
+        self.agreement
+            .get_or_insert_with(|| Agreement::new(me, self.group, &self.view, config, now))
+    }
+
+    /// Takes every step that is now possible. `own` says how this member itself stands.
+    pub(crate) fn advance(
+        &mut self,
+        now: Time,
+        own: Beat,
+        config: &Config,
+        post: &mut Post<L::Message>,
+    ) -> Option<Decision> {
+        if self.next_tick <= now {
+            (self.next_tick, self.next_beat) = (now + config.heartbeat, now);
+            self.peers.tick();
+            self.candidates.retain(|_, candidate| {
+                candidate.silence += 1;
+                candidate.silence <= CANDIDATE_TICKS
+            });
+        }
+        self.beat(now, own.clone(), config, post);
+        if self.report.is_none() && self.wants_change() {
+            self.freeze();
+            self.beat(now, own, config, post);
+        }
+        self.propose(now, config);
+        let (address, me, flush) = (self.address(), self.seat().me(), self.flush());
+        let agreement = self.agreement.as_mut()?;
+        agreement.drive(now, |to, vote| post.within(&to, address, Talk::Agree(Box::new(vote))));
+        agreement.decision().filter(|it| it.validate(&self.view, me, flush.as_ref()).is_ok())
+    }
+
+    pub(crate) fn deadline(&self) -> Time {
+        let others = [self.propose_at, self.agreement.as_ref().and_then(Agreement::deadline)];
+        others.into_iter().flatten().fold(self.next_tick.min(self.next_beat), Time::min)
+    }
+
+    fn freeze(&mut self) {
+        if self.report.is_none() {
+            self.report = Some(self.epoch.stack.freeze());
+        }
+    }
+
+    fn wants_change(&self) -> bool {
+        // Freezing is final, so a minority that froze could not ride out the partition.
+        if !self.peers.has_majority() {
+            return false;
+        }
+        let own = self.peers.beat(self.seat().me());
+        // FIFO and causal delivery wait for nobody, so an unheard member stays until it is in the way.
+        let is_in_the_way = |member: MemberId| {
+            L::TOTAL
+                || self.epoch.stack.is_blocked_by(member)
+                || self.peers.get(member).condemned
+                || self.peers.beat(member).behind
+                || !own.candidates.is_empty()
+        };
+        let everyone: Vec<MemberId> = self.seat().members().collect();
+        own.leaving
+            || (self.peers.is_settled() && self.peers.out_of_contact().any(is_in_the_way))
+            || !admissible(&self.view, &self.peers, &everyone).is_empty()
+    }
+
+    /// Tells the others how this member stands, if that has changed or a heartbeat is due.
+    fn beat(&mut self, now: Time, own: Beat, config: &Config, post: &mut Post<L::Message>) {
+        let (seat, last) = (self.seat(), self.peers.beat(self.seat().me()));
+        let two_way = self.candidates.values().filter(|candidate| candidate.two_way);
+        let mut beat = Beat {
+            number: last.number,
+            suspects: seat.others().filter(|&member| self.peers.suspects(member)).collect(),
+            candidates: two_way.map(|candidate| candidate.member.clone()).collect(),
+            flush: self.flush(),
+            ..own
+        };
+        if beat == *last && now < self.next_beat {
+            return;
+        }
+        beat.number += 1;
+        let hurry = self.report.is_some() && self.peers.has_majority();
+        self.next_beat = if hurry { now + config.retry() } else { self.next_tick };
+        for member in seat.others() {
+            post.within(self.name(member), self.address(), Talk::Beat(Box::new(beat.clone())));
+        }
+        self.peers.update(seat.me(), beat);
+    }
+
+    /// The oldest survivor proposes at once. The others follow, in case it sees things otherwise.
+    fn propose(&mut self, now: Time, config: &Config) {
+        let may = self.report.is_some() && !self.agreement.as_ref().is_some_and(|it| it.proposed);
+        let Some(plan) = may.then(|| Decision::plan(&self.view, &self.peers)).flatten() else {
+            self.propose_at = None;
+            return;
+        };
+        let lead = plan.survivors[0] == self.seat().me();
+        if lead || *self.propose_at.get_or_insert(now + config.retry() * 4) <= now {
+            self.propose_at = None;
+            self.agreement(config, now).propose(now, &plan, lead);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! One view's stack, numbered as a part of the group's whole history.
+
+use bytes::Bytes;
+use ordercast_causal::{Chunk, Packed};
+use ordercast_protocol::{Broadcast, Delivery, Event, Run, RunId, Stack, View};
+use serde::{Deserialize, Serialize};
+
+use crate::decision::Decision;
+
+/// How many messages have been delivered: in all, and of each member of a view.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Counts {
+    pub(crate) position: u64,
+    pub(crate) by_member: Vec<u64>,
+}
+
+impl Counts {
+    /// The same counts, for the members of the next view.
+    pub(crate) fn carried_over(&self, decision: &Decision) -> Self {
+        let stayers = decision.stayers.iter().map(|member| self.by_member[member.index()]);
+        let by_member = stayers.chain(decision.joiners.iter().map(|_| 0)).collect();
+        Self { position: self.position, by_member }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Epoch<L> {
+    pub(crate) stack: Packed<L>,
+    pub(crate) counts: Counts,
+    runs: Vec<Run>,
+}
+
+/// What a closed stack has yet to tell the application.
+pub(crate) struct Remainder {
+    pub(crate) own_messages: usize,
+    pub(crate) barriers: usize,
+    /// The counts once it has.
+    pub(crate) counts: Counts,
+}
+
+impl<L: Stack<Payload = Chunk> + Clone> Epoch<L> {
+    pub(crate) fn new(stack: Packed<L>, view: &View, counts: Counts) -> Self {
+        // With nothing stored, a member's run lasts exactly as long as its incarnation.
+        let runs =
+            view.members.iter().map(|m| Run { name: m.name.clone(), id: RunId(m.incarnation.0) });
+        Self { stack, counts, runs: runs.collect() }
+    }
+
+    pub(crate) fn poll_event(&mut self) -> Option<Event<Bytes, Run>> {
+        let Event::Deliver(Delivery { sender, own, payload, .. }) = self.stack.poll_event()? else {
+            return Some(Event::Barrier);
+        };
+        let seq = &mut self.counts.by_member[sender.index()];
+        *seq = seq.saturating_add(1);
+        self.counts.position = self.counts.position.saturating_add(1);
+        let delivery = Delivery::new(self.runs[sender.index()].clone(), *seq, payload);
+        Some(Event::Deliver(delivery.at(L::TOTAL.then_some(self.counts.position)).own(own)))
+    }
+
+    /// Ends the stack at `cut`. The next view must not wait for the application to read the rest,
+    /// so a copy, which shares all payloads, is read in its place.
+    pub(crate) fn close(&mut self, cut: &[u64]) -> Remainder {
+        self.stack.close(cut);
+        let mut copy = self.clone();
+        let (mut own_messages, mut barriers) = (0, 0);
+        while let Some(event) = copy.poll_event() {
+            match event {
+                Event::Deliver(delivery) => own_messages += usize::from(delivery.own),
+                _ => barriers += 1,
+            }
+        }
+        Remainder { own_messages, barriers, counts: copy.counts }
+    }
+}

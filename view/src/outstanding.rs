@@ -1,0 +1,85 @@
+//! What the application has asked for and not yet got back. It outlives views.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use ordercast_protocol::{Event, Run, SendError, Stack};
+
+use crate::epoch::Remainder;
+
+/// The stack limits their bytes. This limits what tiny messages cost beyond their bytes.
+const MAX_MESSAGES: usize = 32_768;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Outstanding {
+    /// Own undelivered messages, oldest first, and how many of them the current stack has.
+    messages: VecDeque<Bytes>,
+    handed: usize,
+    /// The same for barriers.
+    barriers: usize,
+    marked: usize,
+}
+
+impl Outstanding {
+    pub(crate) fn send(
+        &mut self,
+        stack: &mut impl Stack<Payload = Bytes>,
+        message: Bytes,
+    ) -> Result<(), SendError<Bytes>> {
+        if self.handed < self.messages.len() || self.handed >= MAX_MESSAGES {
+            return Err(SendError::Full(message));
+        }
+        stack.broadcast(message.clone())?;
+        self.messages.push_back(message);
+        self.handed += 1;
+        Ok(())
+    }
+
+    pub(crate) fn add_barrier(&mut self) {
+        self.barriers += 1;
+    }
+
+    /// Hands the stack what an earlier one did not deliver, and any new barriers.
+    pub(crate) fn feed(&mut self, stack: &mut impl Stack<Payload = Bytes>) {
+        while self
+            .messages
+            .get(self.handed)
+            .is_some_and(|next| stack.broadcast(next.clone()).is_ok())
+        {
+            self.handed += 1;
+        }
+        while self.marked < self.barriers && stack.mark() {
+            self.marked += 1;
+        }
+    }
+
+    /// Accounts for an event of the current stack.
+    pub(crate) fn settle(&mut self, event: &Event<Bytes, Run>) {
+        match event {
+            Event::Deliver(delivery) if delivery.own => {
+                self.messages.pop_front();
+                self.handed -= 1;
+            }
+            Event::Barrier => (self.barriers, self.marked) = (self.barriers - 1, self.marked - 1),
+            _ => {}
+        }
+    }
+
+    /// Accounts for a closed stack. What is not in its cut was delivered by no member that goes on,
+    /// so sending it again in the next view repeats nothing.
+    pub(crate) fn carry_over(&mut self, remainder: &Remainder) {
+        self.messages.drain(..remainder.own_messages);
+        self.barriers -= remainder.barriers;
+        (self.handed, self.marked) = (0, 0);
+    }
+
+    /// Gives up on the messages, whose outcome is unknown. Barriers wait for the next view.
+    pub(crate) fn abandon(&mut self) -> impl Iterator<Item = Bytes> {
+        (self.handed, self.marked) = (0, 0);
+        self.messages.drain(..)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.messages.len()
+    }
+}

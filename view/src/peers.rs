@@ -1,0 +1,173 @@
+//! Failure detection: whom this member hears, and what each last said.
+//!
+//! Silence is counted in this member's own heartbeats, not in time. A member that was stalled
+//! counts one when it wakes, so it does not take its own absence for everyone else's.
+
+use ordercast_protocol::{InvalidMessage, MemberId, Seat, Time};
+
+use crate::message::Beat;
+
+/// The most joiners that a member keeps in mind at once. Others wait their turn.
+pub(crate) const MAX_CANDIDATES: usize = 16;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Peer {
+    silence: u32,
+    /// There is evidence that its process is gone. Hearing it again refutes that.
+    gone: bool,
+    /// An operator asked for its removal.
+    pub(crate) condemned: bool,
+    pub(crate) last_heard: Option<Time>,
+    beat: Beat,
+}
+
+impl Peer {
+    pub(crate) fn joiner() -> Self {
+        Self { beat: Beat { stateless: true, ..Beat::default() }, ..Self::default() }
+    }
+
+    /// What still holds of it in the next view.
+    pub(crate) fn carried_over(&self) -> Self {
+        let Beat { stateless, behind, .. } = self.beat;
+        Self { beat: Beat { stateless, behind, ..Beat::default() }, ..*self }
+    }
+}
+
+/// One entry for each member of a view, this one included.
+#[derive(Debug, Clone)]
+pub(crate) struct Peers {
+    seat: Seat,
+    peers: Vec<Peer>,
+    patience: u32,
+    /// Heartbeats left before suspicion is acted on again. When a partition heals, contact returns
+    /// one member at a time, and the last one must not be excluded for being last.
+    settling: u32,
+}
+
+impl Peers {
+    pub(crate) fn new(seat: Seat, peers: Vec<Peer>, patience: u32) -> Self {
+        Self { seat, peers, patience, settling: 0 }
+    }
+
+    pub(crate) fn get(&self, member: MemberId) -> &Peer {
+        &self.peers[member.index()]
+    }
+
+    pub(crate) fn beat(&self, member: MemberId) -> &Beat {
+        &self.get(member).beat
+    }
+
+    pub(crate) fn any(&self, says: impl Fn(&Beat) -> bool) -> bool {
+        self.peers.iter().any(|peer| says(&peer.beat))
+    }
+
+    pub(crate) fn tick(&mut self) {
+        self.settling = self.settling.saturating_sub(1);
+        for member in self.seat.others() {
+            let peer = &mut self.peers[member.index()];
+            peer.silence = peer.silence.saturating_add(1);
+        }
+    }
+
+    /// Notes any sign of life, and says whether it ends a suspicion.
+    pub(crate) fn heard(&mut self, now: Time, member: MemberId) -> bool {
+        let suspected = self.suspects(member);
+        let peer = &mut self.peers[member.index()];
+        if peer.silence > self.patience {
+            self.settling = self.patience / 2;
+        }
+        (peer.silence, peer.gone, peer.last_heard) = (0, false, Some(now));
+        suspected && !peer.condemned
+    }
+
+    pub(crate) fn mark_gone(&mut self, member: MemberId) {
+        self.peers[member.index()].gone = member != self.seat.me();
+    }
+
+    pub(crate) fn condemn(&mut self, member: MemberId) {
+        self.peers[member.index()].condemned = true;
+    }
+
+    pub(crate) fn validate(&self, beat: &Beat) -> Result<(), InvalidMessage> {
+        let size = self.seat.size();
+        let valid = beat.suspects.len() < size
+            && beat.suspects.iter().all(|&member| self.seat.contains(member))
+            && beat.candidates.len() <= MAX_CANDIDATES
+            && beat.candidates.is_sorted_by(|a, b| a.name < b.name)
+            && beat.flush.as_ref().is_none_or(|f| f.report.len() == size && f.held.len() == size);
+        InvalidMessage::unless(valid, "its heartbeat does not fit the view")
+    }
+
+    /// Keeps a beat, unless a newer one is known.
+    pub(crate) fn update(&mut self, member: MemberId, beat: Beat) {
+        let (me, peer) = (self.seat.me(), &mut self.peers[member.index()]);
+        if beat.number > peer.beat.number {
+            if peer.beat.suspects.contains(&me) && !beat.suspects.contains(&me) {
+                self.settling = self.patience / 2;
+            }
+            peer.beat = beat;
+        }
+    }
+
+    pub(crate) fn suspects(&self, member: MemberId) -> bool {
+        let peer = self.get(member);
+        peer.gone || peer.condemned || peer.silence > self.patience
+    }
+
+    /// The members with which this one lacks two-way contact.
+    pub(crate) fn out_of_contact(&self) -> impl Iterator<Item = MemberId> {
+        self.seat.others().filter(|&member| self.conflict(self.seat.me(), member))
+    }
+
+    pub(crate) fn has_majority(&self) -> bool {
+        self.is_majority(self.seat.size() - self.out_of_contact().count())
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        self.settling == 0
+    }
+
+    /// A majority, with this member in it, in which all hear each other.
+    ///
+    /// Members are dropped one by one, the one with the most broken links first. So a single broken
+    /// link costs one member, and that one rejoins only when it can reach everyone again.
+    pub(crate) fn survivors(&self) -> Option<Vec<MemberId>> {
+        let mut kept: Vec<MemberId> = self.seat.members().collect();
+        let mut broken = vec![0usize; kept.len()];
+        for &member in &kept {
+            broken[member.index()] =
+                kept.iter().filter(|&&other| self.conflict(member, other)).count();
+        }
+        let blame = |member: MemberId, broken: &[usize]| {
+            let peer = self.get(member);
+            (
+                broken[member.index()],
+                self.suspects(member),
+                peer.beat.flush.is_none(),
+                peer.silence,
+                member,
+            )
+        };
+        while let Some((1.., .., worst)) = kept.iter().map(|&member| blame(member, &broken)).max() {
+            kept.retain(|&member| member != worst);
+            for &member in kept.iter().filter(|&&member| self.conflict(member, worst)) {
+                broken[member.index()] -= 1;
+            }
+        }
+        let may_drop = self.is_settled() || kept.len() == self.seat.size();
+        (may_drop && kept.contains(&self.seat.me()) && self.is_majority(kept.len())).then_some(kept)
+    }
+
+    /// Whether either suspects the other. What a suspect last said is too old to count.
+    fn conflict(&self, a: MemberId, b: MemberId) -> bool {
+        let doubts = |a: MemberId, b| match a == self.seat.me() {
+            true => self.suspects(b),
+            false => !self.suspects(a) && self.beat(a).suspects.contains(&b),
+        };
+        a != b && (doubts(a, b) || doubts(b, a))
+    }
+
+    fn is_majority(&self, count: usize) -> bool {
+        count * 2 > self.seat.size()
+    }
+}

@@ -1,0 +1,316 @@
+//! The layer itself: what it keeps across views, and its public face.
+
+mod receive;
+mod status;
+mod transition;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ordercast_causal::Chunk;
+use ordercast_protocol::founding::Founding;
+use ordercast_protocol::{
+    Broadcast, CausalOrder, Event, FifoOrder, Group, GroupId, InvalidMessage, MAX_MEMBERS, Member,
+    Name, Protocol, Run, Seat, SendError, SnapshotId, Stack, Start, Status, Time, TotalOrder,
+    Transmit,
+};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::current::Current;
+use crate::decision::Decision;
+use crate::entrance::Entrance;
+use crate::epoch::Epoch;
+use crate::message::{Body, Post, Talk};
+use crate::outstanding::Outstanding;
+use crate::transfer::{Download, Offer};
+use crate::{Config, Message};
+
+/// How long a leaver lets its own messages and its joiners finish, and how long it tries in all.
+const LEAVE_GRACE: Duration = Duration::from_millis(1000);
+const LEAVE_LIMIT: Duration = Duration::from_millis(3500);
+
+/// Runs a fresh stack `L` in each view, and joins their histories into one.
+///
+/// Members that pass from one view to the next have delivered the same messages in between. Only a
+/// majority of a view installs the next.
+#[derive(Debug, Clone)]
+pub struct Views<L: Stack<Payload = Chunk>> {
+    config: Config,
+    make_stack: fn(Seat, ordercast_causal::Config) -> L,
+    rng: ChaCha8Rng,
+    post: Post<L::Message>,
+    phase: Phase<L>,
+    /// What the application gets before anything from the current stack.
+    unread: VecDeque<Unread<L>>,
+    unread_views: usize,
+    outstanding: Outstanding,
+    offer: Option<Offer>,
+    download: Option<Download>,
+    /// When the application asked to leave.
+    leaving: Option<Time>,
+    /// Whether the application may send. It is worked out with membership, off the fast path.
+    open: bool,
+    /// Whether membership needs another look before its deadline.
+    stirred: bool,
+    deadline: Option<Time>,
+}
+
+#[derive(Debug, Clone)]
+enum Phase<L> {
+    Outside(Box<Entrance>),
+    Inside(Box<Current<L>>),
+    Parting(Box<Parting>),
+    Gone,
+}
+
+/// A leaver stays until the others know the decision, since its vote may have made the majority.
+#[derive(Debug, Clone)]
+struct Parting {
+    address: (GroupId, u64),
+    decision: Decision,
+    uninformed: Vec<Member>,
+    due: Time,
+}
+
+#[derive(Debug, Clone)]
+enum Unread<L> {
+    Event(Event<Bytes, Run>),
+    Closed(Box<Epoch<L>>),
+    /// The place of the snapshot that is being fetched. Nothing behind it is read until it comes.
+    State,
+}
+
+impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
+    /// A member that runs the stack that `make_stack` builds. Both `seed` and the incarnation of
+    /// `me` must be fresh and random at every start.
+    ///
+    /// # Panics
+    /// If `start` names more than [`MAX_MEMBERS`] founders.
+    pub fn new(
+        me: Member,
+        start: Start,
+        config: Config,
+        seed: u64,
+        now: Time,
+        make_stack: fn(Seat, ordercast_causal::Config) -> L,
+    ) -> Self {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let founding = match start {
+            Start::Found(founders) => {
+                Some(Founding::new(me.clone(), founders, GroupId(rng.random())))
+            }
+            Start::Join => None,
+        };
+        let others = founding.iter().flat_map(Founding::others).count();
+        assert!(others < MAX_MEMBERS, "a group has at most {MAX_MEMBERS} members");
+        Self {
+            config,
+            make_stack,
+            rng,
+            post: Post { me, queue: VecDeque::new() },
+            phase: Phase::Outside(Box::new(Entrance::new(founding, now))),
+            unread: VecDeque::new(),
+            unread_views: 0,
+            outstanding: Outstanding::default(),
+            offer: None,
+            download: None,
+            leaving: None,
+            open: false,
+            stirred: true,
+            deadline: Some(now),
+        }
+    }
+
+    fn poll_unread(&mut self) -> Option<Event<Bytes, Run>> {
+        loop {
+            match self.unread.front_mut()? {
+                Unread::State => return None,
+                Unread::Closed(epoch) => match epoch.poll_event() {
+                    None => drop(self.unread.pop_front()),
+                    event => return event,
+                },
+                Unread::Event(event) => {
+                    let event = std::mem::replace(event, Event::Left);
+                    self.unread.pop_front();
+                    if matches!(event, Event::View(_)) {
+                        self.unread_views -= 1;
+                        self.stirred = true;
+                    }
+                    return Some(event);
+                }
+            }
+        }
+    }
+}
+
+impl<L: Stack<Payload = Chunk> + Clone> Protocol for Views<L> {
+    type Peer = Name;
+    type Message = Message<L::Message>;
+
+    fn handle_message(
+        &mut self,
+        now: Time,
+        from: Name,
+        message: Self::Message,
+    ) -> Result<(), InvalidMessage> {
+        InvalidMessage::unless(from != self.post.me.name, "it comes from this member's own name")?;
+        let sender = (&from, message.from);
+        match message.body {
+            Body::Within { group, view, talk } => {
+                self.handle_talk(now, sender, (group, view), talk)
+            }
+            Body::Entry(entry) => self.handle_entry(now, sender, *entry),
+        }
+    }
+
+    fn handle_timeout(&mut self, now: Time) {
+        if let Phase::Inside(current) = &mut self.phase {
+            current.epoch.stack.handle_timeout(now);
+        }
+        self.advance_if_due(now);
+    }
+
+    fn poll_transmit(&mut self, now: Time) -> Option<Transmit<Name, Self::Message>> {
+        self.advance_if_due(now);
+        // Control goes first, so that a decision precedes the next view's data on an ordered link.
+        if let Some(transmit) = self.post.queue.pop_front() {
+            return Some(transmit);
+        }
+        let Phase::Inside(current) = &mut self.phase else { return None };
+        if self.open {
+            self.outstanding.feed(&mut current.epoch.stack);
+        }
+        let Transmit { to, message } = current.epoch.stack.poll_transmit(now)?;
+        let body =
+            Body::Within { group: current.group, view: current.view.id, talk: Talk::Data(message) };
+        Some(Transmit::new(
+            current.name(to).clone(),
+            Message { from: self.post.me.incarnation, body },
+        ))
+    }
+
+    fn poll_timeout(&self) -> Option<Time> {
+        let stack = match &self.phase {
+            Phase::Inside(current) => current.epoch.stack.poll_timeout(),
+            _ => None,
+        };
+        self.deadline.into_iter().chain(stack).min()
+    }
+}
+
+impl<L: Stack<Payload = Chunk> + Clone> Broadcast for Views<L> {
+    type Payload = Bytes;
+    type Sender = Run;
+
+    fn broadcast(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
+        let limit = self.config.max_message_bytes;
+        match &mut self.phase {
+            _ if self.leaving.is_some() => Err(SendError::Closed(payload)),
+            _ if payload.len() > limit => Err(SendError::TooLarge { payload, limit }),
+            Phase::Inside(current) if self.open => {
+                self.outstanding.send(&mut current.epoch.stack, payload)
+            }
+            _ => Err(SendError::Full(payload)),
+        }
+    }
+
+    fn poll_event(&mut self) -> Option<Event<Bytes, Run>> {
+        if !self.unread.is_empty() {
+            let event = self.poll_unread();
+            if event.is_some() || !self.unread.is_empty() {
+                return event;
+            }
+        }
+        let Phase::Inside(current) = &mut self.phase else { return None };
+        let event = current.epoch.poll_event()?;
+        self.outstanding.settle(&event);
+        self.stirred |= self.leaving.is_some();
+        Some(event)
+    }
+
+    fn status(&self) -> Status<Name> {
+        self.describe()
+    }
+}
+
+impl<L: Stack<Payload = Chunk> + Clone> FifoOrder for Views<L> {}
+impl<L: Stack<Payload = Chunk> + Clone + CausalOrder> CausalOrder for Views<L> {}
+impl<L: Stack<Payload = Chunk> + Clone + TotalOrder> TotalOrder for Views<L> {}
+
+impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
+    fn handle_connected(&mut self, _: Time, peer: Name) {
+        if let Phase::Outside(entrance) = &mut self.phase {
+            entrance.connected(peer, &mut self.post);
+        }
+    }
+
+    fn handle_refused(&mut self, _: Time, peer: &Name) {
+        if let Phase::Inside(current) = &mut self.phase
+            && let Some((member, _)) = current.find(peer)
+        {
+            current.peers.mark_gone(member);
+        }
+        if let Phase::Parting(parting) = &mut self.phase {
+            parting.uninformed.retain(|member| member.name != *peer);
+        }
+        self.stirred = true;
+    }
+
+    fn contacts(&self) -> Vec<Member> {
+        let mut contacts = match &self.phase {
+            Phase::Outside(entrance) => entrance.contacts().to_vec(),
+            Phase::Inside(current) => {
+                // A name that has come back at another address is to be reached there.
+                let joiners = current.candidates.values().map(|candidate| &candidate.member);
+                let members = current.view.members.iter();
+                let members =
+                    members.filter(|member| !current.candidates.contains_key(&member.name));
+                members.chain(joiners).cloned().collect()
+            }
+            Phase::Parting(parting) => parting.uninformed.clone(),
+            Phase::Gone => Vec::new(),
+        };
+        contacts.retain(|member| member.name != self.post.me.name);
+        contacts
+    }
+
+    fn group_id(&self) -> Option<GroupId> {
+        match &self.phase {
+            Phase::Outside(entrance) => entrance.former,
+            Phase::Inside(current) => Some(current.group),
+            Phase::Parting(parting) => Some(parting.address.0),
+            Phase::Gone => None,
+        }
+    }
+
+    fn provide_snapshot(&mut self, id: SnapshotId, state: Bytes) {
+        if let Some(offer) = self.offer.as_mut().filter(|offer| offer.entry == id.0) {
+            offer.state.get_or_insert(state);
+        }
+    }
+
+    /// The marker is delivered only once every member of the view holds it, so this member was not
+    /// yet excluded when it was sent, and all that was delivered anywhere is ordered before it.
+    fn barrier(&mut self) -> bool {
+        let possible = L::TOTAL && self.config.is_safe();
+        if possible {
+            self.outstanding.add_barrier();
+        }
+        possible
+    }
+
+    fn remove(&mut self, _: Time, name: &Name) -> bool {
+        let Phase::Inside(current) = &mut self.phase else { return false };
+        let Some((member, _)) = current.find(name) else { return false };
+        current.peers.condemn(member);
+        self.stirred = true;
+        true
+    }
+
+    fn leave(&mut self, now: Time) {
+        self.leaving.get_or_insert(now);
+        self.stirred = true;
+    }
+}

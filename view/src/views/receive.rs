@@ -1,0 +1,199 @@
+//! Sorts incoming messages by the view they belong to.
+
+use ordercast_causal::Chunk;
+use ordercast_protocol::founding::Charter;
+use ordercast_protocol::{
+    Event, GroupId, Incarnation, InvalidMessage, MemberId, Name, Protocol, Stack, Time,
+};
+
+use super::{Phase, Unread, Views};
+use crate::message::{Entry, Talk};
+use crate::transfer::Offer;
+
+/// The name that the driver vouches for, and the incarnation that the message states.
+type Sender<'a> = (&'a Name, Incarnation);
+
+impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
+    pub(super) fn handle_entry(
+        &mut self,
+        now: Time,
+        sender: Sender,
+        entry: Entry,
+    ) -> Result<(), InvalidMessage> {
+        let newcomer = match &entry {
+            Entry::Hello(hello) => Some(&hello.member),
+            Entry::Join { member, .. } => Some(member),
+            _ => None,
+        };
+        let honest = newcomer.is_none_or(|member| (&member.name, member.incarnation) == sender);
+        InvalidMessage::unless(honest, "it introduces someone other than its sender")?;
+        self.stirred = true;
+        if let Phase::Outside(entrance) = &mut self.phase {
+            if let Some(admission) = entrance.handle(sender, entry, &mut self.post)? {
+                self.enter(now, admission);
+            }
+        } else if newcomer.is_some() {
+            self.answer_newcomer(sender, entry);
+        }
+        Ok(())
+    }
+
+    fn answer_newcomer(&mut self, (from, incarnation): Sender, entry: Entry) {
+        let Phase::Inside(current) = &mut self.phase else { return };
+        let (group, view) = (current.group, current.view.clone());
+        let mut is_member = false;
+        if let Some((id, member)) = current.find(from) {
+            is_member = member.incarnation == incarnation;
+            if !is_member {
+                current.peers.mark_gone(id);
+            }
+        }
+        let mut joiners = current.previous.iter().flat_map(|previous| &previous.joiners);
+        let answer = match entry {
+            _ if is_member && joiners.any(|joiner| joiner.name == *from) => {
+                Entry::Welcome { group, view, counts: current.opening.clone() }
+            }
+            Entry::Hello(hello) if is_member && view.id == 1 => Entry::Charter {
+                charter: Charter { group, members: view.members },
+                ticket: hello.ticket,
+            },
+            entry => {
+                if let Entry::Join { member, heard } = entry {
+                    current.consider(member, heard == Some(group));
+                }
+                Entry::Directory { to: incarnation, group, view }
+            }
+        };
+        self.post.entry(from, answer);
+    }
+
+    pub(super) fn handle_talk(
+        &mut self,
+        now: Time,
+        sender: Sender,
+        address: (GroupId, u64),
+        talk: Talk<L::Message>,
+    ) -> Result<(), InvalidMessage> {
+        let Phase::Inside(current) = &mut self.phase else {
+            self.handle_talk_outside(sender.0, address, &talk);
+            return Ok(());
+        };
+        if address.0 != current.group {
+            return Ok(());
+        }
+        let member = current.find(sender.0).filter(|(_, member)| member.incarnation == sender.1);
+        let member = member.map(|(id, _)| id);
+        let view = current.view.id;
+        match member {
+            Some(member) if address.1 == view => self.handle_own_view(now, member, talk)?,
+            _ if address.1 < view => {
+                self.answer_straggler(sender, address, member.is_some(), &talk)
+            }
+            _ => {
+                if matches!(talk, Talk::Excluded(who) if who == self.post.me.incarnation) {
+                    self.be_excluded(now);
+                }
+            }
+        }
+        // In whichever view it is, it is alive.
+        if let (Phase::Inside(current), Some(member)) = (&mut self.phase, member)
+            && current.view.id == view
+        {
+            self.stirred |= current.peers.heard(now, member) || current.report.is_some();
+        }
+        Ok(())
+    }
+
+    fn handle_own_view(
+        &mut self,
+        now: Time,
+        from: MemberId,
+        talk: Talk<L::Message>,
+    ) -> Result<(), InvalidMessage> {
+        let Phase::Inside(current) = &mut self.phase else { return Ok(()) };
+        if let Talk::Data(message) = talk {
+            return current.epoch.stack.handle_message(now, from, message);
+        }
+        self.stirred = true;
+        let (name, address) = (current.name(from).clone(), current.address());
+        match talk {
+            Talk::Beat(beat) => current.handle_beat(from, *beat)?,
+            Talk::Agree(vote) => current.agreement(&self.config, now).handle(now, name, *vote)?,
+            Talk::Decided(decision) => {
+                decision.validate(&current.view, current.seat().me(), current.flush().as_ref())?;
+                self.conclude(now, *decision);
+                self.handle_talk_outside(&name, address, &Talk::Learned);
+            }
+            Talk::Fetch { entry, offset } => {
+                if let Some(part) = self.offer.as_ref().and_then(|offer| offer.part(entry, offset))
+                {
+                    self.post.within(&name, address, part);
+                }
+            }
+            Talk::Part { entry, offset, last, bytes } => {
+                let download = self.download.as_mut();
+                if download.is_some_and(|download| download.accept(&name, entry, offset, &bytes)) {
+                    self.continue_download(now, last);
+                }
+            }
+            Talk::Data(_) | Talk::Learned | Talk::Excluded(_) => {}
+        }
+        Ok(())
+    }
+
+    fn continue_download(&mut self, now: Time, complete: bool) {
+        if let Some(download) = &mut self.download {
+            download.due = now;
+        }
+        let Some(download) = self.download.take_if(|_| complete) else { return };
+        let (entry, position, state) = (download.entry, download.position, download.finish());
+        // Joiners that came with this one may outlive the donors.
+        self.offer = Some(Offer { entry, state: Some(state.clone()) });
+        if let Some(place) = self.unread.iter_mut().find(|unread| matches!(unread, Unread::State)) {
+            *place = Unread::Event(Event::Snapshot { position, state });
+        }
+    }
+
+    /// Tells a process in an earlier view what became of it. Only its heartbeats are answered.
+    fn answer_straggler(
+        &mut self,
+        (from, incarnation): Sender,
+        address: (GroupId, u64),
+        is_member: bool,
+        talk: &Talk<L::Message>,
+    ) {
+        let Phase::Inside(current) = &self.phase else { return };
+        let decision = current.previous.as_ref().filter(|_| address.1 + 1 == current.view.id);
+        // A joiner does not know how the view before its first ended, so it cannot tell a clean
+        // leaver of that view from an excluded member.
+        let can_tell = address.1 + 1 < current.view.id;
+        match (talk, decision) {
+            (Talk::Decided(_), _) => self.post.within(from, address, Talk::Learned),
+            (Talk::Beat(_), Some(it)) => {
+                self.post.within(from, address, Talk::Decided(Box::new(it.clone())))
+            }
+            (Talk::Beat(_), None) if can_tell && !is_member => {
+                self.post.within(from, current.address(), Talk::Excluded(incarnation));
+            }
+            _ => {}
+        }
+    }
+
+    fn handle_talk_outside(
+        &mut self,
+        from: &Name,
+        address: (GroupId, u64),
+        talk: &Talk<L::Message>,
+    ) {
+        let Phase::Parting(parting) = &mut self.phase else { return };
+        let is_later = address.0 == parting.address.0 && address.1 > parting.address.1;
+        let knows = address == parting.address && matches!(talk, Talk::Decided(_) | Talk::Learned);
+        if is_later || knows {
+            parting.uninformed.retain(|member| member.name != *from);
+            self.stirred = true;
+        }
+        if knows && matches!(talk, Talk::Decided(_)) {
+            self.post.within(from, address, Talk::Learned);
+        }
+    }
+}

@@ -44,7 +44,6 @@ mod driver;
 mod key;
 mod metrics;
 mod status;
-#[allow(dead_code)]
 mod store;
 mod tcp;
 

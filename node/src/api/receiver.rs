@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use tokio::task::coop::consume_budget;
 
 use crate::{
-    CodecError, codec,
+    CodecError, StoreError, codec,
     driver::handoff::{Handoff, RawEvent},
 };
 
@@ -99,6 +99,9 @@ pub enum RecvError {
         /// What was wrong with it.
         cause: CodecError,
     },
+    /// The disk is full or failing. What was being written was not acknowledged.
+    #[error(transparent)]
+    Storage(#[from] StoreError),
     /// The group has a live member of this name already.
     #[error("duplicate name: another running process is called {0}; stop it, or take another name")]
     DuplicateName(Name),

@@ -20,6 +20,7 @@ use crate::{
         storage::{Disk, NoDisk},
     },
     random,
+    store::{Store, StoreError},
     tcp::{Hello, Target, Transport},
 };
 
@@ -56,6 +57,9 @@ pub enum StartError {
         /// What the system said.
         cause: io::Error,
     },
+    /// The data directory is locked, damaged, or another's. It was left untouched.
+    #[error(transparent)]
+    Storage(#[from] StoreError),
 }
 
 impl Config {
@@ -170,16 +174,32 @@ impl Config {
         let me = Member::new(name.clone(), Incarnation(random()), address.as_str());
         let start = if founders.is_empty() { Start::Join } else { Start::Found(founders.clone()) };
         match self.order {
-            Order::Consensus => {
-                let mut config =
-                    consensus::Config::default().max_message_bytes(self.max_message_bytes);
-                config =
-                    self.retain_bytes.into_iter().fold(config, consensus::Config::retain_bytes);
-                config = self.after.into_iter().fold(config, consensus::Config::resume_after);
-                spawn(Consensus::new(me, start, config, random(), Time::ZERO), NoDisk, harness);
-            }
+            Order::Consensus => self.launch_consensus(me, start, harness).await?,
             order => require(false, format!("order {order} is not available"))?,
         }
+        Ok(())
+    }
+
+    async fn launch_consensus(
+        &self,
+        mut me: Member,
+        start: Start,
+        harness: Harness,
+    ) -> Result<(), StartError> {
+        let mut config = consensus::Config::default().max_message_bytes(self.max_message_bytes);
+        config = self.retain_bytes.into_iter().fold(config, consensus::Config::retain_bytes);
+        config = self.after.into_iter().fold(config, consensus::Config::resume_after);
+        let Some(directory) = self.data_dir.clone() else {
+            spawn(Consensus::new(me, start, config, random(), Time::ZERO), NoDisk, harness);
+            return Ok(());
+        };
+        let (name, group) = (me.name.clone(), harness.transport.me().group.clone());
+        let open = move || Store::open(&directory, &name, &group, me.incarnation);
+        let opened =
+            tokio::task::spawn_blocking(open).await.expect("opening a store does not panic");
+        let (store, incarnation, stored) = opened?;
+        me.incarnation = incarnation;
+        spawn(Consensus::durable(me, start, config, random(), Time::ZERO, stored), store, harness);
         Ok(())
     }
 }

@@ -5,16 +5,16 @@ use std::{collections::VecDeque, sync::Arc};
 use bytes::Bytes;
 use ordercast_protocol::{Event, Group, View};
 
-use super::handoff::{Batch, Claim, Handoff, RawEvent};
+use super::handoff::{Claim, Handoff, RawEvent};
 use crate::{RecvError, metrics::Ordering};
 
 /// The driver's end of the [`Handoff`], and what it has learned from the events that passed.
 pub(super) struct Application {
     pub(super) handoff: Arc<Handoff>,
     pub(super) metrics: Ordering,
-    batch: Batch,
-    /// The next message, which the layer had no room for.
-    refused: Option<Bytes>,
+    /// Own messages that have not come back. The layer has taken the first `in_layer` of them.
+    outstanding: VecDeque<Bytes>,
+    in_layer: usize,
     claims: VecDeque<Claim>,
     /// Own messages come back in the order they were sent, so counting them pairs them with claims.
     returned: u64,
@@ -33,8 +33,8 @@ impl Application {
         Self {
             handoff,
             metrics,
-            batch: Batch::default(),
-            refused: None,
+            outstanding: VecDeque::new(),
+            in_layer: 0,
             claims: VecDeque::new(),
             returned: 0,
             ready: VecDeque::new(),
@@ -48,25 +48,19 @@ impl Application {
 
     /// Whether the last [`feed`](Self::feed) left messages that the layer did not take.
     pub(super) fn is_refused(&self) -> bool {
-        self.refused.is_some()
+        self.in_layer < self.outstanding.len()
     }
 
     /// Gives the layer what it will take of one outbox. Returns whether it took any.
     pub(super) fn feed(&mut self, layer: &mut impl Group<Payload = Bytes>) -> bool {
-        let (mut fed, mut refilled) = (0, false);
-        loop {
-            match self.refused.take().or_else(|| self.batch.pop()).map(|next| layer.broadcast(next))
-            {
-                Some(Ok(())) => fed += 1,
-                Some(Err(refusal)) => break self.refused = Some(refusal.into_payload()),
-                None if !refilled && self.handoff.refill(&mut self.batch, &mut self.claims) => {
-                    refilled = true;
-                }
-                None => break,
-            }
+        if !self.is_refused() {
+            self.handoff.take_outbox(&mut self.outstanding, &mut self.claims);
         }
+        let waiting = self.outstanding.range(self.in_layer..);
+        let fed = waiting.take_while(|&next| layer.broadcast(next.clone()).is_ok()).count();
+        self.in_layer += fed;
         if fed > 0 {
-            self.metrics.sent.increment(fed);
+            self.metrics.sent.increment(fed as u64);
         }
         fed > 0
     }
@@ -98,7 +92,7 @@ impl Application {
             Event::Deliver(delivery) => {
                 self.delivered += 1;
                 if delivery.own
-                    && let Some((_, claim)) = self.next_claim()
+                    && let Some((_, claim)) = self.retire()
                 {
                     let _ = claim.send(delivery.position);
                 }
@@ -106,7 +100,7 @@ impl Application {
             }
             Event::Unconfirmed(payload) => {
                 self.metrics.unconfirmed.increment(1);
-                self.next_claim();
+                self.retire();
                 return payload.len();
             }
             Event::Snapshot { state, .. } => return state.len(),
@@ -126,21 +120,19 @@ impl Application {
         0
     }
 
-    fn next_claim(&mut self) -> Option<Claim> {
+    /// The oldest own message has come back. Gives the claim on it, if there is one.
+    fn retire(&mut self) -> Option<Claim> {
+        self.outstanding.pop_front();
+        self.in_layer -= 1;
         self.returned += 1;
         self.claims.pop_front_if(|(index, _)| *index < self.returned)
     }
 
-    /// Hands back what the layer never took, and ends the stream of events.
+    /// Hands back what a failed layer held or no layer took, and ends the stream of events.
     pub(super) fn finish(mut self, failure: Option<RecvError>) {
         self.handoff.close();
-        self.ready.extend(self.refused.take().map(Event::Unconfirmed));
-        loop {
-            self.ready.extend(std::iter::from_fn(|| self.batch.pop()).map(Event::Unconfirmed));
-            if !self.handoff.refill(&mut self.batch, &mut self.claims) {
-                break;
-            }
-        }
+        self.handoff.take_outbox(&mut self.outstanding, &mut self.claims);
+        self.ready.extend(self.outstanding.drain(..).map(Event::Unconfirmed));
         self.metrics.unconfirmed.increment(self.ready.len() as u64);
         self.handoff.publish(&mut self.ready, 0, false);
         self.handoff.end(failure);

@@ -41,19 +41,6 @@ impl Load {
     }
 }
 
-/// Own messages on their way to the layer, end to end in one buffer.
-#[derive(Default)]
-pub(crate) struct Batch {
-    bytes: Bytes,
-    lengths: VecDeque<usize>,
-}
-
-impl Batch {
-    pub(crate) fn pop(&mut self) -> Option<Bytes> {
-        self.lengths.pop_front().map(|length| self.bytes.split_to(length))
-    }
-}
-
 /// What the application asked for without waiting.
 pub(crate) struct Wishes {
     pub(crate) snapshots: Vec<(SnapshotId, Bytes)>,
@@ -75,7 +62,7 @@ struct State {
     encoded: BytesMut,
     /// How much of `encoded` is whole messages. A failed encoding may leave more.
     encoded_bytes: usize,
-    lengths: VecDeque<usize>,
+    lengths: Vec<usize>,
     accepted: u64,
     claims: VecDeque<Claim>,
     closed: bool,
@@ -136,7 +123,7 @@ impl Handoff {
             Err(error) => return Some(Err(SendError::Encode(error))),
         };
         state.encoded_bytes += bytes;
-        state.lengths.push_back(bytes);
+        state.lengths.push(bytes);
         if let Some(claim) = accepted() {
             state.claims.push_back((state.accepted, claim));
         }
@@ -206,19 +193,17 @@ impl Handoff {
         Wishes { snapshots: mem::take(&mut state.snapshots), leave: state.closed }
     }
 
-    /// Moves the outbox into `spent`, which is empty. Returns whether it held anything.
-    pub(crate) fn refill(&self, spent: &mut Batch, claims: &mut VecDeque<Claim>) -> bool {
+    /// Empties the outbox. The messages are slices of one buffer.
+    pub(crate) fn take_outbox(&self, messages: &mut VecDeque<Bytes>, claims: &mut VecDeque<Claim>) {
         let mut state = self.lock();
-        if state.lengths.is_empty() {
-            return false;
+        if !state.lengths.is_empty() {
+            let length = mem::take(&mut state.encoded_bytes);
+            let mut bytes = state.encoded.split_to(length).freeze();
+            messages.extend(state.lengths.drain(..).map(|length| bytes.split_to(length)));
+            claims.append(&mut state.claims);
+            drop(state);
+            self.room.notify_waiters();
         }
-        let bytes = mem::take(&mut state.encoded_bytes);
-        spent.bytes = state.encoded.split_to(bytes).freeze();
-        mem::swap(&mut state.lengths, &mut spent.lengths);
-        claims.append(&mut state.claims);
-        drop(state);
-        self.room.notify_waiters();
-        true
     }
 
     pub(crate) fn inbox(&self) -> Load {

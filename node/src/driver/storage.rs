@@ -1,10 +1,11 @@
 //! The seam between a layer that keeps state on disk and the thread that writes it.
 
-use std::task::Context;
+use std::task::{Context, Poll};
 
-use ordercast_protocol::Time;
+use ordercast_protocol::{Durable, Time};
+use ordercast_total::consensus::Consensus;
 
-use crate::RecvError;
+use crate::{RecvError, store::Store};
 
 pub(crate) trait Disk<L> {
     /// Hands the layer the answers that are ready, and arranges a wake-up for the next.
@@ -23,4 +24,24 @@ impl<L> Disk<L> for NoDisk {
     }
 
     fn submit(&mut self, _: &mut L) {}
+}
+
+impl Disk<Consensus> for Store {
+    fn answer(
+        &mut self,
+        cx: &mut Context<'_>,
+        now: Time,
+        layer: &mut Consensus,
+    ) -> Result<(), RecvError> {
+        while let Poll::Ready(response) = self.poll_response(cx) {
+            layer.handle_storage(now, response?);
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, layer: &mut Consensus) {
+        while let Some(request) = layer.poll_storage() {
+            Store::submit(self, request);
+        }
+    }
 }

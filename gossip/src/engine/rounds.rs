@@ -1,0 +1,85 @@
+//! What a node starts by itself: a round of rumors, and an exchange of digests.
+
+use ordercast_protocol::Time;
+
+use super::{Gossip, choose};
+use crate::{
+    Direction, State,
+    outbox::Class,
+    rumors::{Interest, Source},
+    wire::{Address, Body, Born, Item, Topic},
+};
+
+impl<A: Address, V: State> Gossip<A, V> {
+    pub(super) fn run_round(&mut self, now: Time) {
+        for delta in self.store.take_deltas(self.config.max_message_bytes) {
+            let (bytes, body) = (delta.len(), Body::new(delta, Born::at(now)));
+            self.rumors.insert(body.id, body, bytes, Source::Own);
+        }
+        self.rumors.begin_round();
+        let budget = self.config.budget(self.config.period).max(1);
+        self.unspread_bytes = self.unspread_bytes.saturating_sub(budget);
+
+        let peers = self.choose_peers(self.config.fanout);
+        if let Some((swim, mut cx)) = self.membership(now) {
+            swim.spread_news(&mut cx, &peers);
+        }
+        if !self.config.strategy.spreads() {
+            return;
+        }
+        for peer in &peers {
+            if self.config.direction.pulls() {
+                self.outbox.push(Class::Rumors, peer, &Item::Pull);
+            }
+            if self.config.direction.pushes() {
+                self.tell_rumors(now, peer);
+            }
+        }
+    }
+
+    pub(super) fn tell_rumors(&mut self, now: Time, peer: &A) {
+        let Self { config, rumors, fragments, outbox, rng, .. } = self;
+        let (stop, feedback, max_transmissions) =
+            (config.stop, config.feedback, config.max_transmissions);
+        let allowance = (config.budget(config.period) / config.fanout).max(1);
+        let send = |body: &Body| fragments.send(now, outbox, Class::Rumors, peer, body);
+        rumors.spread(Interest { stop, feedback, max_transmissions }, allowance, rng, send);
+    }
+
+    pub(super) fn run_repair(&mut self, now: Time) {
+        // Rumors that nobody is there to hear would fill the backlog until they expired.
+        let (pointless, retention) = (!self.starts_rumors(), self.config.retention);
+        self.rumors.remove_where(|body| pointless || body.born.age(now) > retention);
+        self.streams.tend(now, &self.config);
+        self.fragments.tend(&mut self.outbox);
+
+        let (peer, flow) = (self.choose_peers(1).pop(), self.config.direction);
+        let repairs = self.config.strategy.repairs();
+        for topic in [Topic::Members, Topic::Messages, Topic::State] {
+            self.refresh(topic);
+            let opening = match topic {
+                Topic::Members => self.swim().map(|it| it.roster.table.open(Direction::PushPull)),
+                Topic::Messages => repairs.then(|| self.streams.table.open(flow)),
+                Topic::State => repairs.then(|| self.store.table.open(flow)),
+            };
+            // Another exchange would find the differences that are already being repaired.
+            if let (Some(step), Some(peer)) = (opening, &peer)
+                && !self.outbox.is_busy(topic.into())
+            {
+                self.outbox.push(Class::Control, peer, &Item::Digest(topic, step));
+            }
+        }
+    }
+
+    pub(super) fn refresh(&mut self, topic: Topic) {
+        match topic {
+            Topic::Members => self.swim().map_or((), |swim| swim.roster.refresh()),
+            Topic::Messages => self.streams.refresh(),
+            Topic::State => self.store.refresh(self.config.max_message_bytes),
+        }
+    }
+
+    fn choose_peers(&mut self, count: usize) -> Vec<A> {
+        choose(self.peers.addresses(), self.outbox.me(), count, &mut self.rng)
+    }
+}

@@ -1,0 +1,10 @@
+//! Gossip and SWIM in the simulator.
+
+mod beside_foca;
+mod campaign;
+mod cluster;
+mod epidemics;
+mod limits;
+mod membership;
+mod messages;
+mod state;

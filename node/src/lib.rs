@@ -3,7 +3,7 @@
 //! Each process starts a member, sends values of any serde type, and receives everyone's in the
 //! group's [`Order`]. Members may start in any order, crash, restart, join and leave.
 //!
-//! ```no_run
+//! ```
 //! use ordercast::{Config, Event};
 //!
 //! # #[tokio::main(flavor = "current_thread")]

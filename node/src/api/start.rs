@@ -5,6 +5,7 @@ use std::{io, net::SocketAddr};
 use bytes::Bytes;
 use ordercast_protocol::{Group, Incarnation, InvalidName, MAX_MEMBERS, Member, Name, Start, Time};
 use ordercast_total::consensus::{self, Consensus};
+use ordercast_view as view;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
     net::{TcpListener, UdpSocket},
@@ -173,9 +174,17 @@ impl Config {
         let Hello { name, address, founders, .. } = harness.transport.me();
         let me = Member::new(name.clone(), Incarnation(random()), address.as_str());
         let start = if founders.is_empty() { Start::Join } else { Start::Found(founders.clone()) };
+        let config =
+            view::Config::default().safe(self.safe).max_message_bytes(self.max_message_bytes);
+        let (seed, now) = (random(), Time::ZERO);
         match self.order {
+            Order::Fifo => spawn(view::fifo(me, start, config, seed, now), NoDisk, harness),
+            Order::Causal => spawn(view::causal(me, start, config, seed, now), NoDisk, harness),
+            Order::Sequencer => {
+                spawn(view::sequencer(me, start, config, seed, now), NoDisk, harness)
+            }
+            Order::Vote => spawn(view::vote(me, start, config, seed, now), NoDisk, harness),
             Order::Consensus => self.launch_consensus(me, start, harness).await?,
-            order => require(false, format!("order {order} is not available"))?,
         }
         Ok(())
     }

@@ -276,9 +276,13 @@ where
         }
         let peer = |peer: ordercast_protocol::PeerStatus<Name>| PeerStatus {
             linked: self.transport.is_linked(self.now, &peer.member),
-            name: peer.member,
             lag: peer.lag,
-            silent_for: peer.last_heard.map(|heard| time.since(heard)),
+            silent_for: match peer.last_heard {
+                Some(heard) => Some(time.since(heard)),
+                // Consensus followers, for one, exchange nothing but keepalives.
+                None => self.transport.silent_for(self.now, &peer.member),
+            },
+            name: peer.member,
         };
         let (view, delivered) = (self.application.view.clone(), self.application.delivered);
         let waiting = !waits.is_empty() || view.is_none();

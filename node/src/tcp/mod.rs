@@ -120,6 +120,10 @@ impl Transport {
         self.peers.is_live(now, name)
     }
 
+    pub(crate) fn silent_for(&self, now: Instant, name: &Name) -> Option<Duration> {
+        self.peers.last_heard(name).map(|heard| now - heard)
+    }
+
     /// Recent refusals and faults, in words.
     pub(crate) fn complaints(&self, now: Instant) -> Vec<String> {
         self.about_peers.current(now).chain(self.about_strangers.current(now)).collect()

@@ -81,6 +81,10 @@ impl Peers {
         self.by_name.get(name).is_some_and(|peer| peer.is_live(now))
     }
 
+    pub(super) fn last_heard(&self, name: &Name) -> Option<Instant> {
+        self.by_name.get(name).map(|peer| peer.heard)
+    }
+
     pub(super) fn has_room_for(&self, now: Instant, hello: &Hello) -> Result<(), Refusal> {
         match self.by_name.get(&hello.name) {
             Some(peer) if peer.keeps_name_from(now, hello) => {

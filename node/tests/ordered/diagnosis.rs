@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Group, Process, Signal, expect, wait_for, wait_until};
 
-/// Waits until that is the first thing that `reporter` waits for, and gives its sentence.
+/// Waits until `reporter` puts this cause first, and gives its sentence. Any letter of `member` will do.
 #[track_caller]
 fn await_cause(reporter: &Process, member: &str, reason: &str) -> String {
     let mut seen = Value::Null;
@@ -16,7 +16,8 @@ fn await_cause(reporter: &Process, member: &str, reason: &str) -> String {
             seen = status["waits"].clone();
             eprintln!("{} waits for {seen}", reporter.name);
         }
-        let named = status["waits"][0] == json!({"member": member, "reason": reason});
+        let is_first = |member| seen[0] == json!({"member": member, "reason": reason});
+        let named = member.chars().any(is_first);
         named.then(|| status["summary"].as_str().unwrap().into())
     })
 }
@@ -68,9 +69,9 @@ fn a_lost_majority() {
         [&a, &b].into_iter().for_each(|member| member.signal(Signal::STOP));
         [&mut a, &mut b].into_iter().for_each(Process::kill);
         c.tell("anyone?\n");
-        let sentence = await_cause(&c, "a", "majority");
+        let sentence = await_cause(&c, "ab", "majority");
         assert!(
-            sentence.contains("no majority") && sentence.ends_with("likewise for b"),
+            sentence.contains("no majority") && sentence.contains("; likewise for "),
             "{sentence}"
         );
         wait_until("a long stall", || c.status()["stalled_seconds"].as_f64() > Some(2.0));

@@ -190,7 +190,14 @@ impl Log {
 
     fn skip_to(&mut self, position: u64) {
         self.position = position;
-        self.end_stint(End::Unknown, None);
+        // Right after a view, a skip means that the member entered that view from outside.
+        let entered = self.current.view.filter(|_| self.current.seqs.is_empty());
+        if let (Some(view), Some(before)) = (entered, self.stints.last_mut())
+            && before.end == End::View(view)
+        {
+            before.end = End::Unknown;
+        }
+        self.end_stint(End::Unknown, entered);
         self.held.clear();
         self.resumed_at = Some(self.stints.len());
     }

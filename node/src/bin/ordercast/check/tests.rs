@@ -73,7 +73,8 @@ fn a_joiner_owes_only_what_follows_its_snapshot() {
     for order in ["fifo", "sequencer"] {
         let founder = "v1:a a1 a2 v2:ab a3 b1";
         expect(order, true, &[founder, "s2 v2:ab a3 b1"], "ok");
-        expect(order, true, &[founder, "s2 v2:ab a3"], "incomplete");
+        expect(order, true, &[founder, "v2:ab s2 a3 b1"], "ok");
+        expect(order, true, &[founder, "v2:ab s2 a3"], "incomplete");
         expect(order, false, &[founder, "v2:ab a3 b1"], "sender order");
     }
     expect("sequencer", false, &["a1 a2 a3", "s1 a3"], "disagreement: position 2");
@@ -101,7 +102,7 @@ fn only_a_dropped_member_without_safe_delivery_may_differ() {
     expect("sequencer", false, &[crashed, "v1:abc a1 b1"], "disagreement: position 2");
     expect("sequencer", false, &[crashed, survivor, "v1:abc a1 b1 v2:bc c1"], "position 3");
 
-    let (survivor, rejoined) = ("v1:abc b1 v2:bc b2 v3:bca b3", "v1:abc a1 x s2 v3:bca b3");
+    let (survivor, rejoined) = ("v1:abc b1 v2:bc b2 v3:bca b3", "v1:abc a1 x v3:bca s2 b3");
     expect("sequencer", true, &[rejoined, survivor], "nothing missing");
     expect("causal", true, &[rejoined, survivor], "nothing missing");
 }

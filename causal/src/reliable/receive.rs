@@ -47,12 +47,14 @@ impl<T: Payload> Reliable<T> {
                 self.receive_data(origin, first, stable, entries)
             }
             Body::Progress { held, released, stable, wants_reply } => {
+                // The origin trusts only acknowledgements. Relays can make an entry stable before
+                // the window has let it out, and freeing it then would leave the link a hole.
                 if origin == self.seat.me() {
                     self.receive_acknowledgement(from, held, released);
+                } else {
+                    self.streams[origin.index()].stabilize(stable);
                 }
-                let stream = &mut self.streams[origin.index()];
-                stream.note_holder(from, held);
-                stream.stabilize(stable);
+                self.streams[origin.index()].note_holder(from, held);
                 self.restabilize(origin);
                 if wants_reply {
                     self.probed.insert((from, origin));

@@ -43,6 +43,8 @@ pub enum Fault {
     NoProgress(String),
     #[error("a member refused a correct peer's message: {0}")]
     Refused(InvalidMessage),
+    #[error(transparent)]
+    Fixed(#[from] crate::Violation),
     #[error("the layer panicked: {0}")]
     Panic(String),
 }

@@ -10,6 +10,7 @@
 mod application;
 mod check;
 mod disk;
+mod fixed;
 mod plan;
 mod record;
 mod world;
@@ -22,6 +23,7 @@ use bytes::Bytes;
 use ordercast_protocol::{Group, Member, Start, Time};
 
 pub use self::check::Fault;
+pub use self::fixed::FixedLayer;
 pub use self::plan::{Action, Plan, Target};
 use self::world::World;
 use crate::Trace;
@@ -97,6 +99,8 @@ pub struct Failure {
     pub fault: Fault,
     /// What each process did and saw, one step a line.
     pub transcript: String,
+    /// The run up to the failure, if the campaign is [traced](Campaign::traced).
+    pub trace: Option<Box<Trace>>,
 }
 
 impl fmt::Debug for Failure {
@@ -191,10 +195,19 @@ impl Campaign {
         G: Group<Payload = Bytes, Message: Clone>,
     {
         let mut world = World::new(self, seed, boot);
-        let result = catch_unwind(AssertUnwindSafe(|| world.play(plan))).unwrap_or_else(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            Err(Fault::Panic(text.or(panic.downcast_ref().copied()).unwrap_or("").to_owned()))
-        });
-        result.map_err(|fault| Failure { seed, fault, transcript: world.transcript() })
+        catch_panic(|| world.play(plan)).map_err(|fault| Failure {
+            seed,
+            fault,
+            transcript: world.transcript(),
+            trace: world.traced().cloned().map(Box::new),
+        })
     }
+}
+
+/// Turns a layer's panic into a fault, so that it too is reported with its seed.
+fn catch_panic(run: impl FnOnce() -> Result<Outcome, Fault>) -> Result<Outcome, Fault> {
+    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        Err(Fault::Panic(text.or(panic.downcast_ref().copied()).unwrap_or("").to_owned()))
+    })
 }

@@ -14,7 +14,7 @@ use super::application::Applications;
 use super::plan::{Action, SPARES, Target};
 use super::record::{Id, Step};
 use super::{Boot, Campaign, Fault, Outcome, check::check};
-use crate::{Mark, Network, Sim};
+use crate::{Mark, Network, Sim, Trace};
 
 /// One name, and whatever process has it now.
 struct Slot<G> {
@@ -75,6 +75,10 @@ where
         self.applications.record.to_string()
     }
 
+    pub(super) fn traced(&self) -> Option<&Trace> {
+        self.sim.trace()
+    }
+
     pub(super) fn play(&mut self, plan: &[(Duration, Action)]) -> Result<Outcome, Fault> {
         (0..self.campaign.founders).for_each(|slot| self.start(slot, true));
         for (at, action) in plan {
@@ -130,7 +134,20 @@ where
                 self.with(slot, |all, process, layer, _| all.hand_over_snapshots(process, layer));
             }
         }
+        self.follow_incarnations();
         self.forget_losses();
+    }
+
+    /// A process that rejoins may do so as a new incarnation, which its views then show.
+    fn follow_incarnations(&mut self) {
+        for slot in &mut self.slots {
+            let view = slot.process.and_then(|it| self.applications.all[it].view.as_ref());
+            let listed =
+                view.and_then(|view| view.members.iter().find(|it| it.name == slot.me.name));
+            if let Some(listed) = listed.filter(|_| !self.campaign.durable) {
+                slot.me.incarnation = listed.incarnation;
+            }
+        }
     }
 
     fn trace(&mut self) {
@@ -373,7 +390,7 @@ fn index(name: &Name) -> usize {
     usize::from(name.as_str().as_bytes()[0] - b'a')
 }
 
-fn network(loss: u8, duplication: u8, delay: Duration) -> Network {
+pub(super) fn network(loss: u8, duplication: u8, delay: Duration) -> Network {
     let chance = |percent: u8| f64::from(percent.min(100)) / 100.0;
     let network = Network::default().delay(delay / 10..=delay).batching(delay / 10);
     network.loss(chance(loss)).duplication(chance(duplication))

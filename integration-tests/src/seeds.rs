@@ -1,0 +1,30 @@
+//! Runs a campaign over many seeds.
+
+use ordercast_sim::group::{Failure, Outcome};
+
+fn variable(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.trim().parse().expect("a seed or count is a number"))
+}
+
+/// Runs seeds from 0 to `count`, or to `ORDERCAST_SEEDS`, and panics with those that fail.
+///
+/// With `ORDERCAST_SEED`, runs that seed alone, prints its transcript if it fails, and gives `None`.
+pub fn sweep(count: u64, run: impl Fn(u64) -> Result<Outcome, Failure>) -> Option<Vec<Outcome>> {
+    if let Some(seed) = variable("ORDERCAST_SEED") {
+        let outcome = run(seed).inspect_err(|failure| println!("{}", failure.transcript));
+        println!("{:?}", outcome.unwrap());
+        return None;
+    }
+    let seeds = 0..variable("ORDERCAST_SEEDS").unwrap_or(count);
+    let (passed, failed): (Vec<_>, Vec<_>) = seeds.map(run).partition(Result::is_ok);
+    let failed: Vec<_> = failed.into_iter().filter_map(Result::err).collect();
+    assert!(failed.is_empty(), "{} failed: {:#?}", failed.len(), &failed[..failed.len().min(4)]);
+    Some(passed.into_iter().flatten().collect())
+}
+
+/// Asserts that the runs together reached an interesting state, so that passing means something.
+pub fn reached(outcomes: &[Outcome], what: &str, count: fn(&Outcome) -> usize) {
+    let total: usize = outcomes.iter().map(count).sum();
+    println!("{} seeds: {total} {what}", outcomes.len());
+    assert!(total > 0, "no run had any {what}");
+}

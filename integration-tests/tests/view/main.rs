@@ -1,0 +1,3 @@
+//! The four orders, with agreed views.
+
+mod campaign;

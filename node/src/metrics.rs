@@ -6,23 +6,23 @@ use ordercast_protocol::Name;
 use crate::Status;
 
 /// Labels keep apart the members that share a process.
-struct Labels(Vec<Label>);
+pub(crate) struct Labels(Vec<Label>);
 
 impl Labels {
-    fn new(group: &Name, member: &Name) -> Self {
+    pub(crate) fn new(group: &Name, member: &Name) -> Self {
         Self(Vec::new()).and("group", group.as_str()).and("member", member.as_str())
     }
 
-    fn and(&self, key: &'static str, value: &str) -> Self {
+    pub(crate) fn and(&self, key: &'static str, value: &str) -> Self {
         Self([&self.0[..], &[Label::new(key, value.to_owned())]].concat())
     }
 
-    fn counter(&self, name: &'static str, help: &'static str) -> Counter {
+    pub(crate) fn counter(&self, name: &'static str, help: &'static str) -> Counter {
         describe_counter!(name, help);
         counter!(name, self.0.iter())
     }
 
-    fn gauge(&self, name: &'static str, help: &'static str) -> Gauge {
+    pub(crate) fn gauge(&self, name: &'static str, help: &'static str) -> Gauge {
         describe_gauge!(name, help);
         gauge!(name, self.0.iter())
     }

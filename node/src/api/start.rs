@@ -241,10 +241,10 @@ async fn reachable_at(bound: SocketAddr, me: &Name, targets: &[Target]) -> Addre
     routed.await.unwrap_or(bound).into()
 }
 
-fn parse_name(text: &str) -> Result<Name, StartError> {
+pub(crate) fn parse_name(text: &str) -> Result<Name, StartError> {
     text.parse().map_err(|cause| StartError::Name { text: text.into(), cause })
 }
 
-fn require(holds: bool, otherwise: impl Into<String>) -> Result<(), StartError> {
+pub(crate) fn require(holds: bool, otherwise: impl Into<String>) -> Result<(), StartError> {
     if holds { Ok(()) } else { Err(StartError::Settings(otherwise.into())) }
 }

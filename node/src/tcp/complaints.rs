@@ -9,11 +9,11 @@ const MAX_DISTINCT: usize = 32;
 
 /// Each recent warning, and when it last applied.
 #[derive(Default)]
-pub(super) struct Complaints(BTreeMap<String, Instant>);
+pub(crate) struct Complaints(BTreeMap<String, Instant>);
 
 impl Complaints {
     /// Logs `text`, unless it has applied within the last minute.
-    pub(super) fn raise(&mut self, now: Instant, text: String) {
+    pub(crate) fn raise(&mut self, now: Instant, text: String) {
         self.0.retain(|_, last| now - *last < limits::MEMORY);
         if let Some(last) = self.0.get_mut(&text) {
             *last = now;

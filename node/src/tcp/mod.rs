@@ -28,13 +28,13 @@ use tokio::{
 };
 
 use self::{
-    complaints::Complaints,
     connection::Connection,
     handshake::{Candidate, Progress},
     peers::{Installed, Peers},
     targets::Targets,
 };
 pub(crate) use self::{
+    complaints::Complaints,
     greeting::{Hello, Refusal, Reply, Request},
     handshake::ask,
     targets::Target,

@@ -1,3 +1,10 @@
 //! Total order by consensus, in the simulator.
 
 mod campaign;
+mod checkers;
+mod cluster;
+mod durability;
+mod leadership;
+mod load;
+mod membership;
+mod wire;

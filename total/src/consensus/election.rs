@@ -19,6 +19,8 @@ pub(super) struct Election {
     attempts: u32,
     /// Who would vote for this member, while it canvasses.
     support: Option<BTreeSet<Key>>,
+    /// A leader that is said to be gone. Until then, its messages may be its last ones.
+    doubted: Option<(Key, Time)>,
 }
 
 impl Consensus {
@@ -67,6 +69,7 @@ impl Consensus {
         let is_loyal = self.leading.is_some()
             || self.following.as_ref().is_some_and(|following| {
                 following.leader.key != from.key
+                    && !self.doubts(following.leader.key)
                     && self.now.since(following.heard) < self.config.election
             });
         if !is_loyal && last >= self.log.last() {
@@ -136,16 +139,23 @@ impl Consensus {
     }
 
     /// Puts off the election, since the leader has spoken.
-    pub(super) fn hear_leader(&mut self) -> Result<(), InvalidMessage> {
+    pub(super) fn hear_leader(&mut self, leader: Key) -> Result<(), InvalidMessage> {
         InvalidMessage::unless(self.leading.is_none(), "a second leader claims this term")?;
-        self.election = Election::default();
-        self.wait(self.config.election);
+        if !self.doubts(leader) {
+            self.election = Election::default();
+            self.wait(self.config.election);
+        }
         Ok(())
+    }
+
+    fn doubts(&self, leader: Key) -> bool {
+        self.election.doubted.is_some_and(|(key, until)| key == leader && self.now < until)
     }
 
     /// Acts on a hint that the process known as `name` is gone.
     pub(super) fn suspect(&mut self, name: &Name) {
-        if self.following.take_if(|following| following.leader.name == *name).is_some() {
+        if let Some(gone) = self.following.take_if(|following| following.leader.name == *name) {
+            self.election.doubted = Some((gone.leader.key, self.now + self.config.heartbeat));
             // All followers get the hint at once. Taking turns spares them a split vote.
             let others = self.log.roster().electorate().filter(|member| member.name != *name);
             let turn = others.take_while(|member| member.name != self.me.name).count();

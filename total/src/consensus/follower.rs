@@ -27,7 +27,7 @@ pub(super) struct Following {
 
 impl Consensus {
     fn follow(&mut self, leader: &Peer, round: u64) -> Result<&mut Following, InvalidMessage> {
-        self.hear_leader()?;
+        self.hear_leader(leader.key)?;
         self.heard_group = self.now;
         self.following.take_if(|following| following.leader != *leader);
         if self.following.is_none() {

@@ -52,6 +52,7 @@ impl Applications {
         let filler = (ID_BYTES..size).map(|at| (at * 31 + id) as u8);
         let payload: Bytes = (id as u32).to_le_bytes().into_iter().chain(filler).collect();
         layer.broadcast(payload.clone()).ok()?;
+        self.note_group(process, layer);
         self.payloads.push(payload);
         self.all[process].awaited += 1;
         self.record.steps.push((now, process, Step::Sent(id)));
@@ -84,8 +85,7 @@ impl Applications {
         while !self.all[process].stalled {
             let Some(event) = layer.poll_event() else { break };
             if matches!(event, Event::View(_) | Event::Deliver(_)) {
-                let group = &mut self.record.processes[process].group;
-                *group = group.or(layer.group_id());
+                self.note_group(process, layer);
             }
             if let Some(step) = self.take(process, event) {
                 self.record.steps.push((now, process, step));
@@ -94,6 +94,11 @@ impl Applications {
                 self.hand_over_snapshots(process, layer);
             }
         }
+    }
+
+    fn note_group(&mut self, process: usize, layer: &impl Group) {
+        let group = &mut self.record.processes[process].group;
+        *group = group.or(layer.group_id());
     }
 
     fn take(&mut self, process: usize, event: Event<Bytes, Run>) -> Option<Step> {

@@ -72,9 +72,15 @@ impl Consensus {
                     && !self.doubts(following.leader.key)
                     && self.now.since(following.heard) < self.config.election
             });
-        if !is_loyal && last >= self.log.last() {
-            self.call(from, Call::Support);
+        if is_loyal || last < self.log.last() {
+            return;
         }
+        self.call(from, Call::Support);
+        // Two that canvass at once would split the vote, so the lesser one stands back.
+        if (last, from.key) > (self.log.last(), self.key) {
+            self.election.support = None;
+        }
+        self.deadline = self.deadline.max(self.now + self.config.heartbeat / 4);
     }
 
     pub(super) fn handle_support(&mut self, from: Key, term: u64) {

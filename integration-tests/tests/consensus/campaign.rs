@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use ordercast_integration_tests::seeds::{self, reached};
 use ordercast_sim::WithDisk;
 use ordercast_sim::group::{Boot, Campaign, Failure, Outcome};
 use ordercast_total::consensus::{Config, Consensus, MemoryStorage};
@@ -38,37 +39,21 @@ pub(crate) fn campaign(founders: usize) -> Campaign {
     Campaign::new(founders).total(true).uniform(true).causal(true)
 }
 
-fn variable(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.trim().parse().expect("a seed or count is a number"))
-}
-
 fn sweep(run: impl Fn(u64) -> Result<Outcome, Failure>) {
-    if let Some(seed) = variable("ORDERCAST_SEED") {
-        let outcome = run(seed).inspect_err(|failure| println!("{}", failure.transcript));
-        return println!("{:?}", outcome.unwrap());
-    }
-    let seeds = 0..variable("ORDERCAST_SEEDS").unwrap_or(243);
-    let (passed, failed): (Vec<_>, Vec<_>) = seeds.map(run).partition(Result::is_ok);
-    let failed: Vec<_> = failed.into_iter().filter_map(Result::err).collect();
-    assert!(failed.is_empty(), "{} failed: {:#?}", failed.len(), &failed[..failed.len().min(4)]);
-    let passed: Vec<_> = passed.into_iter().flatten().collect();
+    // One seed for each combination of limits and disk speed.
+    let Some(passed) = seeds::sweep(243, run) else { return };
     assert_eq!(
         passed.iter().position(|outcome| outcome.stranded),
         None,
         "a seed lost its majority"
     );
-    let reached = |what, count: fn(&Outcome) -> usize| {
-        let total: usize = passed.iter().map(count).sum();
-        println!("{} seeds: {total} {what}", passed.len());
-        assert!(total > 0, "no run had any {what}");
-    };
-    reached("deliveries", |outcome| outcome.deliveries);
-    reached("changes of view", |outcome| outcome.views as usize - 1);
-    reached("snapshots", |outcome| outcome.snapshots);
-    reached("exclusions", |outcome| outcome.exclusions);
-    reached("unconfirmed messages", |outcome| outcome.unconfirmed);
-    reached("barriers", |outcome| outcome.barriers);
-    reached("crashes", |outcome| outcome.crashes);
+    reached(&passed, "deliveries", |outcome| outcome.deliveries);
+    reached(&passed, "changes of view", |outcome| outcome.views as usize - 1);
+    reached(&passed, "snapshots", |outcome| outcome.snapshots);
+    reached(&passed, "exclusions", |outcome| outcome.exclusions);
+    reached(&passed, "unconfirmed messages", |outcome| outcome.unconfirmed);
+    reached(&passed, "barriers", |outcome| outcome.barriers);
+    reached(&passed, "crashes", |outcome| outcome.crashes);
 }
 
 #[test]

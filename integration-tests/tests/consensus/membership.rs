@@ -210,3 +210,36 @@ fn tables_stay_bounded_when_a_member_restarts_1000_times() {
         assert!(sizes[900..].iter().max().unwrap() < &(2 * sizes[..100].iter().max().unwrap()));
     }
 }
+
+#[test]
+fn a_joiner_has_no_vote_until_it_is_in_touch_with_every_live_voter() {
+    let mut cluster = Cluster::in_memory("abc", Config::default());
+    cluster.start('d');
+    cluster.cut('c', 'd');
+    cluster.run(20 * SECOND);
+    assert_eq!(cluster.node('a').members(), "abc");
+    assert_eq!(cluster.node('d').layer.status().waits[0].reason, Reason::Admission);
+    cluster.sim.heal();
+    cluster.until_view("abcd");
+}
+
+/// The engine would let `d` neither campaign nor vote, and three of the four are needed.
+#[test]
+fn a_leader_that_is_cut_off_while_completing_its_own_removal_strands_nobody() {
+    for steps in 0..30 {
+        let mut cluster = Cluster::in_memory("abcd", Config::default());
+        cluster.isolate("ad");
+        remove(&mut cluster, 'a', 'd');
+        cluster.run(10 * MS);
+        cluster.kill('a');
+        cluster.sim.heal();
+        cluster.until(|cluster| cluster.leaders() == "d");
+        cluster.step(steps);
+        cluster.cut('d', 'b');
+        cluster.cut('d', 'c');
+        cluster.run(5 * SECOND);
+        cluster.sim.heal();
+        cluster.send('b', "x");
+        assert_eq!(cluster.agree("bc", 1), ["x"]);
+    }
+}

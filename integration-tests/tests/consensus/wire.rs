@@ -27,7 +27,9 @@ fn traffic() -> Vec<(Name, Message, Consensus)> {
         |cluster| cluster.start('d'),
         |cluster| cluster.restart('a'),
         |cluster| _ = cluster.with('c', |node, now| node.layer.remove(now, &"d".parse().unwrap())),
-        |cluster| cluster.with('b', |node, now| node.layer.leave(now)),
+        |cluster| {
+            cluster.with(cluster.leaders().parse().unwrap(), |node, now| node.layer.leave(now))
+        },
     ];
     let mut traffic = Vec::new();
     for act in acts {
@@ -52,7 +54,7 @@ fn every_message_survives_postcard_and_json() {
         assert_eq!(postcard::from_bytes(&postcard::to_allocvec(&message).unwrap()), Ok(message));
         all += &json;
     }
-    let kinds = "Hello Charter Join Refer Canvass Support Candidacy Vote Handover Propose Append Ack Chunk ChunkAck Remove";
+    let kinds = "Hello Charter Join Refer Canvass Support Candidacy Vote Handover Propose Append Ack Chunk ChunkAck Met Remove";
     kinds.split(' ').for_each(|kind| assert!(all.contains(&format!("\"{kind}\"")), "no {kind}"));
 }
 

@@ -12,4 +12,5 @@ mod library;
 mod long;
 mod namespaces;
 mod restarts;
+mod storage;
 mod support;

@@ -12,7 +12,7 @@ use super::{
     Consensus,
     ledger::{Ledger, Snapshot},
     roster::{Key, Roster},
-    wire::Kind,
+    wire::{Call, Kind},
 };
 
 /// Whom a member can ask when it hears no leader.
@@ -21,6 +21,8 @@ pub(super) struct Entrance {
     founders: Option<Vec<Name>>,
     pub(super) founding: Option<Founding>,
     links: BTreeSet<Name>,
+    /// The voters that have answered.
+    met: BTreeSet<Name>,
     /// The latest roster that a peer has reported.
     pub(super) referred: Roster,
 }
@@ -40,6 +42,7 @@ impl Entrance {
 
     pub(super) fn unlink(&mut self, name: &Name) {
         self.links.remove(name);
+        self.met.remove(name);
     }
 }
 
@@ -59,7 +62,7 @@ impl Consensus {
         if self.is_blank() && self.entrance.founding.is_none() && is_forsaken {
             self.start_founding();
         }
-        let Entrance { founders, founding, links, referred } = &self.entrance;
+        let Entrance { founders, founding, links, referred, .. } = &self.entrance;
         let mut names: BTreeSet<Name> = founders.iter().flatten().cloned().collect();
         if founding.is_none() {
             let known = self.log.roster().everyone().chain(referred.everyone());
@@ -135,6 +138,7 @@ impl Consensus {
 
     pub(super) fn handle_refer(
         &mut self,
+        from: Name,
         group: GroupId,
         roster: Roster,
         ticket: Option<u64>,
@@ -152,10 +156,34 @@ impl Consensus {
         if roster.view >= self.entrance.referred.view {
             self.entrance.referred = roster;
         }
+        let Entrance { met, referred, .. } = &mut self.entrance;
+        let is_news = met.insert(from);
+        let lists =
+            |roster: &Roster, name: &Name| roster.voters.iter().any(|v| v.member.name == *name);
+        met.retain(|name| lists(referred, name) || lists(self.log.roster(), name));
         if is_first {
             self.seek_group();
+        } else if is_news {
+            self.report_met();
         }
         Ok(())
+    }
+
+    /// As a learner, greets the voters that have not answered, and tells the leader who has.
+    pub(super) fn meet_voters(&mut self) {
+        if !self.log.roster().votes(self.key) {
+            let voters = self.log.roster().voters.iter().map(|voter| voter.member.name.clone());
+            let unmet: Vec<_> = voters.filter(|name| !self.entrance.met.contains(name)).collect();
+            unmet.into_iter().for_each(|name| self.introduce(name));
+            self.report_met();
+        }
+    }
+
+    fn report_met(&mut self) {
+        if let Some(leader) = self.following.as_ref().map(|following| following.leader.clone()) {
+            let met = self.entrance.met.iter().take(MAX_MEMBERS).cloned().collect();
+            self.call(&leader, Call::Met(met));
+        }
     }
 
     pub(super) fn check_group(&self, group: GroupId) -> Result<(), InvalidMessage> {

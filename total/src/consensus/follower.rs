@@ -82,6 +82,7 @@ impl Consensus {
         if beat {
             self.save_commit();
             self.remind(from);
+            self.meet_voters();
         }
         Ok(())
     }

@@ -115,6 +115,11 @@ impl Consensus {
                 }
             }
             Call::Candidacy { last } => self.handle_candidacy(from, last),
+            Call::Met(names) => {
+                if let Some(follower) = self.follower(from.key) {
+                    follower.met = names;
+                }
+            }
             Call::Vote => self.handle_vote(from.key),
             Call::Handover => self.campaign(self.now),
             _ => {}
@@ -166,7 +171,9 @@ impl Protocol for Consensus {
                 group.map_or(Ok(()), |group| self.check_group(group))?;
                 self.handle_join(member);
             }
-            Kind::Refer { group, roster, ticket } => self.handle_refer(group, *roster, ticket)?,
+            Kind::Refer { group, roster, ticket } => {
+                self.handle_refer(from, group, *roster, ticket)?
+            }
         }
         Ok(())
     }

@@ -229,10 +229,9 @@ impl Consensus {
         }
         // A joiner starts from the present. Any other member skips as little as it can.
         let snapshot = if follower.blank && !self.log.roster().votes(follower.peer.key) {
-            if self.snapshots.needed < self.log.roster_index() && follower.round <= 1 {
-                self.snapshots.needed = self.log.roster_index();
-            }
-            self.snapshots.newest().filter(|snapshot| snapshot.at.index >= self.snapshots.needed)
+            let present = *follower.present.get_or_insert(self.log.roster_index());
+            self.snapshots.needed = self.snapshots.needed.max(present);
+            self.snapshots.newest().filter(|snapshot| snapshot.at.index >= present)
         } else {
             self.snapshots.base.as_ref()
         };

@@ -1,7 +1,8 @@
 //! Adding and removing members.
 //!
-//! A joiner is first a learner, which gets the log and has no vote. Once it has caught up, a joint
-//! roster admits it, and drops any earlier incarnation of its name in the same step.
+//! A joiner is first a learner, which gets the log and has no vote. Once it has caught up, and is in
+//! touch with every voter that the leader hears, a joint roster admits it. The same step drops any
+//! earlier incarnation of its name.
 
 use ordercast_protocol::{MAX_MEMBERS, Member, Name};
 
@@ -102,10 +103,17 @@ impl Consensus {
 
     fn promotion(&self) -> Option<Roster> {
         let (roster, leader) = (self.log.roster(), self.leading.as_ref()?);
+        // A voter that only the leader can reach would be a liability as soon as the leader fails.
+        let has_met_all = |learner: &Progress| {
+            let heard = leader.heard(self.now, self.config.election).map(|other| &other.peer);
+            let mut voters = heard.filter(|peer| roster.votes(peer.key));
+            voters.all(|voter| voter.name == learner.peer.name || learner.met.contains(&voter.name))
+        };
         let is_ready = |learner: &&Member| {
             let key = Key::of(learner);
             let has_caught_up = |follower: &Progress| {
                 follower.peer.key == key
+                    && has_met_all(follower)
                     && follower.gained.is_some()
                     && follower.upload.is_none()
                     && !follower.blank

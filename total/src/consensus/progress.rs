@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use ordercast_protocol::Time;
+use ordercast_protocol::{Name, Time};
 
 use super::{
     Config,
@@ -31,6 +31,10 @@ pub(super) struct Progress {
     pub(super) since: Time,
     pub(super) heard: Option<Time>,
     pub(super) gained: Option<Time>,
+    /// The members that it has been in touch with, if it is a learner.
+    pub(super) met: Vec<Name>,
+    /// The earliest index that will do for its first snapshot, if it is a joiner.
+    pub(super) present: Option<u64>,
     pub(super) upload: Option<Upload>,
     /// Entries read back from storage for it.
     pub(super) fetched: VecDeque<Entry>,
@@ -58,6 +62,8 @@ impl Progress {
             since: now,
             heard: None,
             gained: None,
+            met: Vec::new(),
+            present: None,
             upload: None,
             fetched: VecDeque::new(),
         }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    GroupId, Incarnation, Member, Name, RunId,
+    GroupId, Incarnation, MAX_MEMBERS, Member, Name, RunId,
     founding::{Charter, Hello},
 };
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,8 @@ pub(super) enum Call {
         received: u64,
         gap: bool,
     },
+    /// The members that have answered this learner.
+    Met(Vec<Name>),
     /// Asks to drop `member`, unless it was admitted after `view`.
     Remove {
         member: Key,
@@ -143,6 +145,7 @@ impl Call {
                 Self::Chunk(Chunk { at, total, offset, bytes, .. }) => {
                     reached(at) && offset.saturating_add(bytes.len() as u64) <= *total
                 }
+                Self::Met(names) => names.len() <= MAX_MEMBERS,
                 _ => true,
             }
     }

@@ -55,7 +55,7 @@ struct Queue<A> {
 
 #[derive(Debug)]
 pub(crate) struct Outbox<A> {
-    me: A,
+    pub(crate) me: A,
     queues: [Queue<A>; PRICES.len()],
     virtual_time: u64,
     room: usize,
@@ -88,10 +88,6 @@ impl<A: Address> Outbox<A> {
             paid_at: Time::ZERO,
             stats: Stats::default(),
         }
-    }
-
-    pub(crate) fn me(&self) -> &A {
-        &self.me
     }
 
     /// The bytes of a packet that items can use.

@@ -40,6 +40,7 @@ mod address;
 mod api;
 mod codec;
 mod driver;
+pub mod gossip;
 #[allow(dead_code)]
 mod key;
 mod metrics;

@@ -208,7 +208,15 @@ impl<A: Address, V: State> Gossip<A, V> {
     /// members, so they may start later. With fixed peers this does nothing.
     pub fn set_seeds(&mut self, seeds: Vec<A>) {
         if let Some(swim) = self.swim() {
-            swim.seeds = seeds;
+            swim.set_seeds(seeds);
+        }
+    }
+
+    /// Tells the members to reach this node at another address from now on.
+    pub fn set_address(&mut self, address: A) {
+        self.outbox.me = address.clone();
+        if let Some(swim) = self.swim() {
+            swim.describe_self(|member| member.address = address);
         }
     }
 
@@ -219,7 +227,7 @@ impl<A: Address, V: State> Gossip<A, V> {
     pub fn set_metadata(&mut self, metadata: &[u8]) -> Result<(), Refused> {
         Refused::if_over(metadata.len(), MAX_METADATA_BYTES)?;
         if let Some(swim) = self.swim() {
-            swim.set_metadata(Bytes::copy_from_slice(metadata));
+            swim.describe_self(|member| member.metadata = Bytes::copy_from_slice(metadata));
         }
         Ok(())
     }
@@ -264,7 +272,7 @@ impl<A: Address, V: State> Gossip<A, V> {
     }
 
     fn is_alone(&mut self) -> bool {
-        self.peers.addresses().iter().all(|peer| peer == self.outbox.me())
+        self.peers.addresses().iter().all(|peer| peer == &self.outbox.me)
     }
 
     fn swim(&mut self) -> Option<&mut Swim<A>> {

@@ -80,6 +80,6 @@ impl<A: Address, V: State> Gossip<A, V> {
     }
 
     fn choose_peers(&mut self, count: usize) -> Vec<A> {
-        choose(self.peers.addresses(), self.outbox.me(), count, &mut self.rng)
+        choose(self.peers.addresses(), &self.outbox.me, count, &mut self.rng)
     }
 }

@@ -61,7 +61,9 @@ struct Rival {
 #[derive(Debug)]
 pub(crate) struct Swim<A> {
     pub(crate) roster: Roster<A>,
-    pub(crate) seeds: Vec<A>,
+    seeds: Vec<A>,
+    /// Whether the seeds have changed since they were last tried.
+    new_seeds: bool,
     prober: Prober<A>,
     next_chores: Time,
     next_verdict: Option<Time>,
@@ -71,13 +73,14 @@ pub(crate) struct Swim<A> {
 
 impl<A: Address> Swim<A> {
     pub(crate) fn new(name: Name, cx: &mut Context<A>) -> Self {
-        let (address, metadata) = (cx.outbox.me().clone(), Bytes::new());
+        let (address, metadata) = (cx.outbox.me.clone(), Bytes::new());
         let member = Member { name, address, health: Health::Alive, metadata };
         let own = Record { member, incarnation: 0, run: cx.rng.random(), accusers: Vec::new() };
         let phase = cx.rng.random_range(Duration::ZERO..cx.config.probe_period);
         Self {
             roster: Roster::new(cx.now, own),
             seeds: Vec::new(),
+            new_seeds: false,
             prober: Prober::new(cx.now + phase, cx.rng.random()),
             next_chores: cx.now,
             next_verdict: None,
@@ -103,8 +106,13 @@ impl<A: Address> Swim<A> {
         clash.or_else(|| self.roster.poll_changed().map(Event::Member))
     }
 
-    pub(crate) fn set_metadata(&mut self, metadata: Bytes) {
-        self.roster.assert_self(0, |member| member.metadata = metadata);
+    pub(crate) fn set_seeds(&mut self, seeds: Vec<A>) {
+        self.new_seeds |= seeds != self.seeds;
+        self.seeds = seeds;
+    }
+
+    pub(crate) fn describe_self(&mut self, change: impl FnOnce(&mut Member<A>)) {
+        self.roster.assert_self(0, change);
     }
 
     pub(crate) fn leave(&mut self, cx: &mut Context<A>) {
@@ -204,6 +212,9 @@ impl<A: Address> Swim<A> {
 
     pub(crate) fn handle_timeout(&mut self, cx: &mut Context<A>) {
         let (now, period) = (cx.now, cx.config.probe_period);
+        if self.new_seeds && !self.has_left() {
+            self.knock(cx);
+        }
         let Some(deadline) = self.deadline().filter(|&deadline| deadline <= now) else { return };
         if now.since(deadline) > period {
             // The silence was this node's own, so it proves nothing about the others.
@@ -233,6 +244,7 @@ impl<A: Address> Swim<A> {
 
     /// Pings the absent: seeds, the dead and the forgotten. This joins a cluster, and heals one.
     fn knock(&mut self, cx: &mut Context<A>) {
+        self.new_seeds = false;
         let (id, peers) = (self.prober.next_id(), self.roster.peers().to_vec());
         let me = &self.roster.own().member.address;
         let seeds = self.seeds.iter().filter(|&seed| seed != me && !peers.contains(seed));

@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod common;
 mod demo;
+mod gossip;
 mod keygen;
 mod node;
 mod recover;
@@ -34,6 +35,8 @@ enum Command {
     Demo,
     /// Run a member: send each line of input, and print what the group delivers
     Node(node::Args),
+    /// Run a gossiping member: count, publish and watch members, in no order
+    Gossip(gossip::Args),
     /// Check the outputs of `node` for repeats, sender order and agreement
     Check(check::Args),
     /// Say what a member holds back, and whom it waits for
@@ -55,6 +58,7 @@ impl Command {
         match self {
             Self::Demo => demo::run().await,
             Self::Node(args) => node::run(args).await,
+            Self::Gossip(args) => gossip::run(args).await,
             Self::Check(args) => check::run(&args),
             Self::Status(args) => status::run(args).await,
             Self::Remove(args) => remove::run(args).await,

@@ -1,0 +1,185 @@
+//! The task that moves datagrams, time and writes for one node.
+
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use ordercast_gossip::Packet;
+use ordercast_protocol::{Protocol, Time};
+use tokio::{
+    net::UdpSocket,
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    State,
+    datagram::{Envelope, Rejection},
+    disk::Disk,
+    figures::Figures,
+    handle::{Phase, Shared},
+};
+use crate::{StoreError, tcp::Complaints};
+
+/// Datagrams taken in one turn. A flood then cannot hold up the timers or the application.
+const DATAGRAMS_A_TURN: usize = 64;
+/// How often metrics are updated, and what peers wrote is saved.
+const CHORES: Duration = Duration::from_secs(1);
+/// The longest that a leaver spends on its last rumors.
+const LINGER: Duration = Duration::from_secs(3);
+
+pub(super) struct Driver<V> {
+    shared: Arc<Shared<V>>,
+    socket: UdpSocket,
+    envelope: Envelope,
+    disk: Option<Disk>,
+    unsaved: BTreeSet<Arc<str>>,
+    figures: Figures,
+    complaints: Complaints,
+    next_chores: Instant,
+    leave_by: Option<Instant>,
+}
+
+/// Tells the application that the node has ended, even if its task is dropped with the runtime.
+struct Ending<V>(Arc<Shared<V>>, Phase);
+
+impl<V> Drop for Ending<V> {
+    fn drop(&mut self) {
+        self.0.lock().phase = self.1.clone();
+        self.0.progress.notify_waiters();
+    }
+}
+
+impl<V: State> Driver<V> {
+    pub(super) fn new(
+        shared: Arc<Shared<V>>,
+        socket: UdpSocket,
+        envelope: Envelope,
+        disk: Option<Disk>,
+        figures: Figures,
+    ) -> Self {
+        let (unsaved, complaints, next_chores) =
+            (BTreeSet::new(), Complaints::default(), shared.started);
+        Self {
+            shared,
+            socket,
+            envelope,
+            disk,
+            unsaved,
+            figures,
+            complaints,
+            next_chores,
+            leave_by: None,
+        }
+    }
+
+    pub(super) fn run(self, resolvers: JoinSet<()>) -> impl Future<Output = ()> {
+        let mut ending = Ending(self.shared.clone(), Phase::Left);
+        async move {
+            if let Err(cause) = self.serve().await {
+                tracing::error!("stopping: {cause}");
+                ending.1 = Phase::Failed(Arc::new(cause));
+            }
+            drop((resolvers, ending));
+        }
+    }
+
+    async fn serve(mut self) -> Result<(), StoreError> {
+        let mut buffer = vec![0; 1 << 16];
+        while let Some(deadline) = self.turn().await? {
+            tokio::select! {
+                _ = self.socket.readable() => {}
+                () = self.shared.work.notified() => {}
+                () = sleep_until(deadline) => {}
+            }
+            for _ in 0..DATAGRAMS_A_TURN {
+                // Any other error is about one earlier datagram, such as a port that was closed.
+                let Ok((length, from)) = self.socket.try_recv_from(&mut buffer) else { break };
+                self.receive(from, &mut buffer[..length]);
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, mut from: SocketAddr, datagram: &mut [u8]) {
+        if let ip @ IpAddr::V4(_) = from.ip().to_canonical() {
+            from.set_ip(ip);
+        }
+        self.figures.received_bytes.increment(datagram.len() as u64);
+        let now = self.shared.now();
+        let taken = self.envelope.open(now, from, datagram).and_then(|packet| {
+            let Some(packet) = packet else { return Ok(()) };
+            let mut inner = self.shared.lock();
+            inner.learn_address(from);
+            let packet = Packet(Bytes::copy_from_slice(packet));
+            inner.gossip.handle_message(now, from, packet).map_err(Rejection::Invalid)
+        });
+        if let Err(rejection) = taken {
+            self.figures.count(&rejection);
+            if let Some(complaint) = rejection.complaint(from) {
+                self.complaints.raise(std::time::Instant::now(), complaint);
+            }
+        }
+    }
+
+    /// Does what is due, and says when to come back, unless the node has left.
+    async fn turn(&mut self) -> Result<Option<Instant>, StoreError> {
+        let (shared, clock) = (self.shared.clone(), Instant::now());
+        let (now, chores) = (shared.now(), self.next_chores <= clock);
+        let (deadline, updates, rows) = {
+            let inner = &mut *shared.lock();
+            if matches!(inner.phase, Phase::Leaving) && self.leave_by.is_none() {
+                self.leave_by = Some(clock + LINGER);
+                inner.gossip.leave(now);
+            }
+            inner.gossip.handle_timeout(now);
+            inner.discard_unwanted_events();
+            while let Some(key) = inner.gossip.poll_changed() {
+                self.unsaved.extend(self.disk.is_some().then(|| key.clone()));
+                inner.changed.insert(key);
+            }
+            while let Some(transmit) = inner.gossip.poll_transmit(now) {
+                self.envelope.send(now, transmit.to, transmit.message.0);
+            }
+            if chores {
+                self.next_chores = clock + CHORES;
+                self.figures.observe(&inner.gossip);
+            }
+            let done = self.leave_by.is_some_and(|limit| limit <= clock || inner.gossip.is_quiet());
+            let saving = chores || done || inner.saved < inner.updates;
+            let keys = if saving { std::mem::take(&mut self.unsaved) } else { BTreeSet::new() };
+            let encode = |key: Arc<str>| Some((postcard::to_stdvec(inner.gossip.get(&key)?), key));
+            let rows = Vec::from_iter(keys.into_iter().filter_map(encode));
+            let due = inner.gossip.poll_timeout().map(|due| shared.started + due.since(Time::ZERO));
+            let deadlines = [due, self.leave_by, Some(self.next_chores)];
+            (deadlines.into_iter().flatten().min().filter(|_| !done), inner.updates, rows)
+        };
+        // The datagrams were made under the same lock as the rows, and leave only after them. So no
+        // peer ever holds a count of this writer that a restart would forget, and then count again.
+        if let Some(disk) = self.disk.as_ref().filter(|_| !rows.is_empty()) {
+            disk.save(rows).await?;
+        }
+        shared.lock().saved = updates;
+        shared.progress.notify_waiters();
+        self.transmit().await;
+        Ok(deadline)
+    }
+
+    async fn transmit(&mut self) {
+        for (mut to, datagram) in self.envelope.take_outgoing() {
+            if let (IpAddr::V4(ip), true) = (to.ip(), self.shared.bound.is_ipv6()) {
+                to.set_ip(ip.to_ipv6_mapped().into());
+            }
+            if let Err(cause) = self.socket.send_to(&datagram, to).await {
+                self.figures.unsent.increment(1);
+                let complaint = format!("cannot send to {to}: {cause}");
+                self.complaints.raise(std::time::Instant::now(), complaint);
+            }
+        }
+    }
+}

@@ -1,0 +1,365 @@
+//! What the application holds. It shares the protocol with the driver's task, behind one lock.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    fmt,
+    net::{SocketAddr, UdpSocket},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use ordercast_crdt::Writer;
+use ordercast_gossip::{Gossip, Refused, UpdateError};
+use ordercast_protocol::{Name, Time};
+use tokio::{sync::Notify, time::Instant};
+
+use super::{Event, Member, NoState, State, Stats};
+use crate::{Address, StoreError};
+
+/// Why a call on a [`Node`] did nothing.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error<E = Infallible> {
+    /// It is over a size limit.
+    #[error(transparent)]
+    Refused(Refused),
+    /// The node is leaving or has left, or its runtime has shut down.
+    #[error("the node has left the cluster")]
+    Left,
+    /// The node stopped, since it could not write to its data directory.
+    #[error(transparent)]
+    Storage(Arc<StoreError>),
+    /// The change that was passed to [`Node::update`] failed.
+    #[error(transparent)]
+    Change(E),
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Phase {
+    Running,
+    Leaving,
+    Left,
+    Failed(Arc<StoreError>),
+}
+
+impl Phase {
+    fn error<E>(&self) -> Error<E> {
+        if let Self::Failed(cause) = self { Error::Storage(cause.clone()) } else { Error::Left }
+    }
+
+    /// How the node ended, once it has.
+    pub(super) fn outcome(&self) -> Option<Result<(), Error>> {
+        match self {
+            Self::Running | Self::Leaving => None,
+            Self::Left => Some(Ok(())),
+            Self::Failed(_) => Some(Err(self.error())),
+        }
+    }
+}
+
+pub(super) struct Inner<V> {
+    pub(super) gossip: Gossip<SocketAddr, V>,
+    pub(super) phase: Phase,
+    /// How many own updates were made, and how many of them are durable.
+    pub(super) updates: u64,
+    pub(super) saved: u64,
+    /// Keys for [`Node::next_change`].
+    pub(super) changed: BTreeSet<Arc<str>>,
+    writer: Writer<Name>,
+    subscribed: bool,
+    seeds: BTreeMap<Address, Vec<SocketAddr>>,
+    /// The wildcard that it listens on, until it knows a better address to give than loopback.
+    wildcard: Option<SocketAddr>,
+}
+
+impl<V: State> Inner<V> {
+    pub(super) fn discard_unwanted_events(&mut self) {
+        while !self.subscribed && self.gossip.poll_event().is_some() {}
+    }
+
+    /// Takes the address that the route to the first remote peer starts from.
+    pub(super) fn learn_address(&mut self, peer: SocketAddr) {
+        let Some(bound) = self.wildcard.filter(|_| !peer.ip().is_loopback()) else { return };
+        // Connecting a UDP socket looks up the route, and sends nothing.
+        let probe = UdpSocket::bind((bound.ip(), 0));
+        if let Ok(local) = probe.and_then(|it| it.connect(peer).and_then(|()| it.local_addr())) {
+            let address = SocketAddr::new(local.ip().to_canonical(), bound.port());
+            tracing::info!("advertising {address}, from which {peer} is reached");
+            self.gossip.set_address(address);
+            self.wildcard = None;
+        }
+    }
+}
+
+pub(super) struct Shared<V> {
+    inner: Mutex<Inner<V>>,
+    pub(super) bound: SocketAddr,
+    pub(super) started: Instant,
+    /// Wakes the driver.
+    pub(super) work: Notify,
+    /// Wakes every call that waits.
+    pub(super) progress: Notify,
+}
+
+impl<V> Shared<V> {
+    /// A closure of the application may have panicked in the lock. That harms only its own value.
+    pub(super) fn lock(&self) -> MutexGuard<'_, Inner<V>> {
+        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn now(&self) -> Time {
+        Time::ZERO + self.started.elapsed()
+    }
+
+    fn begin_leaving(&self) {
+        let phase = &mut self.lock().phase;
+        if let Phase::Running = phase {
+            *phase = Phase::Leaving;
+            self.work.notify_one();
+        }
+    }
+
+    /// Tries `attempt` now and after each progress, until it gives something.
+    async fn wait<R>(&self, mut attempt: impl FnMut(&mut Inner<V>) -> Option<R>) -> R {
+        // A caller that never has to wait must still let the driver run.
+        tokio::task::coop::consume_budget().await;
+        loop {
+            let progress = self.progress.notified();
+            if let Some(result) = attempt(&mut self.lock()) {
+                return result;
+            }
+            progress.await;
+        }
+    }
+}
+
+impl<V: State> Shared<V> {
+    pub(super) fn new(
+        gossip: Gossip<SocketAddr, V>,
+        writer: Writer<Name>,
+        bound: SocketAddr,
+        guess_address: bool,
+    ) -> Arc<Self> {
+        let inner = Mutex::new(Inner {
+            gossip,
+            phase: Phase::Running,
+            updates: 0,
+            saved: 0,
+            changed: BTreeSet::new(),
+            writer,
+            subscribed: true,
+            seeds: BTreeMap::new(),
+            wildcard: guess_address.then_some(bound),
+        });
+        let (work, progress) = (Notify::new(), Notify::new());
+        Arc::new(Self { inner, bound, started: Instant::now(), work, progress })
+    }
+
+    pub(super) fn set_seed(&self, seed: &Address, addresses: Vec<SocketAddr>) {
+        let mut inner = self.lock();
+        addresses.iter().for_each(|&address| inner.learn_address(address));
+        inner.seeds.insert(seed.clone(), addresses);
+        let all = inner.seeds.values().flatten().copied().collect();
+        inner.gossip.set_seeds(all);
+        self.work.notify_one();
+    }
+}
+
+/// Makes the node leave once the application holds nothing of it.
+struct Lease<V>(Arc<Shared<V>>);
+
+impl<V> Drop for Lease<V> {
+    fn drop(&mut self) {
+        self.0.begin_leaving();
+    }
+}
+
+pub(super) fn pair<V>(shared: Arc<Shared<V>>) -> (Node<V>, Events<V>) {
+    let lease = Arc::new(Lease(shared));
+    (Node(lease.clone()), Events(lease))
+}
+
+/// A running node. Clones share it, and it leaves when they and its [`Events`] are all dropped.
+///
+/// Every method is cancel-safe. Closures run under the node's lock, so keep them short, and do not
+/// call the node from them.
+pub struct Node<V = NoState>(Arc<Lease<V>>);
+
+impl<V: State> Node<V> {
+    fn shared(&self) -> &Shared<V> {
+        &self.0.0
+    }
+
+    /// The address that it listens on.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.shared().bound
+    }
+
+    /// Sends `data` to every node, this one included. It waits while the node is behind with its
+    /// rumors, or its [`Events`] are neither read nor dropped.
+    ///
+    /// # Errors
+    /// The message is too large, or the node has stopped.
+    pub async fn publish(&self, data: &[u8]) -> Result<(), Error> {
+        let shared = self.shared();
+        let attempt = |inner: &mut Inner<V>| {
+            let Phase::Running = inner.phase else { return Some(Err(inner.phase.error())) };
+            inner.discard_unwanted_events();
+            match inner.gossip.publish(shared.now(), data) {
+                Err(Refused::Full) => None,
+                outcome => Some(outcome.map_err(Error::Refused)),
+            }
+        };
+        shared.wait(attempt).await.inspect(|()| shared.progress.notify_waiters())
+    }
+
+    /// Runs `change` on the value at `key`, as this node's writer, and spreads the delta that it
+    /// returns. It waits while the node is behind with its rumors. See also [`flush`](Self::flush).
+    ///
+    /// # Errors
+    /// `change` failed, the key is too long, or the node has stopped.
+    pub async fn update<E>(
+        &self,
+        key: &str,
+        change: impl FnOnce(&mut V, &mut Writer<Name>) -> Result<V, E>,
+    ) -> Result<(), Error<E>> {
+        let mut change = Some(change);
+        let attempt = |inner: &mut Inner<V>| {
+            let Inner { gossip, phase: Phase::Running, writer, updates, .. } = inner else {
+                return Some(Err(inner.phase.error()));
+            };
+            let outcome = gossip.update(key, |value| {
+                *updates += 1;
+                change.take().expect("an attempt that runs the change is the last")(value, writer)
+            });
+            if let Some(retired) = writer.take_retired() {
+                tracing::warn!("at key {key:?}, {retired}");
+            }
+            match outcome {
+                Ok(()) => Some(Ok(())),
+                Err(UpdateError::Refused(Refused::Full)) => None,
+                Err(UpdateError::Refused(refused)) => Some(Err(Error::Refused(refused))),
+                Err(UpdateError::Change(error)) => Some(Err(Error::Change(error))),
+            }
+        };
+        let outcome = self.shared().wait(attempt).await;
+        self.shared().work.notify_one();
+        outcome
+    }
+
+    /// Waits until the updates made here so far are in the data directory, if there is one.
+    ///
+    /// # Errors
+    /// The node stopped first.
+    pub async fn flush(&self) -> Result<(), Error> {
+        let made = self.shared().lock().updates;
+        self.shared().work.notify_one();
+        let attempt = |inner: &mut Inner<V>| match inner.saved >= made {
+            true => Some(Ok(())),
+            false => inner.phase.outcome().map(|_| Err(inner.phase.error())),
+        };
+        self.shared().wait(attempt).await
+    }
+
+    /// Looks at this replica's value at `key`, if it has one.
+    pub fn read<R>(&self, key: &str, look: impl FnOnce(&V) -> R) -> Option<R> {
+        self.shared().lock().gossip.get(key).map(look)
+    }
+
+    /// Every key of this replica, in no useful order.
+    pub fn keys(&self) -> Vec<String> {
+        self.shared().lock().gossip.entries().map(|(key, _)| key.to_owned()).collect()
+    }
+
+    /// Waits for a key whose value has changed, here or elsewhere, since it was last returned.
+    /// Each change goes to one caller.
+    ///
+    /// # Errors
+    /// The node has stopped.
+    pub async fn next_change(&self) -> Result<Arc<str>, Error> {
+        let attempt = |inner: &mut Inner<V>| {
+            let stopped = inner.phase.outcome().map(|_| Err(inner.phase.error()));
+            inner.changed.pop_first().map(Ok).or(stopped)
+        };
+        self.shared().wait(attempt).await
+    }
+
+    /// The known members by name, this one included. [`Events`] tell of changes.
+    pub fn members(&self) -> Vec<Member> {
+        self.shared().lock().gossip.members()
+    }
+
+    /// Replaces what this member says about itself.
+    ///
+    /// # Errors
+    /// It is over 128 bytes.
+    pub fn set_metadata(&self, metadata: &[u8]) -> Result<(), Error> {
+        self.shared().lock().gossip.set_metadata(metadata).map_err(Error::Refused)
+    }
+
+    /// Totals and current sizes.
+    pub fn stats(&self) -> Stats {
+        self.shared().lock().gossip.stats()
+    }
+
+    /// Tells the others, spends up to three seconds on its last rumors, saves, and stops.
+    /// When this returns, the port and the data directory are free.
+    ///
+    /// # Errors
+    /// The data directory could not be written.
+    pub async fn leave(&self) -> Result<(), Error> {
+        self.shared().begin_leaving();
+        self.shared().wait(|inner| inner.phase.outcome()).await
+    }
+}
+
+impl<V> Clone for Node<V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<V> fmt::Debug for Node<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node").field("local_addr", &self.0.0.bound).finish_non_exhaustive()
+    }
+}
+
+/// A node's subscription to messages, gaps and changes of membership, from its start.
+///
+/// While a full backlog of messages is unread, the node takes no more. They are repaired when
+/// reading resumes, or become a gap. Once this is dropped, events are discarded.
+pub struct Events<V = NoState>(Arc<Lease<V>>);
+
+impl<V: State> Events<V> {
+    /// The next event, or `None` once the node has left and all are taken. Cancel-safe.
+    ///
+    /// # Errors
+    /// The node stopped, since it could not write to its data directory.
+    pub async fn recv(&mut self) -> Result<Option<Event<SocketAddr>>, Error> {
+        let shared = &self.0.0;
+        let attempt = |inner: &mut Inner<V>| match inner.gossip.poll_event() {
+            Some(event) => Some(Ok(Some(event))),
+            None => inner.phase.outcome().map(|outcome| outcome.map(|()| None)),
+        };
+        shared.wait(attempt).await.inspect(|_| shared.progress.notify_waiters())
+    }
+
+    /// The next event, if one is ready.
+    pub fn try_recv(&mut self) -> Option<Event<SocketAddr>> {
+        let event = self.0.0.lock().gossip.poll_event();
+        event.inspect(|_| self.0.0.progress.notify_waiters())
+    }
+}
+
+impl<V> Drop for Events<V> {
+    fn drop(&mut self) {
+        self.0.0.lock().subscribed = false;
+    }
+}
+
+impl<V> fmt::Debug for Events<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Events").finish_non_exhaustive()
+    }
+}

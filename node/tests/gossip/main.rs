@@ -1,0 +1,11 @@
+//! Gossip over real sockets: through the library, and as processes of the command.
+#![cfg(target_os = "linux")]
+
+mod cluster;
+mod command;
+mod counting;
+mod library;
+mod strangers;
+#[allow(dead_code, unused_imports, reason = "the tests of ordered members use the rest")]
+#[path = "../ordered/support/mod.rs"]
+mod support;

@@ -9,6 +9,7 @@ mod keygen;
 mod node;
 mod recover;
 mod remove;
+mod sim;
 mod status;
 
 use std::process::ExitCode;
@@ -45,6 +46,8 @@ enum Command {
     Remove(remove::Args),
     /// Make a consensus member's data a group of one, when its majority is gone for good
     Recover(recover::Args),
+    /// Run the real layers on a simulated network: a fault campaign, or a named scenario
+    Sim(sim::Args),
     /// Measure throughput, latency and memory, or failover, with real processes
     Bench(bench::Args),
     #[command(hide = true)]
@@ -63,6 +66,7 @@ impl Command {
             Self::Status(args) => status::run(args).await,
             Self::Remove(args) => remove::run(args).await,
             Self::Recover(args) => recover::run(&args),
+            Self::Sim(args) => sim::run(&args),
             Self::Bench(args) => bench::run(args).await,
             Self::BenchMember(args) => bench::member::run(args).await,
             Self::Keygen(args) => keygen::run(&args),

@@ -161,8 +161,9 @@ impl<T> Sender<T> {
         }
     }
 
-    /// Waits until the application has received, and come back for more than, every message that
-    /// any member had delivered before this call. A local read after it is linearizable.
+    /// Waits until the application has handled every message that any member had delivered before
+    /// this call, so that a local read after it is linearizable. A message counts as handled when
+    /// [`recv`](crate::Receiver::recv) is called again.
     ///
     /// # Errors
     /// The order is neither consensus nor total and safe, or the member stopped.

@@ -11,6 +11,8 @@ mod handshake;
 mod limits;
 mod peers;
 mod targets;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::VecDeque,
@@ -263,8 +265,14 @@ impl Transport {
     fn judge(&mut self, now: Instant, origin: Origin, candidate: Candidate) {
         let hello = &candidate.hello;
         if hello.process == self.me.process {
-            // One list of addresses for all members includes this member's own.
-            return self.dial_ended(now, &origin, Some(&hello.name));
+            return match &origin {
+                Origin::Dialled(Target { name: Some(expected), .. }) => {
+                    let (expected, found) = (expected.clone(), hello.name.clone());
+                    self.fail(now, origin, None, Refusal::Misdialled { expected, found });
+                }
+                // One list of addresses to join through may include this member's own.
+                _ => self.dial_ended(now, &origin, Some(&hello.name)),
+            };
         }
         let mut verdict = self.me.matches(hello);
         if let Origin::Dialled(Target { name, address }) = &origin {

@@ -53,6 +53,8 @@ fn a_founder_at_the_wrong_address_is_named() {
     let _b = group.start("b");
     let a = group.outsider("a", &format!("--peer b={c} --peer c={b}"));
     a.await_complaint("c was expected at that address, and b answered");
+    let itself = group.spawn("x", c, &format!("--peer y={c}"), |_| {});
+    itself.await_complaint("y was expected at that address, and x answered");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Cross-layer scenarios, fault campaigns and peer benchmarks.
 
 pub mod seeds;
+pub mod workload;
 
 use ordercast_causal::Config;
 

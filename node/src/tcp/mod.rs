@@ -29,17 +29,17 @@ use tokio::{
     task::{AbortHandle, JoinSet},
 };
 
-use self::{
-    connection::Connection,
-    handshake::{Candidate, Progress},
-    peers::{Installed, Peers},
-    targets::Targets,
-};
 pub(crate) use self::{
     complaints::Complaints,
     greeting::{Hello, Refusal, Reply, Request},
     handshake::ask,
     targets::Target,
+};
+use self::{
+    connection::Connection,
+    handshake::{Candidate, Progress},
+    peers::{Installed, Peers},
+    targets::Targets,
 };
 use crate::{Keyring, metrics::Traffic};
 

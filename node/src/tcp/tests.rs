@@ -69,7 +69,10 @@ fn the_largest_greeting_fits_its_frame() {
 async fn records_open_across_a_change_of_key_and_never_twice() {
     let keys = Keyring::parse(&"a".repeat(64)).unwrap();
     let (mut near, mut far) = socket_pair().await;
-    let ends = tokio::try_join!(Cipher::initiate(&mut near, &keys, b""), Cipher::respond(&mut far, &keys, b""));
+    let ends = tokio::try_join!(
+        Cipher::initiate(&mut near, &keys, b""),
+        Cipher::respond(&mut far, &keys, b"")
+    );
     let (mut sealer, mut opener) = ends.unwrap();
     let (mut wire, mut plain, mut last) = (BytesMut::new(), BytesMut::new(), BytesMut::new());
     for number in 0..70_000u32 {
@@ -92,7 +95,10 @@ async fn of_two_crossing_dials_the_first_names_stays_until_it_is_old() {
         (Duration::ZERO, None, Installed::Outranked),
         (limits::SUSPECT, None, Installed::Linked),
     ] {
-        assert_eq!(peers.install(now + after, &me, candidate(b.clone(), 1).await, dialled), expected);
+        assert_eq!(
+            peers.install(now + after, &me, candidate(b.clone(), 1).await, dialled),
+            expected
+        );
     }
 }
 

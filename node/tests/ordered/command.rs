@@ -117,3 +117,14 @@ fn bench_reports_its_figures_and_verifies_the_order() {
     }
     expect("bench --failover --trials 1 --json", 0, "silent_median_ms");
 }
+
+#[test]
+fn a_signal_ends_a_member_whose_output_nobody_reads() {
+    let group = Group::new("a", "");
+    let mut a = group.start_with("a", "", |command| _ = command.stdout(Stdio::piped()));
+    a.stream(usize::MAX);
+    a.await_complaint("application");
+    a.signal(Signal::TERM);
+    assert_eq!(a.exit(), Some(0));
+    assert!(a.errors().contains("unprinted"));
+}

@@ -125,17 +125,12 @@ async fn measure(
     processes: &mut [Process],
     progress: &ProgressBar,
 ) -> Outcome<Report> {
-    for process in processes.iter_mut() {
-        process.next::<()>(PATIENCE).await?;
-    }
+    cluster::next_of_each::<()>(processes, PATIENCE).await?;
     progress.set_message("throughput");
     for process in processes.iter_mut() {
         process.tell("load").await?;
     }
-    let mut loads = Vec::<Load>::new();
-    for process in processes.iter_mut() {
-        loads.push(process.next(args.seconds + PATIENCE).await?);
-    }
+    let loads: Vec<Load> = cluster::next_of_each(processes, args.seconds + PATIENCE).await?;
     let sent: u64 = loads.iter().map(|load| load.sent).sum();
     if let Some(Load { delivered, .. }) = loads.iter().find(|load| load.delivered != sent) {
         return Err(Failure::failed(format!("a member delivered {delivered} of {sent} messages")));

@@ -67,6 +67,12 @@ impl Checker {
 
     pub(crate) fn conclude(self, complete: bool) -> Result<Findings, Fault> {
         let Self { logs, messages } = &self;
+        if logs
+            .iter()
+            .all(|log| log.views.is_empty() && log.stints.iter().all(|s| s.seqs.is_empty()))
+        {
+            return Err("there is nothing to check: no log has a view or a delivery".into());
+        }
         compare::views(logs, messages)?;
         let mut notes = compare::positions(logs, messages, complete)?;
         if complete {
@@ -88,7 +94,10 @@ impl Checker {
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { logs, deliveries, .. } = self;
-        write!(f, "ok: {deliveries} deliveries in {logs} logs: no repeats, sender order kept")?;
+        let deliveries =
+            if *deliveries == 1 { "1 delivery".into() } else { format!("{deliveries} deliveries") };
+        let logs = if *logs == 1 { "1 log".into() } else { format!("{logs} logs") };
+        write!(f, "ok: {deliveries} in {logs}: no repeats, sender order kept")?;
         if self.total {
             f.write_str(", one order")?;
         }

@@ -122,5 +122,6 @@ fn untidy_files_pass_and_other_files_do_not() {
         clean.replace('\n', "\r\n\r\n")
     );
     assert!(check_text([clean, untidy], true).contains("log2 ends in the middle of a line"));
+    assert!(check_text([String::new()], true).starts_with("there is nothing to check"));
     assert!(check_text(["hello\n".into()], false).starts_with("log1, line 1: not an event"));
 }

@@ -2,8 +2,10 @@
 
 use std::{
     ffi::OsString,
+    future::poll_fn,
     net::{Ipv4Addr, SocketAddr, TcpListener},
     process::Stdio,
+    task::Poll,
     time::Duration,
 };
 
@@ -86,6 +88,27 @@ impl Process {
     fn fault(&self, what: &str) -> Failure {
         Failure::failed(format!("member {} {what}", self.name))
     }
+}
+
+/// The next line of each process. It fails as soon as any ends, since the rest may wait for that one.
+pub(crate) async fn next_of_each<T: DeserializeOwned>(
+    processes: &mut [Process],
+    patience: Duration,
+) -> Outcome<Vec<T>> {
+    let mut reads: Vec<_> =
+        processes.iter_mut().map(|p| (Box::pin(p.next(patience)), None)).collect();
+    poll_fn(|cx| {
+        for (read, line) in reads.iter_mut().filter(|(_, line)| line.is_none()) {
+            if let Poll::Ready(read) = read.as_mut().poll(cx)? {
+                *line = Some(read);
+            }
+        }
+        if reads.iter().any(|(_, line)| line.is_none()) {
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(reads.drain(..).filter_map(|(_, line)| line).collect()))
+    })
+    .await
 }
 
 /// Kills the processes and waits for them, so that none outlives the command.

@@ -212,6 +212,9 @@ impl<T: Payload, L: Carrier<Payload = Ballot<T>>> TotalOrder for Vote<T, L> {}
 
 /// Whoever delivered a message held every earlier one, so its log is a prefix of the whole cut in
 /// (stamp, sender) order, and closing delivers the rest of that.
+///
+/// Over FIFO, the cut may hold an effect whose cause only failed members had. Stack the vote on
+/// causal delivery if closing must respect causes too.
 impl<T: Payload, L: Carrier<Payload = Ballot<T>>> Stack for Vote<T, L> {
     const TOTAL: bool = true;
 

@@ -51,7 +51,7 @@ mod views;
 
 use ordercast_causal::{Causal, Chunk, Reliable};
 use ordercast_protocol::{Member, Start, Time};
-use ordercast_total::{Sequencer, Vote};
+use ordercast_total::{Ballot, Sequencer, Vote};
 
 pub use config::{Config, InvalidTimeouts};
 pub use message::Message;
@@ -92,6 +92,13 @@ pub fn sequencer(
 }
 
 /// A member of a group that orders all messages by vote. See [`Views::new`] for the arguments.
-pub fn vote(me: Member, start: Start, config: Config, seed: u64, now: Time) -> Views<Vote<Chunk>> {
-    Views::new(me, start, config, seed, now, Vote::on_fifo)
+pub fn vote(
+    me: Member,
+    start: Start,
+    config: Config,
+    seed: u64,
+    now: Time,
+) -> Views<Vote<Chunk, Causal<Ballot<Chunk>>>> {
+    // Over FIFO, a cut could hold an effect whose cause died with two crashed members.
+    Views::new(me, start, config, seed, now, Vote::on_causal)
 }

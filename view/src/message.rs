@@ -71,8 +71,11 @@ pub(crate) enum Talk<M> {
     /// How the view ended, and the receipt for that.
     Decided(Box<Decision>),
     Learned,
-    /// This incarnation is not in the view, though it was in an earlier one.
-    Excluded(Incarnation),
+    /// The group has gone on without this incarnation, if it is still in view `stuck_in`.
+    Excluded {
+        who: Incarnation,
+        stuck_in: u64,
+    },
     /// Asks for the application's state as of the start of view `entry`.
     Fetch {
         entry: u64,

@@ -86,11 +86,11 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let view = current.view.id;
         match member {
             Some(member) if address.1 == view => self.handle_own_view(now, member, talk)?,
-            _ if address.1 < view => {
-                self.answer_straggler(sender, address, member.is_some(), &talk)
-            }
+            _ if address.1 < view => self.answer_straggler(sender, address, &talk),
             _ => {
-                if matches!(talk, Talk::Excluded(who) if who == self.post.me.incarnation) {
+                if let Talk::Excluded { who, stuck_in } = talk
+                    && (who, stuck_in) == (self.post.me.incarnation, view)
+                {
                     self.be_excluded(now);
                 }
             }
@@ -136,7 +136,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
                     self.continue_download(now, last);
                 }
             }
-            Talk::Data(_) | Talk::Learned | Talk::Excluded(_) => {}
+            Talk::Data(_) | Talk::Learned | Talk::Excluded { .. } => {}
         }
         Ok(())
     }
@@ -159,7 +159,6 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         &mut self,
         (from, incarnation): Sender,
         address: (GroupId, u64),
-        is_member: bool,
         talk: &Talk<L::Message>,
     ) {
         let Phase::Inside(current) = &self.phase else { return };
@@ -172,8 +171,10 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             (Talk::Beat(_), Some(it)) => {
                 self.post.within(from, address, Talk::Decided(Box::new(it.clone())))
             }
-            (Talk::Beat(_), None) if can_tell && !is_member => {
-                self.post.within(from, current.address(), Talk::Excluded(incarnation));
+            // Even a member is told: a joiner that was admitted twice can enter the earlier view.
+            (Talk::Beat(_), None) if can_tell => {
+                let excluded = Talk::Excluded { who: incarnation, stuck_in: address.1 };
+                self.post.within(from, current.address(), excluded);
             }
             _ => {}
         }

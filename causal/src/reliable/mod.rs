@@ -8,6 +8,7 @@
 mod packet;
 mod receive;
 mod retry;
+mod spare;
 mod status;
 mod stream;
 mod transmit;
@@ -22,6 +23,7 @@ use ordercast_protocol::{
 
 pub use self::packet::Packet;
 use self::retry::Retry;
+use self::spare::Spare;
 use self::stream::Stream;
 use crate::Config;
 use crate::config::Load;
@@ -55,8 +57,7 @@ pub struct Reliable<T> {
     requests: BTreeMap<(MemberId, MemberId), Vec<RangeInclusive<u64>>>,
     /// Refilled only when empty, with at most a window for each link and request.
     outbox: VecDeque<Transmit<MemberId, Packet<T>>>,
-    /// The vectors of received packets, for reuse in outgoing ones.
-    spare: Vec<Vec<T>>,
+    spare: Spare<T>,
     /// Whether anything has happened since the outbox was last filled.
     dirty: bool,
     deadline: Option<Time>,
@@ -94,7 +95,7 @@ impl<T: Payload> Reliable<T> {
             probed: BTreeSet::new(),
             requests: BTreeMap::new(),
             outbox: VecDeque::new(),
-            spare: Vec::new(),
+            spare: Spare(Vec::new()),
             dirty: false,
             deadline: None,
         }

@@ -78,8 +78,8 @@ impl<T: Payload> Reliable<T> {
             self.restabilize(origin);
         }
         self.wake(origin);
-        if self.spare.len() < 2 * self.seat.size() {
-            self.spare.push(entries);
+        if self.spare.0.len() < 2 * self.seat.size() {
+            self.spare.0.push(entries);
         }
     }
 

@@ -151,7 +151,7 @@ impl<T: Payload> Reliable<T> {
     fn send_data(&mut self, peer: MemberId, origin: MemberId, range: RangeInclusive<u64>) -> Load {
         let stream = &self.streams[origin.index()];
         let (first, stable) = (*range.start(), stream.stable);
-        let mut entries = self.spare.pop().unwrap_or_default();
+        let mut entries = self.spare.0.pop().unwrap_or_default();
         let mut load = Load::default();
         for entry in range.map_while(|seq| stream.get(seq)) {
             entries.push(entry.clone());

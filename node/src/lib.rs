@@ -63,6 +63,8 @@ pub use key::{KeyError, Keyring};
 pub use ordercast_protocol::{InvalidName, Member, Name, Reason, Run, View};
 pub use status::{PeerStatus, Status, Wait};
 pub use store::{Recovery, StoreError, StoreFault};
+#[cfg(fuzzing)]
+pub use tcp::fuzzing as fuzzing_tcp;
 
 /// A number from the operating system's random source, for ids and seeds.
 ///

@@ -28,6 +28,8 @@ mod datagram;
 mod disk;
 mod driver;
 mod figures;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod handle;
 mod seeds;
 mod sessions;

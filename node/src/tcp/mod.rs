@@ -6,6 +6,8 @@
 mod cipher;
 mod complaints;
 mod connection;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod greeting;
 mod handshake;
 mod limits;

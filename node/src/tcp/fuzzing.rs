@@ -1,0 +1,166 @@
+//! Lets the fuzz targets play the other end of a connection, over loopback. Only the handshake and
+//! the framing run, so no address in the input is ever dialled.
+
+use std::{future::poll_fn, io, task::Poll};
+
+use bytes::BytesMut;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    runtime::{Builder, Runtime},
+};
+
+use super::{
+    Hello, Reply, Request,
+    cipher::Cipher,
+    connection::Connection,
+    greeting::{Greeting, Verdict},
+    handshake::{self, Progress, WIRE_VERSION},
+    limits,
+};
+use crate::{Address, Keyring, Order, codec};
+
+/// The part that the code under test plays.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    /// A member that was dialled.
+    Acceptor,
+    /// A member that dials.
+    Dialler,
+    /// An operator who asks for a status.
+    Operator,
+}
+
+/// What the other end says.
+#[expect(missing_debug_implementations)]
+pub struct Script<'a> {
+    /// Its first bytes.
+    pub preamble: Vec<u8>,
+    /// What follows them, or follows the key exchange.
+    pub stream: Vec<u8>,
+    /// If present, it holds the key, and may alter its records once they are sealed.
+    pub alter_records: Option<&'a mut dyn FnMut(&mut Vec<u8>)>,
+}
+
+/// The preamble of a correct peer.
+pub fn preamble(keyed: bool) -> Vec<u8> {
+    [&b"ordercast"[..], &[WIRE_VERSION, keyed.into()]].concat()
+}
+
+/// The frames, without their lengths, that a correct peer would send to `part`.
+pub fn frames(part: Part) -> Vec<Vec<u8>> {
+    let (hello, verdict) = (hello("b"), postcard::to_allocvec(&Verdict::Welcome));
+    let first = match part {
+        Part::Acceptor => postcard::to_allocvec(&Greeting::Member { hello, attempt: 1 }),
+        Part::Dialler => postcard::to_allocvec(&hello),
+        Part::Operator => postcard::to_allocvec(&Reply::Removing(true)),
+    };
+    vec![first.unwrap(), verdict.unwrap(), b"\x02hi".to_vec()]
+}
+
+/// Plays `script` against `part`, and returns how many frames came through a finished link.
+pub fn converse(part: Part, keys: Option<Keyring>, script: Script<'_>) -> usize {
+    thread_local! {
+        static LOOPBACK: (Runtime, TcpListener) = {
+            let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+            let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+            (runtime, listener)
+        };
+    }
+    LOOPBACK.with(|(runtime, listener)| {
+        let other_end = speak(part, keys.clone(), listener, script);
+        runtime.block_on(async { tokio::join!(listen(part, keys, listener), other_end).0 })
+    })
+}
+
+fn hello(name: &str) -> Hello {
+    Hello {
+        name: name.parse().unwrap(),
+        process: 1,
+        address: "127.0.0.1:1".parse().unwrap(),
+        group: "g".parse().unwrap(),
+        group_id: Some(ordercast_protocol::GroupId(1)),
+        order: Order::Vote,
+        safe: false,
+        max_message_bytes: 1,
+        founders: vec!["a".parse().unwrap(), "b".parse().unwrap()],
+    }
+}
+
+async fn listen(part: Part, keys: Option<Keyring>, listener: &TcpListener) -> usize {
+    let (me, to) = (hello("a"), Address::from(listener.local_addr().unwrap()));
+    let mut progress = match part {
+        Part::Acceptor => {
+            handshake::accept(listener.accept().await.unwrap().0, keys, me.clone()).await
+        }
+        Part::Dialler => handshake::dial(to, keys, me.clone(), 1).await,
+        Part::Operator => {
+            if let Ok(Reply::Status(status)) = handshake::ask(&to, keys, Request::Status).await {
+                status.to_string();
+            }
+            return 0;
+        }
+    };
+    loop {
+        progress = match progress {
+            Progress::Greeted(candidate) => {
+                let ours = me.matches(&candidate.hello);
+                handshake::conclude(candidate, ours).await
+            }
+            Progress::Asked(link, _) => handshake::answer(link, Reply::Removing(false)).await,
+            Progress::Agreed(candidate) => return count_frames(candidate.connection).await,
+            Progress::Answered | Progress::Failed(..) => return 0,
+        }
+    }
+}
+
+async fn count_frames(mut link: Connection) -> usize {
+    let mut count = 0;
+    let mut read = |cx: &mut std::task::Context<'_>| -> io::Result<()> {
+        let mut more = true;
+        loop {
+            while link.next_frame(limits::FRAME_BYTES, codec::decode::<String>)?.is_some() {
+                count += 1;
+            }
+            if !more {
+                return Ok(());
+            }
+            let filled = link.fill(cx)?;
+            more = filled.more || filled.bytes > 0;
+        }
+    };
+    poll_fn(|cx| if read(cx).is_ok() { Poll::Pending } else { Poll::Ready(()) }).await;
+    count
+}
+
+async fn speak(
+    part: Part,
+    keys: Option<Keyring>,
+    listener: &TcpListener,
+    Script { preamble: first, stream: mut bytes, alter_records }: Script<'_>,
+) -> Option<()> {
+    let mut stream = match part {
+        Part::Acceptor => TcpStream::connect(listener.local_addr().unwrap()).await.unwrap(),
+        Part::Dialler | Part::Operator => listener.accept().await.unwrap().0,
+    };
+    // Ending in a reset leaves no port waiting, so a long run cannot use them all up.
+    stream.set_zero_linger().and(stream.set_nodelay(true)).unwrap();
+    let correct = preamble(true);
+    stream.write_all(&first).await.ok()?;
+    if let Some((keys, alter)) = keys.zip(alter_records).filter(|_| first == correct) {
+        stream.read_exact(&mut correct.clone()).await.ok()?;
+        let cipher = match part {
+            Part::Acceptor => Cipher::initiate(&mut stream, &keys, &correct).await,
+            Part::Dialler | Part::Operator => Cipher::respond(&mut stream, &keys, &correct).await,
+        };
+        let mut records = BytesMut::new();
+        cipher.unwrap().seal(&bytes, &mut records).unwrap();
+        bytes = records.into();
+        alter(&mut bytes);
+    }
+    stream.write_all(&bytes).await.ok()?;
+    for _ in 0..4 {
+        tokio::task::yield_now().await;
+    }
+    Some(())
+}

@@ -191,7 +191,7 @@ catches!(an_effect_before_its_cause: CausalOrder in Campaign::new(3).causal(true
 catches!(another_order: Disagreement in Campaign::new(3).total(true), swap_senders);
 
 catches!(a_gap_in_positions: Position in campaign(3), |event, layer| {
-    pass(altered(event, |delivery| delivery.position = delivery.position.map(|p| p + p / 9)), layer);
+    pass(altered(event, |it| it.position = it.position.map(|p| p + p / 9)), layer);
 });
 
 catches!(another_view: View in Campaign::new(3), |mut event, layer| {

@@ -26,7 +26,7 @@ fn largest_packet(cluster: &mut Cluster) -> Rc<Cell<usize>> {
 }
 
 #[test]
-fn a_silent_member_never_holds_up_the_majority() {
+fn the_majority_goes_on_without_a_silent_member() {
     let mut cluster = Cluster::in_memory("abc", small());
     cluster.isolate("c");
     cluster.send_numbers('b', 0..3_000);
@@ -68,6 +68,22 @@ fn a_slow_member_that_gains_ground_skips_nothing_unless_patience_is_zero() {
         assert_eq!(cluster.agree("abc", 3_000), numbered(0..3_000));
         assert_eq!(cluster.node('c').skipped(), skips);
     }
+}
+
+#[test]
+fn a_member_that_misses_the_start_of_a_burst_skips_nothing() {
+    let mut cluster = Cluster::in_memory("abc", small());
+    cluster.run(5 * SECOND);
+    cluster.sim.pause(&name('c'));
+    let mut sent = 0;
+    for _ in 0..400 {
+        sent +=
+            cluster.with('a', |node, _| node.layer.broadcast(vec![7; 2_000].into()).iter().count());
+        cluster.run(MS);
+    }
+    cluster.sim.resume(&name('c'));
+    cluster.agree("abc", sent);
+    assert!(sent > 10 && !cluster.node('c').skipped());
 }
 
 #[test]

@@ -54,7 +54,8 @@ fn every_message_survives_postcard_and_json() {
         assert_eq!(postcard::from_bytes(&postcard::to_allocvec(&message).unwrap()), Ok(message));
         all += &json;
     }
-    let kinds = "Hello Charter Join Refer Canvass Support Candidacy Vote Handover Propose Append Ack Chunk ChunkAck Met Remove";
+    let kinds = "Hello Charter Join Refer Canvass Support Candidacy Vote Handover Propose \
+        Append Ack Chunk ChunkAck Met Remove";
     kinds.split(' ').for_each(|kind| assert!(all.contains(&format!("\"{kind}\"")), "no {kind}"));
 }
 

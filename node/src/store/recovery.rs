@@ -12,7 +12,7 @@ use super::{
 /// The last resort when a majority of a consensus group is gone for good: makes one stopped
 /// member's data a new group of one, which others can then join with empty directories.
 ///
-/// What the old group delivered without this member is lost. Old members that come back are refused.
+/// What the old group delivered without this member is lost. Old members are refused.
 #[derive(Debug)]
 pub struct Recovery {
     directory: Directory,

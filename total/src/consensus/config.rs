@@ -35,7 +35,7 @@ impl Default for Config {
         Self {
             heartbeat: Duration::from_millis(100),
             election: Duration::from_millis(750),
-            patience: Duration::from_millis(250),
+            patience: Duration::from_millis(750),
             max_message_bytes: 16 << 20,
             buffer_messages: 16_384,
             buffer_bytes: 512 << 10,
@@ -65,7 +65,7 @@ impl Config {
     }
 
     /// Sets how long the leader waits for a member that is about to fall off the retained log
-    /// (250 ms). While that member gains ground at least this often, the group slows to its pace.
+    /// (750 ms). While that member gains ground at least this often, the group slows to its pace.
     /// Otherwise the group goes on, and the member gets a snapshot. Zero never waits.
     #[must_use]
     pub fn patience(self, patience: Duration) -> Self {

@@ -129,6 +129,12 @@ impl Consensus {
                 proposer.set_taken(count);
             }
         }
+        // A follower that has everything is not slow, however long ago it last had ground to gain.
+        for follower in self.leading.iter_mut().flat_map(|leader| leader.followers.values_mut()) {
+            if follower.acked == self.log.last() {
+                follower.gained = follower.gained.and(Some(self.now));
+            }
+        }
         while let Some(batch) = self.next_admitted() {
             self.engine.propose(Body::Batch(batch), &mut self.log);
         }

@@ -1,8 +1,8 @@
 //! Adding and removing members.
 //!
-//! A joiner is first a learner, which gets the log and has no vote. Once it has caught up, and is in
-//! touch with every voter that the leader hears, a joint roster admits it. The same step drops any
-//! earlier incarnation of its name.
+//! A joiner is first a learner, which gets the log and has no vote. Once it has caught up, and is
+//! in touch with every voter that the leader hears, a joint roster admits it. The same step drops
+//! any earlier incarnation of its name.
 
 use ordercast_protocol::{MAX_MEMBERS, Member, Name};
 

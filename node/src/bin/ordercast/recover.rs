@@ -31,7 +31,8 @@ pub(crate) fn run(Args { data_dir, dry_run }: &Args) -> Outcome {
     if committed < last {
         let first = committed + 1;
         say(format!(
-            "Positions {first} to {last} are kept, but the old group may have filled them otherwise."
+            "Positions {first} to {last} are kept, but the old group may have filled them \
+             otherwise."
         ))?;
     }
     if *dry_run {
@@ -39,6 +40,7 @@ pub(crate) fn run(Args { data_dir, dry_run }: &Args) -> Outcome {
     }
     recovery.commit()?;
     say(format!(
-        "{name} is now a group of one. Start it, then let others --join it with empty data directories."
+        "{name} is now a group of one. Start it, then let others --join it with empty data \
+         directories."
     ))
 }

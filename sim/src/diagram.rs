@@ -77,7 +77,7 @@ impl<'a> Diagram<'a> {
             r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12">
 <rect width="100%" height="100%" fill="#fff"/>
 <text x="16" y="28" font-size="16" font-weight="bold">{}</text>
-<text x="16" y="48" fill="#57606a">○ sent   ◇ seen early   ● delivered   ▬ held back   ✕ lost   ▮ view   time runs to the right</text>"##,
+<text x="16" y="48" fill="#57606a">○ sent &#8195;◇ seen early &#8195;● delivered &#8195;▬ held back &#8195;⇢ order or vote &#8195;✕ lost &#8195;▮ view</text>"##,
             Text(title)
         )?;
         for (node, name) in names.iter().enumerate() {
@@ -147,10 +147,12 @@ impl<'a> Diagram<'a> {
         };
         let start = self.xs[&(at, note.node, Point::Arrival(flight))];
         let end = self.xs[&(note.at, note.node, Point::Note(index))];
-        let (y, colour) = (lane(note.node), self.colour(&note.label));
+        // Neighbouring messages get opposite sides of the lane, so that both bars show.
+        let side = self.messages.iter().position(|it| *it == note.label).unwrap_or(0) % 2;
+        let (y, colour) = (lane(note.node) + 8 * side - 4, self.colour(&note.label));
         writeln!(
             self.svg,
-            r#"<path d="M{start} {y}H{end}" stroke="{colour}" stroke-width="9" opacity="0.3"/>"#
+            r#"<path d="M{start} {y}H{end}" stroke="{colour}" stroke-width="6" opacity="0.4"/>"#
         )
     }
 

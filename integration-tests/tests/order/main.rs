@@ -2,4 +2,9 @@
 
 mod campaign;
 mod checkers;
+mod hold_back;
+mod reliability;
+mod scenarios;
+mod stage;
 mod tampered;
+mod wire;

@@ -1,0 +1,206 @@
+//! A simulated group whose applications keep the list of lines delivered.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ordercast_protocol::{Event, Group, Incarnation, Member, Name, Reason, Start, Time, View};
+use ordercast_sim::{Network, Sim};
+use ordercast_view::Config;
+
+pub(crate) trait Layer: Group<Payload = Bytes, Message: Clone + Debug> + 'static {}
+impl<G: Group<Payload = Bytes, Message: Clone + Debug> + 'static> Layer for G {}
+
+pub(crate) type Make<G> = fn(Member, Start, Config, u64, Time) -> G;
+
+/// Members have one letter for a name, and a string lists several.
+pub(crate) fn name(letter: char) -> Name {
+    letter.to_string().parse().unwrap()
+}
+
+pub(crate) fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Application {
+    pub(crate) state: Vec<String>,
+    pub(crate) views: Vec<View>,
+    pub(crate) unconfirmed: Vec<String>,
+    pub(crate) exclusions: usize,
+    pub(crate) barriers: usize,
+    pub(crate) left: bool,
+    pub(crate) stalled: bool,
+}
+
+pub(crate) struct Cluster<G: Layer> {
+    pub(crate) sim: Sim<G>,
+    applications: BTreeMap<Name, Application>,
+    /// Every view that anyone has seen. A number with two contents fails the test at once.
+    views: BTreeMap<u64, View>,
+    founders: Vec<Name>,
+    make: Make<G>,
+    config: Config,
+    lives: u64,
+}
+
+impl<G: Layer> Cluster<G> {
+    pub(crate) fn new(founders: &str, make: Make<G>) -> Self {
+        Self::configured(founders, Config::default(), make)
+    }
+
+    pub(crate) fn configured(letters: &str, config: Config, make: Make<G>) -> Self {
+        let (sim, founders) =
+            (Sim::new(0, Network::default()), letters.chars().map(name).collect());
+        let (applications, views) = Default::default();
+        let mut cluster = Self { sim, applications, views, founders, make, config, lives: 0 };
+        letters.chars().for_each(|letter| cluster.start(letter));
+        cluster.run(millis(600));
+        assert_eq!(cluster.agreed_members(letters), letters);
+        cluster
+    }
+
+    /// Starts or restarts a process with nothing, at a new address.
+    pub(crate) fn start(&mut self, letter: char) {
+        self.lives += 1;
+        let me = Member::new(name(letter), Incarnation(self.lives), format!("host-{}", self.lives));
+        let founds = self.founders.contains(&me.name);
+        let start = if founds { Start::Found(self.founders.clone()) } else { Start::Join };
+        let layer = (self.make)(me, start, self.config.clone(), self.lives, self.sim.now());
+        self.sim.add(name(letter), layer);
+        self.applications.insert(name(letter), Application::default());
+        let contact =
+            self.sim.layers().map(|(peer, _)| peer.clone()).find(|peer| *peer != name(letter));
+        contact.map(|peer| self.with(letter, |layer, now| layer.handle_connected(now, peer)));
+    }
+
+    /// Kills a process, as a peer on the same network would see it: its port refuses at once.
+    pub(crate) fn kill(&mut self, letter: char) {
+        self.sim.crash(&name(letter));
+        for peer in self.applications.keys() {
+            self.sim.with(peer, |layer, now| layer.handle_refused(now, &name(letter)));
+        }
+    }
+
+    pub(crate) fn with<R>(&mut self, letter: char, act: impl FnOnce(&mut G, Time) -> R) -> R {
+        self.sim.with(&name(letter), act).unwrap()
+    }
+
+    pub(crate) fn try_send(&mut self, letter: char, line: &str) -> bool {
+        self.with(letter, |layer, _| layer.broadcast(Bytes::from(line.to_owned())).is_ok())
+    }
+
+    #[track_caller]
+    pub(crate) fn send(&mut self, letter: char, line: &str) {
+        assert!(self.try_send(letter, line), "{letter} had no room");
+    }
+
+    pub(crate) fn cut(&mut self, from: &str, to: &str) {
+        from.chars()
+            .for_each(|one| to.chars().for_each(|other| self.sim.cut(&name(one), &name(other))));
+    }
+
+    pub(crate) fn run(&mut self, span: Duration) {
+        let deadline = self.sim.now() + span;
+        while self.step(deadline) {}
+    }
+
+    /// Runs until `done`, which must come within a minute, and says how long it took.
+    #[track_caller]
+    pub(crate) fn run_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) -> Duration {
+        let start = self.sim.now();
+        while !done(self) {
+            assert!(
+                self.sim.now() < start + millis(60_000),
+                "it never happened: {:#?}",
+                self.views
+            );
+            self.run(millis(1));
+        }
+        self.sim.now().since(start)
+    }
+
+    pub(crate) fn step(&mut self, deadline: Time) -> bool {
+        let acted = self.sim.step(deadline, |name, layer, _| {
+            take_events(layer, self.applications.get_mut(name).unwrap(), &mut self.views);
+        });
+        assert_eq!(self.sim.tally().invalid, None);
+        acted.is_some()
+    }
+
+    pub(crate) fn app(&mut self, letter: char) -> &mut Application {
+        self.applications.get_mut(&name(letter)).unwrap()
+    }
+
+    /// The members of the latest view at `letter`, oldest first.
+    pub(crate) fn members(&self, letter: char) -> String {
+        let view = self.applications[&name(letter)].views.last();
+        view.iter().flat_map(|view| &view.members).map(|member| member.name.as_str()).collect()
+    }
+
+    /// The members of the latest view, which must be the same at all of `letters`.
+    #[track_caller]
+    pub(crate) fn agreed_members(&self, letters: &str) -> String {
+        self.agreed(letters, |application| application.views.last().cloned());
+        self.members(letters.chars().next().unwrap())
+    }
+
+    #[track_caller]
+    pub(crate) fn agreed_state(&self, letters: &str) -> Vec<String> {
+        self.agreed(letters, |application| application.state.clone())
+    }
+
+    #[track_caller]
+    fn agreed<T: PartialEq + Debug>(&self, letters: &str, part: fn(&Application) -> T) -> T {
+        let mut parts: Vec<T> =
+            letters.chars().map(|it| part(&self.applications[&name(it)])).collect();
+        assert!(parts.windows(2).all(|pair| pair[0] == pair[1]), "{letters} differ: {parts:.200?}");
+        parts.remove(0)
+    }
+
+    /// Makes way for a new group, whose views count from 1 again.
+    pub(crate) fn forget_views(&mut self) {
+        self.views.clear();
+    }
+
+    pub(crate) fn view_count(&self) -> usize {
+        self.views.len()
+    }
+
+    pub(crate) fn waits(&self, letter: char) -> Vec<(String, Reason)> {
+        let status = self.sim.get(&name(letter)).unwrap().status();
+        status.waits.iter().map(|wait| (wait.member.to_string(), wait.reason)).collect()
+    }
+}
+
+fn take_events(
+    layer: &mut impl Layer,
+    application: &mut Application,
+    views: &mut BTreeMap<u64, View>,
+) {
+    let text = |bytes: &Bytes| String::from_utf8(bytes.to_vec()).unwrap();
+    while let Some(event) = (!application.stalled).then(|| layer.poll_event()).flatten() {
+        match event {
+            Event::Deliver(next) => {
+                application.state.push(text(&next.payload));
+                assert!(next.position.is_none_or(|it| it == application.state.len() as u64));
+            }
+            Event::View(view) => {
+                assert_eq!(*views.entry(view.id).or_insert(view.clone()), view);
+                application.views.push(view);
+            }
+            Event::SnapshotWanted(id) => {
+                layer.provide_snapshot(id, application.state.join("\n").into())
+            }
+            Event::Snapshot { state, .. } => {
+                application.state = text(&state).lines().map(String::from).collect()
+            }
+            Event::Unconfirmed(line) => application.unconfirmed.push(text(&line)),
+            Event::Excluded => application.exclusions += 1,
+            Event::Barrier => application.barriers += 1,
+            Event::Left => application.left = true,
+            other => panic!("unexpected {other:?}"),
+        }
+    }
+}

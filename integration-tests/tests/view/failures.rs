@@ -88,9 +88,12 @@ fn a_suspected_sequencer_cannot_safely_deliver_past_the_cut() {
 /// majority has accepted the proposal of `b` and nobody knows that yet.
 fn survives_a_second_crash_at_every_step<G: Layer>(victim: char, make: Make<G>) {
     let mut outcomes = std::collections::BTreeSet::new();
-    for steps in 0.. {
+    for steps in 0..1_000 {
         let mut cluster = Cluster::new("abcde", make);
         "abcde".chars().for_each(|member| cluster.send(member, &member.to_string()));
+        // Its last packets arrive before the refusal, or they would refute it.
+        cluster.sim.crash(&name('a'));
+        cluster.run(millis(1));
         cluster.kill('a');
         let limit = cluster.sim.now() + millis(1_000);
         (0..steps).for_each(|_| _ = cluster.step(limit));

@@ -39,6 +39,8 @@ pub struct Gossip<A, V = NoState> {
     outbox: Outbox<A>,
     next_round: Time,
     next_repair: Time,
+    /// Whether the last round found no peer.
+    was_alone: bool,
 }
 
 #[derive(Debug)]
@@ -76,6 +78,7 @@ impl<A: Address, V: State> Gossip<A, V> {
         let mut cx =
             Context { now, config: &node.config, rng: &mut node.rng, outbox: &mut node.outbox };
         node.peers = Peers::Swim(Box::new(Swim::new(node.origin.name.clone(), &mut cx)));
+        node.was_alone = true;
         Ok(node)
     }
 
@@ -109,6 +112,7 @@ impl<A: Address, V: State> Gossip<A, V> {
             outbox: Outbox::new(address, &config),
             next_round: now + config.period,
             next_repair: now + config.repair_period,
+            was_alone: false,
             config,
         })
     }
@@ -235,6 +239,8 @@ impl<A: Address, V: State> Gossip<A, V> {
     /// Tells the members that this one is leaving for good. Keep driving the node until it
     /// [is quiet](Self::is_quiet), or for as long as you can spare.
     pub fn leave(&mut self, now: Time) {
+        // One last exchange hands over whatever never became a rumor.
+        self.next_repair = now;
         if let Some((swim, mut cx)) = self.membership(now) {
             swim.leave(&mut cx);
         }

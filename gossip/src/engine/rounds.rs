@@ -21,6 +21,10 @@ impl<A: Address, V: State> Gossip<A, V> {
         self.unspread_bytes = self.unspread_bytes.saturating_sub(budget);
 
         let peers = self.choose_peers(self.config.fanout);
+        if std::mem::replace(&mut self.was_alone, peers.is_empty()) && !peers.is_empty() {
+            // A node that has just joined has everything to catch up on.
+            self.next_repair = now;
+        }
         if let Some((swim, mut cx)) = self.membership(now) {
             swim.spread_news(&mut cx, &peers);
         }

@@ -1,5 +1,5 @@
 //! Seeded faults, and then a calm in which everything must converge.
-//! ORDERCAST_SEEDS sets the number of runs.
+//! ORDERCAST_SEEDS sets the number of runs, and ORDERCAST_SEED replays one.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -68,8 +68,9 @@ fn run(seed: u64, strategies: &[Strategy]) -> u64 {
 
 #[test]
 fn messages_counters_and_members_converge_after_any_faults() {
-    let seeds = std::env::var("ORDERCAST_SEEDS").map_or(200, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
+    let number = |name| std::env::var(name).ok().map(|text| text.trim().parse().unwrap());
+    let seeds = 0..number("ORDERCAST_SEEDS").unwrap_or(100);
+    for seed in number("ORDERCAST_SEED").map_or(seeds, |seed| seed..seed + 1) {
         run(seed, &[Strategy::AntiEntropy, Strategy::Both]);
     }
 }

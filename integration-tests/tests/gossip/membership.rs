@@ -135,6 +135,21 @@ fn a_leaver_is_never_taken_for_dead_and_may_come_back() {
 }
 
 #[test]
+fn what_a_node_wrote_before_it_joined_outlives_its_quick_leave() {
+    let mut cluster = formed(3);
+    cluster.start(3, name(3), vec![0]);
+    cluster.count(3, "total", 1);
+    cluster.publish(3, b"in passing");
+    cluster.run(Duration::from_millis(20));
+    cluster.with(3, |node, now| node.leave(now));
+    while !cluster.with(3, |node, _| node.is_quiet()) {
+        cluster.run(Duration::from_millis(1));
+    }
+    cluster.sim.crash(&3);
+    cluster.until(seconds(10), "all have it", |it| it.all_have(1) && it.all_read("total", 1));
+}
+
+#[test]
 fn all_members_can_leave_at_once() {
     let mut cluster: Cluster = Cluster::formed(20, Config::default(), lan(0.2), 1);
     for at in 0..20 {

@@ -5,6 +5,7 @@ mod cluster;
 mod command;
 mod counting;
 mod library;
+mod simulation;
 mod strangers;
 #[allow(dead_code, unused_imports, reason = "the tests of ordered members use the rest")]
 #[path = "../ordered/support/mod.rs"]

@@ -1,9 +1,6 @@
 //! Those without the key neither join, read nor inject, and cannot stop the rest.
 
-use std::{
-    net::{SocketAddr, UdpSocket},
-    time::Duration,
-};
+use std::net::{SocketAddr, UdpSocket};
 
 use ordercast::Keyring;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
@@ -43,48 +40,64 @@ fn a_wrong_key_no_key_and_another_group_are_refused_with_the_reason_on_both_side
     assert!(a.events("member").iter().all(|event| event["name"] == "b"));
 }
 
-/// Passes datagrams between two addresses until `done`, and returns those that `from` sent.
-fn relay(
-    proxy: &UdpSocket,
-    (from, to): (SocketAddr, SocketAddr),
-    mut done: impl FnMut() -> bool,
-) -> Vec<Vec<u8>> {
-    let (mut buffer, mut captured) = ([0; 2000], Vec::new());
-    wait_until("traffic through the proxy", || {
-        for _ in 0..100 {
-            let Ok((length, source)) = proxy.recv_from(&mut buffer) else { break };
+/// The address at which a process claims to be, so that all its traffic can be seen.
+struct Proxy {
+    socket: UdpSocket,
+    real: SocketAddr,
+}
+
+impl Proxy {
+    fn new() -> Self {
+        let socket = UdpSocket::bind(free_address()).unwrap();
+        socket.set_nonblocking(true).unwrap();
+        Self { socket, real: free_address() }
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.socket.local_addr().unwrap()
+    }
+
+    /// Passes on what has arrived, as coming from `sender`, and returns it.
+    fn forward(&self, sender: &Self) -> Vec<Vec<u8>> {
+        let mut buffer = [0; 2000];
+        let next = || {
+            let length = self.socket.recv(&mut buffer).ok()?;
             assert!(length <= 1200, "the header and the seal count towards the packet limit");
-            proxy.send_to(&buffer[..length], if source == from { to } else { from }).unwrap();
-            captured.extend((source == from).then(|| buffer[..length].to_vec()));
-        }
-        done()
-    });
-    captured
+            sender.socket.send_to(&buffer[..length], self.real).unwrap();
+            Some(buffer[..length].to_vec())
+        };
+        std::iter::from_fn(next).collect()
+    }
 }
 
 #[test]
 fn with_a_key_a_capture_shows_no_payload_and_replaying_it_changes_nothing() {
     for keyed in [false, true] {
-        let (mut cluster, proxy) = (Cluster::new(), UdpSocket::bind(free_address()).unwrap());
-        proxy.set_read_timeout(Some(Duration::from_millis(1))).unwrap();
-        // b claims to be at the proxy, so all that a sends passes through it.
-        let (via, metrics) = (proxy.local_addr().unwrap(), free_address());
+        let (mut cluster, to_a, to_b) = (Cluster::new(), Proxy::new(), Proxy::new());
         let key = if keyed { key_flag(&cluster, "key") } else { String::new() };
-        cluster.seed = via;
-        let mut a = cluster.start_at("a", free_address(), &key, |_| {});
-        let mut b =
-            cluster.start_at("b", free_address(), &format!("{key} --advertise {via}"), |_| {});
+        cluster.seed = to_a.address();
+        let start = |name, proxy: &Proxy, flags: &str| {
+            let flags = format!("{key} {flags} --advertise {}", proxy.address());
+            cluster.start_at(name, proxy.real, &flags, |_| {})
+        };
+        let (mut a, mut b, mut captured) =
+            (start("a", &to_a, ""), start("b", &to_b, ""), Vec::new());
         a.tell(format!("publish {}\n", "secret".repeat(500)));
-        let captured = relay(&proxy, (a.address, b.address), || !b.events("message").is_empty());
+        wait_until("the message to pass the proxy", || {
+            to_a.forward(&to_b);
+            captured.extend(to_b.forward(&to_a));
+            !b.events("message").is_empty()
+        });
         let legible = |datagram: &Vec<u8>| datagram.windows(6).any(|text| text == b"secret");
         assert_eq!(captured.iter().any(legible), !keyed);
 
         // A process that has restarted remembers nothing, so only the key can protect it.
         a.kill();
         b.kill();
-        let mut b = cluster.start_at("b", b.address, &format!("{key} --metrics {metrics}"), |_| {});
+        let metrics = free_address();
+        let mut b = start("b", &to_b, &format!("--metrics {metrics}"));
         b.get("ready");
-        captured.iter().for_each(|datagram| _ = proxy.send_to(datagram, b.address).unwrap());
+        captured.iter().for_each(|datagram| _ = to_a.socket.send_to(datagram, b.address).unwrap());
         if keyed {
             wait_until("replays to be counted", || dropped(metrics, "replay") >= 3);
             assert_eq!(b.ask("members", "members")["members"].as_array().unwrap().len(), 1);

@@ -1,6 +1,7 @@
 //! `ordercast sim`: the real layers on a simulated network.
 
 mod campaign;
+mod gossip;
 mod story;
 
 use std::path::{Path, PathBuf};
@@ -25,6 +26,8 @@ enum Scenario {
     QuestionAnswer(story::Args),
     /// Two members withdraw from one account at the same moment
     Withdrawals(story::Args),
+    #[command(flatten)]
+    Gossip(gossip::Scenario),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -72,5 +75,6 @@ pub(crate) fn run(Args { scenario, campaign }: &Args) -> Outcome {
         None => campaign::run(campaign),
         Some(Scenario::QuestionAnswer(args)) => story::run(story::Story::QuestionAnswer, args),
         Some(Scenario::Withdrawals(args)) => story::run(story::Story::Withdrawals, args),
+        Some(Scenario::Gossip(scenario)) => scenario.run(),
     }
 }

@@ -87,9 +87,15 @@ fn a_suspected_sequencer_cannot_safely_deliver_past_the_cut() {
 /// The second crash falls after each step of the change in turn, among them the moment at which a
 /// majority has accepted the proposal of `b` and nobody knows that yet.
 fn survives_a_second_crash_at_every_step<G: Layer>(victim: char, make: Make<G>) {
-    let mut outcomes = std::collections::BTreeSet::new();
+    let mut stages = std::collections::BTreeSet::new();
     for steps in 0..1_000 {
         let mut cluster = Cluster::new("abcde", make);
+        let agreeing = Rc::new(Cell::new(false));
+        let seen = agreeing.clone();
+        cluster.sim.filter(move |_, _, message| {
+            seen.set(seen.get() || format!("{message:?}").contains("Agree"));
+            true
+        });
         "abcde".chars().for_each(|member| cluster.send(member, &member.to_string()));
         // Its last packets arrive before the refusal, or they would refute it.
         cluster.sim.crash(&name('a'));
@@ -98,19 +104,19 @@ fn survives_a_second_crash_at_every_step<G: Layer>(victim: char, make: Make<G>) 
         let limit = cluster.sim.now() + millis(1_000);
         (0..steps).for_each(|_| _ = cluster.step(limit));
         let installed = cluster.view_count() > 1;
+        stages.insert((agreeing.get(), installed));
+        cluster.sim.filter(|_, _, _| true);
         cluster.sim.crash(&name(victim));
         cluster.run(millis(4_000));
         let survivors = "bcde".replace(victim, "");
         assert_eq!(cluster.agreed_members(&survivors), survivors, "after {steps} steps");
         let state = cluster.agreed_state(&survivors);
         assert!(survivors.chars().all(|it| state.contains(&it.to_string())), "after {steps} steps");
-        outcomes.insert((installed, cluster.view_count()));
         if installed {
             break;
         }
     }
-    let accepted_but_unknown = (false, 3);
-    assert_eq!(outcomes, [(false, 2), accepted_but_unknown, (true, 3)].into());
+    assert_eq!(stages, [(false, false), (true, false), (true, true)].into(), "before, in and after");
 }
 
 #[test]

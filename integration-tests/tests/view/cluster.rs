@@ -51,14 +51,18 @@ impl<G: Layer> Cluster<G> {
     }
 
     pub(crate) fn configured(letters: &str, config: Config, make: Make<G>) -> Self {
-        let (sim, founders) =
-            (Sim::new(0, Network::default()), letters.chars().map(name).collect());
-        let (applications, views) = Default::default();
-        let mut cluster = Self { sim, applications, views, founders, make, config, lives: 0 };
+        let mut cluster = Self::unstarted(letters, config, make);
         letters.chars().for_each(|letter| cluster.start(letter));
         cluster.run(millis(600));
         assert_eq!(cluster.agreed_members(letters), letters);
         cluster
+    }
+
+    pub(crate) fn unstarted(founders: &str, config: Config, make: Make<G>) -> Self {
+        let (sim, founders) =
+            (Sim::new(0, Network::default()), founders.chars().map(name).collect());
+        let (applications, views) = Default::default();
+        Self { sim, applications, views, founders, make, config, lives: 0 }
     }
 
     /// Starts or restarts a process with nothing, at a new address.

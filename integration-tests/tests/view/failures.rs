@@ -116,7 +116,11 @@ fn survives_a_second_crash_at_every_step<G: Layer>(victim: char, make: Make<G>) 
             break;
         }
     }
-    assert_eq!(stages, [(false, false), (true, false), (true, true)].into(), "before, in and after");
+    assert_eq!(
+        stages,
+        [(false, false), (true, false), (true, true)].into(),
+        "before, in and after"
+    );
 }
 
 #[test]

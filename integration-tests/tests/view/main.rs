@@ -3,5 +3,6 @@
 mod campaign;
 mod cluster;
 mod failures;
+mod golden;
 mod membership;
 mod partitions;

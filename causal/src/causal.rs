@@ -13,14 +13,14 @@ use ordercast_protocol::{
     Protocol, Reason, Seat, SendError, Stack, Status, Time, Transmit, Wait,
 };
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
+use crate::causes::{Cause, Causes, Unnamed};
 use crate::{Config, Packet, Reliable};
 
 /// A payload with its direct causes, as it travels.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Caused<T> {
-    causes: SmallVec<[(MemberId, u64); 2]>,
+    causes: Causes,
     payload: T,
 }
 
@@ -36,10 +36,7 @@ impl<T: Payload> Payload for Caused<T> {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Causal<T> {
     fifo: Reliable<Caused<T>>,
-    /// By member: whether the next own message must name its latest delivered one.
-    unnamed: Vec<bool>,
-    /// How many of those there are.
-    unnamed_count: usize,
+    unnamed: Unnamed,
     /// By member: the senders that wait for it, and for which of its messages.
     waiters: Vec<Vec<(MemberId, u64)>>,
 }
@@ -49,50 +46,32 @@ impl<T: Payload> Causal<T> {
     pub fn new(seat: Seat, config: Config) -> Self {
         Self {
             fifo: Reliable::new(seat, config),
-            unnamed: vec![false; seat.size()],
-            unnamed_count: 0,
+            unnamed: Unnamed::new(seat),
             waiters: vec![Vec::new(); seat.size()],
         }
     }
 
-    /// The delivery rule: the first cause of `sender`'s next message that is not yet delivered.
-    fn missing_cause(&self, sender: MemberId) -> Option<(MemberId, u64)> {
-        let mut causes = self.fifo.peek(sender)?.causes.iter().copied();
-        causes.find(|&(member, seq)| self.fifo.taken(member) < seq)
+    /// The delivery rule: the first of a message's causes that is not yet delivered.
+    fn missing(&self, causes: &[Cause]) -> Option<Cause> {
+        causes.iter().copied().find(|&(member, seq)| self.fifo.taken(member) < seq)
     }
 
     fn stamp(&mut self, payload: T) -> Caused<T> {
-        let mut causes = SmallVec::new();
-        if std::mem::take(&mut self.unnamed_count) > 0 {
-            for (member, unnamed) in self.fifo.seat().members().zip(&mut self.unnamed) {
-                if std::mem::take(unnamed) {
-                    causes.push((member, self.fifo.taken(member)));
-                }
-            }
-        }
-        Caused { causes, payload }
+        Caused { causes: self.unnamed.take(), payload }
     }
 
-    /// Makes `sender`'s next message a cause of the next own one, in place of its own causes.
-    fn note_cause(&mut self, sender: MemberId) {
-        for &(member, seq) in self.fifo.peek(sender).map_or(&[][..], |next| &next.causes) {
-            if seq == self.fifo.taken(member) && std::mem::take(&mut self.unnamed[member.index()]) {
-                self.unnamed_count -= 1;
-            }
-        }
-        if !std::mem::replace(&mut self.unnamed[sender.index()], true) {
-            self.unnamed_count += 1;
+    /// Passes over `sender`, whose turn it is, until `cause` is delivered.
+    fn hold_back(&mut self, sender: MemberId, (member, seq): Cause) {
+        self.fifo.decline();
+        let waiters = &mut self.waiters[member.index()];
+        if !waiters.contains(&(sender, seq)) {
+            waiters.push((sender, seq));
         }
     }
 
-    fn deliver(&mut self, sender: MemberId) -> Option<Delivery<T>> {
-        if sender != self.fifo.seat().me() {
-            self.note_cause(sender);
-        }
-        let delivery = self.fifo.take_from(sender, |next| next.payload.clone())?;
-        let freed = self.waiters[sender.index()].extract_if(.., |(_, seq)| *seq <= delivery.seq);
+    fn wake_waiters(&mut self, (sender, seq): Cause) {
+        let freed = self.waiters[sender.index()].extract_if(.., |(_, awaited)| *awaited <= seq);
         freed.for_each(|(waiter, _)| self.fifo.wake(waiter));
-        Some(delivery)
     }
 }
 
@@ -107,7 +86,7 @@ impl<T: Payload> Protocol for Causal<T> {
         packet: Self::Message,
     ) -> Result<(), InvalidMessage> {
         let seat = self.fifo.seat();
-        let mut causes = packet.payloads().iter().flat_map(|caused| &caused.causes);
+        let mut causes = packet.payloads().iter().flat_map(|caused| &caused.causes[..]);
         let valid = causes.all(|&(member, _)| seat.contains(member) && member != packet.origin());
         InvalidMessage::unless(valid, "it names a cause from no other member")?;
         self.fifo.handle_message(now, from, packet)
@@ -141,12 +120,15 @@ impl<T: Payload> Broadcast for Causal<T> {
     }
 
     fn poll_event(&mut self) -> Option<Event<T>> {
-        self.take().inspect(|next| self.fifo.release(next.sender, next.seq)).map(Event::Deliver)
+        let delivery = self.take()?;
+        self.fifo.release(delivery.sender, delivery.seq);
+        Some(Event::Deliver(delivery))
     }
 
     fn status(&self) -> Status<MemberId> {
         let mut status = self.fifo.status();
-        let awaited = self.fifo.seat().members().filter_map(|sender| self.missing_cause(sender));
+        let heads = self.fifo.seat().members().filter_map(|sender| self.fifo.peek(sender));
+        let awaited = heads.filter_map(|next| self.missing(&next.causes));
         // A cause that is here, and held back itself, is not what this member waits for.
         let mut absent: Vec<_> = awaited
             .map(|(member, _)| member)
@@ -197,17 +179,27 @@ impl<T: Payload> Stack for Causal<T> {
 }
 
 impl<T: Payload> Carrier for Causal<T> {
+    #[inline]
     fn take(&mut self) -> Option<Delivery<T>> {
         loop {
-            let sender = self.fifo.next_ready()?;
-            let Some((member, seq)) = self.missing_cause(sender) else {
-                return self.deliver(sender);
+            let sender = self.fifo.turn()?;
+            let Some(next) = self.fifo.peek(sender) else {
+                self.fifo.decline();
+                continue;
             };
-            self.fifo.decline();
-            let waiters = &mut self.waiters[member.index()];
-            if !waiters.contains(&(sender, seq)) {
-                waiters.push((sender, seq));
+            if let Some(cause) = self.missing(&next.causes) {
+                self.hold_back(sender, cause);
+                continue;
             }
+            let id = (sender, self.fifo.taken(sender) + 1);
+            if sender != self.fifo.seat().me() {
+                self.unnamed.add(id, &next.causes);
+            }
+            let delivery = self.fifo.hand_up(sender, next.payload.clone());
+            if !self.waiters[sender.index()].is_empty() {
+                self.wake_waiters(id);
+            }
+            return Some(delivery);
         }
     }
 

@@ -1,3 +1,5 @@
+use std::collections::VecDeque;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use ordercast_protocol::Payload;
 use serde::{Deserialize, Serialize};
@@ -5,6 +7,8 @@ use serde::{Deserialize, Serialize};
 /// A batch is sealed before it would pass this size, and a larger message travels in parts of it.
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
 const LENGTH_BYTES: usize = size_of::<u32>();
+/// The most buffers that are kept for reuse: a default send buffer, and some that are being read.
+const MAX_SPENT: usize = 48;
 
 /// What [`Packed`](crate::Packed) sends through the layer below.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -47,6 +51,7 @@ impl TryFrom<Bytes> for Batch {
 impl Iterator for Batch {
     type Item = Bytes;
 
+    #[inline]
     fn next(&mut self) -> Option<Bytes> {
         let length = self.0.try_get_u32_le().ok()?;
         Some(self.0.split_to(length as usize))
@@ -55,23 +60,44 @@ impl Iterator for Batch {
 
 /// A batch that is being filled.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct OpenBatch(BytesMut);
+pub(crate) struct OpenBatch {
+    buffer: BytesMut,
+    /// Earlier buffers, oldest first. One is free again once all its messages have been dropped.
+    spent: VecDeque<BytesMut>,
+}
 
 impl OpenBatch {
+    #[inline]
     pub(crate) fn fits(&self, message: &[u8]) -> bool {
-        self.0.len() + LENGTH_BYTES + message.len() <= CHUNK_BYTES
+        self.buffer.len() + LENGTH_BYTES + message.len() <= CHUNK_BYTES
     }
 
+    #[inline]
     pub(crate) fn push(&mut self, message: &[u8]) {
-        // Small batches share one allocation, and a full one is copied at most once.
-        if self.0.capacity() - self.0.len() < LENGTH_BYTES + message.len() {
-            self.0.reserve(CHUNK_BYTES - self.0.len());
+        if self.buffer.capacity() - self.buffer.len() < LENGTH_BYTES + message.len() {
+            self.move_to_empty_buffer();
         }
-        self.0.put_u32_le(message.len() as u32);
-        self.0.put_slice(message);
+        self.buffer.put_u32_le(message.len() as u32);
+        self.buffer.put_slice(message);
+    }
+
+    /// Small batches share one buffer, and a full one is moved at most once.
+    fn move_to_empty_buffer(&mut self) {
+        let free = self.spent.iter_mut().position(|spent| spent.try_reclaim(CHUNK_BYTES));
+        let free = free.and_then(|index| self.spent.remove(index));
+        let mut next = free.unwrap_or_else(|| BytesMut::with_capacity(CHUNK_BYTES));
+        next.put_slice(&self.buffer);
+        self.buffer.clear();
+        let spent = std::mem::replace(&mut self.buffer, next);
+        // The application may keep a message for good, and so its buffer.
+        if self.spent.len() == MAX_SPENT {
+            self.spent.pop_front();
+        }
+        self.spent.push_back(spent);
     }
 
     pub(crate) fn seal(&mut self) -> Option<Chunk> {
-        (!self.0.is_empty()).then(|| Chunk(Content::Batch(Batch(self.0.split().freeze()))))
+        let batch = (!self.buffer.is_empty()).then(|| Batch(self.buffer.split().freeze()))?;
+        Some(Chunk(Content::Batch(batch)))
     }
 }

@@ -70,7 +70,10 @@ pub struct HoldBack<A: Ord, T> {
 
 #[derive(Debug, Clone)]
 struct Window<A: Ord, T> {
-    held: BTreeMap<u64, Stamped<A, T>>,
+    /// The sender's next messages, without gaps.
+    next: VecDeque<Stamped<A, T>>,
+    /// Those beyond a gap, by number.
+    ahead: BTreeMap<u64, Stamped<A, T>>,
     load: Load,
 }
 
@@ -126,9 +129,11 @@ impl<A: Ord + Clone, T: Payload> HoldBack<A, T> {
         if self.senders.len() >= self.max_senders && !self.senders.contains_key(&sender) {
             return Err(Refused::TooManySenders(message));
         }
-        let empty = || Window { held: BTreeMap::new(), load: Load::default() };
+        let empty =
+            || Window { next: VecDeque::new(), ahead: BTreeMap::new(), load: Load::default() };
         let window = self.senders.entry(sender.clone()).or_insert_with(empty);
-        if window.held.contains_key(&seq) {
+        let held = |window: &Window<A, T>| delivered + window.next.len() as u64;
+        if seq <= held(window) || window.ahead.contains_key(&seq) {
             return Ok(());
         }
         if seq - 1 == delivered {
@@ -137,7 +142,14 @@ impl<A: Ord + Clone, T: Payload> HoldBack<A, T> {
             return Err(Refused::Full(message));
         }
         window.load.add(Load::one(message.payload.size()));
-        window.held.insert(seq, message);
+        if seq - 1 > held(window) {
+            window.ahead.insert(seq, message);
+            return Ok(());
+        }
+        window.next.push_back(message);
+        while let Some(later) = window.ahead.remove(&(held(window) + 1)) {
+            window.next.push_back(later);
+        }
         Ok(())
     }
 
@@ -146,21 +158,17 @@ impl<A: Ord + Clone, T: Payload> HoldBack<A, T> {
         loop {
             let sender = self.ready.pop_front()?;
             let window = self.senders.get_mut(&sender)?;
-            let next = window.held.first_entry()?;
-            let lacking =
-                |&(member, seq): &(&A, u64)| *member != sender && self.delivered.get(member) < seq;
-            let lacking =
-                next.get().clock.iter().find(lacking).map(|(member, seq)| (member.clone(), seq));
-            if let Some(cause) = lacking {
-                self.waiters.entry(cause).or_default().push(sender);
+            let clock = &window.next.front()?.clock;
+            if let Some((member, seq)) = first_lacking(clock, &sender, &self.delivered) {
+                self.waiters.entry((member.clone(), seq)).or_default().push(sender);
                 continue;
             }
-            let (seq, message) = next.remove_entry();
+            let message = window.next.pop_front()?;
             window.load.remove(Load::one(message.payload.size()));
-            if window.held.first_key_value().is_some_and(|(&later, _)| later - 1 == seq) {
+            if !window.next.is_empty() {
                 self.ready.push_back(sender.clone());
             }
-            // It cannot overflow: the count becomes `seq`.
+            // It cannot overflow: the count becomes the message's number.
             self.count(sender).ok()?;
             return Some(message);
         }
@@ -168,20 +176,18 @@ impl<A: Ord + Clone, T: Payload> HoldBack<A, T> {
 
     /// How many messages are held back.
     pub fn held_back(&self) -> usize {
-        self.senders.values().map(|window| window.held.len()).sum()
+        self.senders.values().map(|window| window.load.messages).sum()
     }
 
     /// The senders whose next message is missing and needed, as of the last
     /// [`deliver`](Self::deliver) that gave `None`.
     pub fn waits_for(&self) -> impl Iterator<Item = &A> {
-        let with_gaps = self.senders.iter().filter(|(_, window)| !window.held.is_empty());
+        let with_gaps = self.senders.iter().filter(|(_, window)| window.load.messages > 0);
         let needed = with_gaps
             .map(|(sender, _)| sender)
             .chain(self.waiters.keys().map(|(sender, _)| sender));
-        let is_missing = |sender: &&A| {
-            let first = self.senders.get(*sender).and_then(|window| window.held.first_key_value());
-            first.is_none_or(|(&seq, _)| seq - 1 != self.delivered.get(sender))
-        };
+        let is_missing =
+            |sender: &&A| self.senders.get(*sender).is_none_or(|window| window.next.is_empty());
         needed.filter(is_missing).collect::<std::collections::BTreeSet<_>>().into_iter()
     }
 
@@ -190,4 +196,18 @@ impl<A: Ord + Clone, T: Payload> HoldBack<A, T> {
         self.ready.extend(self.waiters.remove(&(sender, seq)).into_iter().flatten());
         Ok(())
     }
+}
+
+/// The first entry of `sender`'s `clock`, other than its own, that is beyond what is `delivered`.
+/// Both clocks are sorted by member, so one pass over each does.
+fn first_lacking<'a, A: Ord>(
+    clock: &'a VectorClock<A>,
+    sender: &A,
+    delivered: &VectorClock<A>,
+) -> Option<(&'a A, u64)> {
+    let mut delivered = delivered.iter();
+    clock.iter().filter(|(member, _)| *member != sender).find(|&(member, seq)| {
+        let here = delivered.find(|(known, _)| *known >= member);
+        here.is_none_or(|(known, count)| known != member || count < seq)
+    })
 }

@@ -33,6 +33,7 @@
 //! ```
 
 mod causal;
+mod causes;
 mod chunk;
 mod config;
 mod hold_back;

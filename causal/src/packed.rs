@@ -122,6 +122,7 @@ impl<L: Stack<Payload = Chunk>> Broadcast for Packed<L> {
         Ok(())
     }
 
+    #[inline]
     fn poll_event(&mut self) -> Option<Event<Bytes>> {
         loop {
             if let Some(message) = self.unpacking.1.next() {

@@ -57,6 +57,7 @@ impl<T: Payload, X> Backlog<T, X> {
     }
 
     /// Holds a message. If it will get a position, the application may see it early.
+    #[inline]
     pub(crate) fn hold(&mut self, taken: Delivery<T>, stamp: u64, extra: X, ordered: bool) {
         self.observe(stamp);
         let Delivery { sender, seq: entry, own, payload, .. } = taken;

@@ -47,14 +47,21 @@ impl<L: Stack<Payload = Chunk> + Clone> Epoch<L> {
     }
 
     pub(crate) fn poll_event(&mut self) -> Option<Event<Bytes, Run>> {
-        let Event::Deliver(Delivery { sender, own, payload, .. }) = self.stack.poll_event()? else {
-            return Some(Event::Barrier);
+        let event = self.stack.poll_event()?;
+        Some(self.number(event))
+    }
+
+    /// Gives an event of the stack its place in the whole history.
+    #[inline]
+    pub(crate) fn number(&mut self, event: Event<Bytes>) -> Event<Bytes, Run> {
+        let Event::Deliver(Delivery { sender, own, payload, .. }) = event else {
+            return Event::Barrier;
         };
         let seq = &mut self.counts.by_member[sender.index()];
         *seq = seq.saturating_add(1);
         self.counts.position = self.counts.position.saturating_add(1);
         let delivery = Delivery::new(self.runs[sender.index()].clone(), *seq, payload);
-        Some(Event::Deliver(delivery.at(L::TOTAL.then_some(self.counts.position)).own(own)))
+        Event::Deliver(delivery.at(L::TOTAL.then_some(self.counts.position)).own(own))
     }
 
     /// Ends the stack at `cut`. The next view must not wait for the application to read the rest,

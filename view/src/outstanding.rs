@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use ordercast_protocol::{Event, Run, SendError, Stack};
+use ordercast_protocol::{Event, SendError, Stack};
 
 use crate::epoch::Remainder;
 
@@ -54,7 +54,8 @@ impl Outstanding {
     }
 
     /// Accounts for an event of the current stack.
-    pub(crate) fn settle(&mut self, event: &Event<Bytes, Run>) {
+    #[inline]
+    pub(crate) fn settle(&mut self, event: &Event<Bytes>) {
         match event {
             Event::Deliver(delivery) if delivery.own => {
                 self.messages.pop_front();

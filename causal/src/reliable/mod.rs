@@ -110,35 +110,24 @@ impl<T: Payload> Reliable<T> {
         stream.get(seq).filter(|_| !awaits_others && !past_limit)
     }
 
-    /// Hands up what [`peek`](Self::peek) shows.
-    pub(crate) fn take_from<U>(
-        &mut self,
-        sender: MemberId,
-        copy: impl FnOnce(&T) -> U,
-    ) -> Option<Delivery<U>> {
-        let payload = copy(self.peek(sender)?);
+    /// Hands up `payload`, a copy of what [`peek`](Self::peek) shows of the sender whose turn it is.
+    pub(crate) fn hand_up<U>(&mut self, sender: MemberId, payload: U) -> Delivery<U> {
         let stream = &mut self.streams[sender.index()];
         stream.taken += 1;
         let seq = stream.taken;
-        if seq.is_multiple_of(TURN) && self.ready.front() == Some(&sender) {
+        if seq.is_multiple_of(TURN) {
             self.ready.rotate_left(1);
         }
-        Some(Delivery::new(sender, seq, payload).own(sender == self.seat.me()))
+        Delivery::new(sender, seq, payload).own(sender == self.seat.me())
     }
 
     pub(crate) fn taken(&self, sender: MemberId) -> u64 {
         self.streams[sender.index()].taken
     }
 
-    /// The sender whose turn it is, among those with an entry to hand up.
-    pub(crate) fn next_ready(&mut self) -> Option<MemberId> {
-        loop {
-            let sender = *self.ready.front()?;
-            if self.peek(sender).is_some() {
-                return Some(sender);
-            }
-            self.decline();
-        }
+    /// The sender whose turn it is, among those that may have an entry to hand up.
+    pub(crate) fn turn(&self) -> Option<MemberId> {
+        self.ready.front().copied()
     }
 
     /// Passes over the sender whose turn it is, until it is [woken](Self::wake).
@@ -317,11 +306,18 @@ impl<T: Payload> Stack for Reliable<T> {
 }
 
 impl<T: Payload> Carrier for Reliable<T> {
+    #[inline]
     fn take(&mut self) -> Option<Delivery<T>> {
-        let sender = self.next_ready()?;
-        self.take_from(sender, T::clone)
+        loop {
+            let sender = self.turn()?;
+            match self.peek(sender) {
+                Some(next) => return Some(self.hand_up(sender, next.clone())),
+                None => self.decline(),
+            }
+        }
     }
 
+    #[inline]
     fn release(&mut self, sender: MemberId, seq: u64) {
         self.streams[sender.index()].release(seq);
         self.dirty = true;

@@ -68,7 +68,7 @@ impl<T: Payload> Reliable<T> {
     fn receive_data(&mut self, origin: MemberId, first: u64, stable: u64, mut entries: Vec<T>) {
         let stream = &mut self.streams[origin.index()];
         let before = stream.held();
-        (first..).zip(entries.drain(..)).for_each(|(seq, entry)| stream.insert(seq, entry));
+        stream.insert(first, &mut entries);
         stream.stabilize(stable);
         if stream.held() > before {
             stream.gap.reset();

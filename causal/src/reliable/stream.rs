@@ -84,19 +84,27 @@ impl<T: Payload> Stream<T> {
         self.known = self.known.max(self.held());
     }
 
-    /// Takes an entry from the network, in any order and however often.
-    pub(super) fn insert(&mut self, seq: u64, entry: T) {
-        if seq == self.held() + 1 {
-            self.append(entry);
-            while let Some(next) = self.ahead.remove(&(self.held() + 1)) {
-                self.append(next);
+    /// Takes consecutive entries from the network, in any order and however often.
+    pub(super) fn insert(&mut self, first: u64, entries: &mut Vec<T>) {
+        self.known = self.known.max(first + entries.len() as u64 - 1);
+        if first == self.held() + 1 && self.ahead.is_empty() {
+            let bytes = entries.iter().map(T::size).sum();
+            self.unacknowledged.received.add(Load { messages: entries.len(), bytes });
+            return self.log.extend(entries.drain(..));
+        }
+        for (seq, entry) in (first..).zip(entries.drain(..)) {
+            if seq == self.held() + 1 {
+                self.append(entry);
+                while let Some(next) = self.ahead.remove(&(self.held() + 1)) {
+                    self.append(next);
+                }
+            } else if seq > self.held() {
+                self.ahead.entry(seq).or_insert(entry);
             }
-        } else if seq > self.held() {
-            self.known = self.known.max(seq);
-            self.ahead.entry(seq).or_insert(entry);
         }
     }
 
+    #[inline]
     pub(super) fn release(&mut self, seq: u64) {
         while self.released < seq.min(self.taken) {
             self.released += 1;
@@ -122,6 +130,7 @@ impl<T: Payload> Stream<T> {
         }
     }
 
+    #[inline]
     fn free(&mut self) {
         while self.freed < self.stable.min(self.released) {
             self.log.pop_front();

@@ -2,12 +2,12 @@ use ordercast_protocol::{InvalidMessage, MemberId, Payload, Seat};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::SEQUENCER;
+use super::{MAX_RUNS, SEQUENCER};
 use crate::backlog::check_stamp;
 
 /// The next positions go to this many ordered messages of this sender.
 pub(super) type Run = (MemberId, u32);
-pub(super) type Runs = SmallVec<[Run; 4]>;
+pub(super) type Runs = SmallVec<[Run; MAX_RUNS]>;
 
 /// What a [`Sequencer`](crate::Sequencer) sends through the layer below: a message or an order.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]

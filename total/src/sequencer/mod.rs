@@ -23,8 +23,8 @@ use self::entry::{Entry, Run, Runs, Terms};
 use crate::backlog::Backlog;
 
 const SEQUENCER: MemberId = MemberId(0);
-/// The most runs in one order, which keeps it to a few kilobytes.
-const MAX_RUNS: usize = 512;
+/// The most runs in one order. So few take no more room than a message, and need no allocation.
+const MAX_RUNS: usize = 8;
 
 /// One order for all, chosen by member 0. It waits for that member alone.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -224,10 +224,10 @@ impl<L: Stack<Payload = Chunk> + Clone> Broadcast for Views<L> {
             }
         }
         let Phase::Inside(current) = &mut self.phase else { return None };
-        let event = current.epoch.poll_event()?;
+        let event = current.epoch.stack.poll_event()?;
         self.outstanding.settle(&event);
         self.stirred |= self.leaving.is_some();
-        Some(event)
+        Some(current.epoch.number(event))
     }
 
     fn status(&self) -> Status<Name> {

@@ -125,8 +125,8 @@ impl<M: Member> Workload<M> {
         time.mul_f64(deliveries as f64 / delivered as f64)
     }
 
-    /// The first half of a step.
-    fn send(&mut self) {
+    /// The first half of a step: all members send.
+    pub fn send(&mut self) {
         (self.step, self.now) = (self.step + 1, self.now + STEP);
         for (from, member) in self.members.iter_mut().enumerate() {
             (0..BURST).for_each(|_| member.send(&self.payload));
@@ -137,8 +137,8 @@ impl<M: Member> Workload<M> {
         }
     }
 
-    /// The second half of a step. Returns its deliveries.
-    fn receive(&mut self) -> u64 {
+    /// The second half of a step: packets arrive, and all read. Returns the deliveries.
+    pub fn receive(&mut self) -> u64 {
         self.carry();
         match self.conditions {
             Conditions::Backlog(length) if !self.step.is_multiple_of(length / BURST) => 0,

@@ -79,14 +79,23 @@ impl<A: Ord> VectorClock<A> {
     where
         A: Clone,
     {
-        let (known, mut index, mut changed) = (self.entries.len(), 0, false);
-        for (actor, count) in &other.entries {
+        let (known, mut index, mut changed) = (self.entries.len(), 0, 0);
+        // Gathering the changed bits takes no branch, and a branch here could not be predicted.
+        let mut raise = |ours: &mut u64, theirs: u64| {
+            let higher = theirs.max(*ours);
+            changed |= higher ^ core::mem::replace(ours, higher);
+        };
+        // Replicas mostly know the same actors, and equality is cheaper to test than order.
+        for (ours, theirs) in self.entries.iter_mut().zip(&other.entries) {
+            if ours.0 != theirs.0 {
+                break;
+            }
+            raise(&mut ours.1, theirs.1);
+            index += 1;
+        }
+        for (actor, count) in &other.entries[index..] {
             match seek(&self.entries[..known], &mut index, actor) {
-                Some(found) => {
-                    let ours = &mut self.entries[found].1;
-                    changed |= *ours < *count;
-                    *ours = (*ours).max(*count);
-                }
+                Some(found) => raise(&mut self.entries[found].1, *count),
                 None => self.entries.push((actor.clone(), *count)),
             }
         }
@@ -95,7 +104,7 @@ impl<A: Ord> VectorClock<A> {
             // Two sorted runs, which the stable sort joins in linear time.
             self.entries.sort_by(|a, b| a.0.cmp(&b.0));
         }
-        changed || grew
+        changed != 0 || grew
     }
 
     /// Whether each clock has seen something that the other has not.

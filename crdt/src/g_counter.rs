@@ -161,7 +161,7 @@ impl<N: Ord + Clone> GCounter<N> {
 
 impl<N: Ord + Clone> Crdt for GCounter<N> {
     fn merge(&mut self, other: &Self) -> bool {
-        if self.folds == other.folds {
+        if (self.folds.is_empty() && other.folds.is_empty()) || self.folds == other.folds {
             return self.components.merge(&other.components);
         }
         let folded = self.merge_folds(&other.folds);

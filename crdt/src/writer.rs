@@ -34,15 +34,15 @@ pub struct Retired {
 pub(crate) struct WriterId<N> {
     pub(crate) name: N,
     pub(crate) incarnation: u64,
-    /// The first incarnation of a writer that has moved. It keeps the writer apart from any other
+    /// How far it has moved from its first incarnation. That keeps it apart from any other writer
     /// that was started with, or has moved to, the same number.
-    moved_from: Option<u64>,
+    moved: u64,
 }
 
 impl<N> Writer<N> {
     /// The writer for one incarnation of `name`.
     pub const fn new(name: N, incarnation: u64) -> Self {
-        Self { id: WriterId { name, incarnation, moved_from: None }, retired: None }
+        Self { id: WriterId { name, incarnation, moved: 0 }, retired: None }
     }
 
     /// The name, which outlives restarts.
@@ -66,7 +66,7 @@ impl<N> Writer<N> {
 
     pub(crate) fn move_above(&mut self, fold: Retired) -> Result<(), Overflow> {
         let above = fold.through.checked_add(1).ok_or(Overflow)?;
-        self.id.moved_from.get_or_insert(self.id.incarnation);
+        self.id.moved += above - self.id.incarnation;
         self.id.incarnation = above;
         self.retired = Some(fold);
         Ok(())

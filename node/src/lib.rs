@@ -41,7 +41,6 @@ mod api;
 mod codec;
 mod driver;
 pub mod gossip;
-#[allow(dead_code)]
 mod key;
 mod metrics;
 mod status;

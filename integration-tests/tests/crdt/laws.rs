@@ -85,7 +85,7 @@ fn count(it: &mut GCounter<Host>, writer: &mut Writer<Host>, kind: u8, n: u8) ->
 }
 
 fn edit(it: &mut OrSet<u8, Host>, writer: &mut Writer<Host>, kind: u8, n: u8) -> OrSet<u8, Host> {
-    if kind % 2 == 0 { it.insert(writer, n).unwrap() } else { it.remove(&n) }
+    if kind.is_multiple_of(2) { it.insert(writer, n).unwrap() } else { it.remove(&n) }
 }
 
 proptest! {

@@ -155,7 +155,7 @@ fn a_removed_key_starts_again_from_nothing() {
 
 #[test]
 fn decoding_upholds_each_types_rules() {
-    let id = r#"{"name":"a","incarnation":1,"moved_from":null}"#;
+    let id = r#"{"name":"a","incarnation":1,"moved":0}"#;
     let both = format!(r#"{{"components":[[{id},5]],"folds":[["a",{{"through":1,"sum":5}}]]}}"#);
     assert_eq!(serde_json::from_str::<GCounter<char>>(&both).unwrap().value(), 5);
 

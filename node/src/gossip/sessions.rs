@@ -90,6 +90,10 @@ impl Sessions {
 
     pub(super) fn judge(&mut self, address: SocketAddr, stamp: Stamp) -> Verdict {
         self.make_room();
+        // Or whoever sends a process its own datagrams back could pass for any of its peers.
+        if stamp.from == self.me {
+            return Verdict::Repeated;
+        }
         if stamp.to != self.me {
             return Verdict::ForAnother;
         }
@@ -118,6 +122,16 @@ mod tests {
         let numbers = [2, 1, 2, 200, 73, 73, 72, u64::MAX, 201];
         let expected = [true, true, false, true, true, false, false, true, false];
         assert_eq!(numbers.map(|number| session.admit(number)), expected);
+    }
+
+    #[test]
+    fn a_reflected_datagram_starts_no_session() {
+        let (mut sessions, address) = (Sessions::new(), "127.0.0.1:1".parse().unwrap());
+        for to in [None, Some(sessions.me)] {
+            let own = sessions.stamp(to);
+            assert_eq!(sessions.judge(address, own), Verdict::Repeated);
+        }
+        assert_eq!(sessions.process_at(address), None);
     }
 
     #[test]

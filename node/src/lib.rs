@@ -31,6 +31,7 @@
 //! | keep one state at every member | [`Config::replicate`], [`StateMachine`], [`Replica`] |
 //! | learn why delivery has stopped | [`Sender::status`], [`Remote`] |
 //! | run on a real network | [`Keyring`] |
+//! | spread news and counts, with no order | [`gossip`] |
 //!
 //! A member is a task on the caller's tokio runtime, and is fastest on one with a single thread.
 //! An application that is slow to receive only makes senders wait. One that *blocks* the runtime

@@ -2,15 +2,11 @@
 
 use std::fs;
 
-use crate::support::{Group, ORDERS, Process, resident_kib, text, wait_until};
+use crate::support::{Group, ORDERS, resident_kib, text, wait_until};
 
 /// Starts the founders last to first, each on a file of its own, and lets them run to their count.
-/// `meanwhile` is called about every 10 ms. Returns the peak memory of any, in MiB.
-pub(crate) fn deliver_files(
-    group: &Group,
-    lines: usize,
-    mut meanwhile: impl FnMut(&mut [Process]),
-) -> u64 {
+/// Returns the peak memory of any, in MiB.
+pub(crate) fn deliver_files(group: &Group, lines: usize) -> u64 {
     let start = |name| {
         fs::write(group.path(name), text(name, lines).0).unwrap();
         let input = fs::File::open(group.path(name)).unwrap();
@@ -19,7 +15,6 @@ pub(crate) fn deliver_files(
     };
     let (mut members, mut peak_kib) = (["c", "b", "a"].map(start), 0);
     wait_until("all to finish", || {
-        meanwhile(&mut members);
         let running = members
             .iter_mut()
             .filter_map(|m| m.child.try_wait().unwrap().map_or(Some(m), |_| None));
@@ -41,20 +36,18 @@ pub(crate) fn deliver_files(
 }
 
 fn files_arrive_whole(order: &str) {
-    let peak = deliver_files(&Group::new("abc", &format!("--order {order}")), 100_000, |_| {});
+    let peak = deliver_files(&Group::new("abc", &format!("--order {order}")), 100_000);
     assert!(peak < 64, "{peak} MiB");
 }
 
 fn broken_connections_lose_nothing_and_exclude_nobody(order: &str) {
     let group = Group::new("abc", &format!("--order {order}")).proxied();
-    let (mut breaks, mut delivered) = (0, 0);
-    deliver_files(&group, 100_000, |members| {
-        // Breaking again only after some progress keeps a slow machine from being starved.
-        if members[0].delivered() > delivered {
-            delivered = members[0].delivered();
-            breaks += usize::from(group.network.as_ref().unwrap().break_connections());
-        }
-    });
+    let network = group.network.as_ref().unwrap();
+    // Consensus followers talk only to their leader.
+    network.keep_breaking(if order == "consensus" { 4 } else { 6 });
+    deliver_files(&group, 100_000);
+    let breaks = network.breaks();
+    println!("{breaks} breaks");
     assert!(breaks >= 3, "only {breaks} breaks");
 }
 
@@ -76,7 +69,7 @@ for_each_order!(fifo causal sequencer vote consensus);
 #[test]
 fn safe_delivery_reaches_its_count_at_every_member() {
     for order in &ORDERS[..4] {
-        deliver_files(&Group::new("abc", &format!("--order {order} --safe")), 5000, |_| {});
+        deliver_files(&Group::new("abc", &format!("--order {order} --safe")), 5000);
     }
 }
 

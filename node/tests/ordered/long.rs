@@ -11,8 +11,7 @@ use crate::{
 #[ignore = "takes minutes"]
 fn memory_stays_under_64_mib_with_a_million_lines_each() {
     for order in &ORDERS[..4] {
-        let peak =
-            deliver_files(&Group::new("abc", &format!("--order {order}")), 1_000_000, |_| {});
+        let peak = deliver_files(&Group::new("abc", &format!("--order {order}")), 1_000_000);
         println!("{order}: {peak} MiB");
         assert!(peak < 64);
     }

@@ -32,7 +32,30 @@ struct State {
     epoch: u64,
     /// What has passed each way on each connection, once recording is on.
     recorded: Option<BTreeMap<(Pair, SocketAddr), Vec<u8>>>,
+    /// While connections are being broken: the bytes that each pair has carried since the last time.
+    carried: Option<BTreeMap<Pair, usize>>,
+    pairs: usize,
+    breaks: usize,
     closed: bool,
+}
+
+impl State {
+    fn break_connections(&mut self) {
+        self.open.drain(..).for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+    }
+
+    /// Breaking before the members have linked again would be a partition, which rightly excludes.
+    fn count(&mut self, pair: &Pair, bytes: usize) {
+        const HANDSHAKES: usize = 256;
+        let Some(carried) = &mut self.carried else { return };
+        *carried.entry(pair.clone()).or_default() += bytes;
+        let linked = carried.values().filter(|bytes| **bytes > HANDSHAKES).count();
+        if linked >= self.pairs && carried.values().sum::<usize>() > 1 << 20 {
+            carried.clear();
+            self.breaks += 1;
+            self.break_connections();
+        }
+    }
 }
 
 impl Network {
@@ -53,11 +76,15 @@ impl Network {
         self.routes.get(&(from.into(), to.into())).copied()
     }
 
-    /// Closes every connection. Returns whether there were any.
-    pub(crate) fn break_connections(&self) -> bool {
-        let open = std::mem::take(&mut self.shared.lock().open);
-        open.iter().for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
-        !open.is_empty()
+    /// From now on, closes every connection at once after each MiB of traffic, provided that this
+    /// many ordered pairs have had a part in it.
+    pub(crate) fn keep_breaking(&self, pairs: usize) {
+        let mut state = self.shared.lock();
+        (state.carried, state.pairs) = (Some(BTreeMap::new()), pairs);
+    }
+
+    pub(crate) fn breaks(&self) -> usize {
+        self.shared.lock().breaks
     }
 
     /// From now on the open connections swallow everything, as after a firewall forgot them.
@@ -89,7 +116,7 @@ impl Network {
 impl Drop for Network {
     fn drop(&mut self) {
         self.shared.lock().closed = true;
-        self.break_connections();
+        self.shared.lock().break_connections();
         self.heal();
         // This wakes each listener, which then ends.
         self.routes.values().for_each(|route| drop(TcpStream::connect(route)));
@@ -124,6 +151,7 @@ impl Shared {
             if let Some(recorded) = &mut state.recorded {
                 recorded.entry(key.clone()).or_default().extend(&buffer[..length]);
             }
+            state.count(&key.0, length);
             let forgotten = state.epoch != epoch;
             drop(state);
             if !forgotten && sink.write_all(&buffer[..length]).is_err() {

@@ -73,3 +73,9 @@ pub use tcp::fuzzing as fuzzing_tcp;
 pub(crate) fn random() -> u64 {
     getrandom::u64().expect("the operating system provides randomness")
 }
+
+/// Compiles and runs the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/gossip.md")]
+struct Manual;

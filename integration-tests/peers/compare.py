@@ -51,7 +51,7 @@ def build(scratch):
     return tools
 
 
-def cases(args):
+def cases(args, key):
     """What `contenders.py` is to run, by name."""
     plan = {}
 
@@ -62,6 +62,7 @@ def cases(args):
         # Figures that no target depends on are taken once.
         runs = args.runs if size == 100 else 1
         add(f"sequencer/{size}", "ordercast", size=size, order="sequencer")
+        add(f"keyed/{size}", "ordercast", runs, size=size, order="sequencer", key_file=key)
         for name, settings in COROSYNC.items():
             add(f"corosync/{size}/{name}", "corosync", size=size, **settings)
         add(f"vote/{size}", "ordercast", runs, size=size, order="vote")
@@ -85,11 +86,13 @@ def cases(args):
     return plan
 
 
-def over_sockets(args, tools):
+def over_sockets(args, scratch):
+    tools, key = build(scratch), f"{scratch}/key"
+    subprocess.check_output([tools["ordercast"], "keygen", key])
     sudo = ["sudo"] if os.geteuid() else []
     isolate = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
     command = [*sudo, *isolate, sys.executable, "-B", HERE / "contenders.py"]
-    plan = json.dumps({"tools": tools, "cases": cases(args)})
+    plan = json.dumps({"tools": tools, "cases": cases(args, key)})
     return json.loads(subprocess.check_output([*command, plan]))
 
 
@@ -150,7 +153,7 @@ def main():
             sys.exit(f"{program} is missing. On Debian: apt-get install {PACKAGES}")
 
     with tempfile.TemporaryDirectory() as scratch:
-        figures = {"sockets": over_sockets(args, build(scratch))} | in_process(args, scratch)
+        figures = {"sockets": over_sockets(args, scratch)} | in_process(args, scratch)
     if args.json:
         args.json.write_text(json.dumps(figures, indent=1))
     if args.chart:

@@ -8,6 +8,7 @@ RATE, P50, P99, MEMORY = (
 )
 CONTENDERS = {
     "sequencer": "ordercast sequencer",
+    "keyed": "ordercast sequencer, encrypted",
     "vote": "ordercast vote",
     "consensus": "ordercast consensus, in memory",
     "durable": "ordercast consensus, synced to disk",
@@ -79,7 +80,8 @@ def socket_targets(figures):
             ours <= times * trip,
         )
     loaded = [
-        figures["sockets"][f"{name}/100"] for name in ["sequencer", "vote", "consensus", "durable"]
+        figures["sockets"][f"{name}/100"]
+        for name in ["sequencer", "keyed", "vote", "consensus", "durable"]
     ]
     most = max(run[MEMORY] for case in loaded for run in case["runs"])
     yield "memory at full load, any order", "under 32 MiB a member", f"{most} MiB", most < 32

@@ -1,4 +1,5 @@
-//! Exhaustive model checking, and the faults that fuzzing and review have found.
+//! Exhaustive model checking, and the faults that review and mutations have found.
 
 mod model;
 mod regressions;
+mod votes;

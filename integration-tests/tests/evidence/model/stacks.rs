@@ -291,6 +291,8 @@ models! {
 
     causal_view_change: Group::new(Causal::new, &[1, 1, 0]).survivors(&[1, 2]);
     sequencer_view_change: Group::new(Sequencer::on_causal, &[1, 1, 0]).survivors(&[1, 2]);
+    sequencer_view_change_with_orders_against_the_stamps:
+        Group::new(Sequencer::on_causal, &[0, 1, 1]).survivors(&[1, 2]);
     vote_view_change: Group::new(Vote::on_causal, &[1, 1, 0]).survivors(&[1, 2]);
     safe_view_change: Group::new(Causal::new, &[1, 1]).safe().survivors(&[1]);
 }

@@ -52,7 +52,7 @@ fn the_others_go_on_in_bounded_memory_when_one_application_stops_reading() {
 
 #[test]
 fn a_slow_member_that_gains_ground_skips_nothing_unless_patience_is_zero() {
-    for (patience, skips) in [(250 * MS, false), (0 * MS, true)] {
+    for (patience, skips) in [(250 * MS, false), (std::time::Duration::ZERO, true)] {
         let mut cluster = Cluster::in_memory("abc", small().patience(patience));
         let mut sent = 0;
         while sent < 3_000 {

@@ -76,7 +76,9 @@ impl<G: Layer> Cluster<G> {
         self.applications.insert(name(letter), Application::default());
         let contact =
             self.sim.layers().map(|(peer, _)| peer.clone()).find(|peer| *peer != name(letter));
-        contact.map(|peer| self.with(letter, |layer, now| layer.handle_connected(now, peer)));
+        if let Some(peer) = contact {
+            self.with(letter, |layer, now| layer.handle_connected(now, peer));
+        }
     }
 
     /// Kills a process, as a peer on the same network would see it: its port refuses at once.

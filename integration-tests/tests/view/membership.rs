@@ -48,9 +48,10 @@ fn a_large_state_arrives_at_the_exact_cut_though_any_donor_dies_midway() {
         cluster.send('a', &"x".repeat(3 << 20));
         cluster.run(millis(100));
         cluster.start('d');
-        cluster.run_until(|cluster| cluster.members('d') == "abcd");
+        cluster.run_until(|cluster| cluster.members('a') == "abcd");
         cluster.run(millis(20));
         assert!(cluster.app('d').state.is_empty());
+        assert_eq!(cluster.members('d'), "", "a joiner's first view follows its state");
         cluster.kill(donor);
         let rest = "abcd".replace(donor, "");
         cluster.run_until(|cluster| cluster.try_send(rest.chars().next().unwrap(), "later"));

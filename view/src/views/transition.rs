@@ -104,8 +104,9 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         self.download =
             counts.as_ref().map(|at| Download::new(view.id, L::TOTAL.then_some(at.position), now));
         let counts = counts.unwrap_or(Counts { position: 0, by_member: vec![0; size] });
-        self.phase = Phase::Inside(self.install(now, group, view, counts, vec![peer; size]));
+        // The state comes first, so that a view tells the application that it is in step.
         self.unread.extend(self.download.is_some().then_some(Unread::State));
+        self.phase = Phase::Inside(self.install(now, group, view, counts, vec![peer; size]));
     }
 
     fn install(

@@ -22,6 +22,8 @@ pub(super) const HANDSHAKE: Duration = Duration::from_secs(5);
 /// The wait before a redial doubles from the first of these to the second.
 pub(super) const FIRST_REDIAL: Duration = Duration::from_millis(10);
 pub(super) const SLOWEST_REDIAL: Duration = Duration::from_secs(1);
+/// The longest wait just after a link was lost, so that a few broken handshakes exclude nobody.
+pub(super) const URGENT_REDIAL: Duration = Duration::from_millis(50);
 
 /// How often links are inspected. One that carried nothing since the last time gets a keepalive.
 pub(super) const UPKEEP: Duration = Duration::from_millis(250);

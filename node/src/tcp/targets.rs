@@ -36,6 +36,7 @@ struct Schedule {
     dialling: bool,
     not_before: Option<Instant>,
     backoff: Duration,
+    last_linked: Option<Instant>,
 }
 
 pub(super) struct Targets(BTreeMap<Target, Schedule>);
@@ -65,7 +66,7 @@ impl Targets {
         let mut next = None;
         for (target, plan) in self.0.iter_mut().filter(|(_, plan)| !plan.dialling) {
             if target.name.as_ref().or(plan.answered.as_ref()).is_some_and(&is_linked) {
-                plan.backoff = Duration::ZERO;
+                (plan.backoff, plan.last_linked) = (Duration::ZERO, Some(now));
                 plan.not_before = plan.not_before.min(Some(now + limits::FIRST_REDIAL));
             } else if let Some(later) = plan.not_before.filter(|at| *at > now) {
                 next = Some(later.min(next.unwrap_or(later)));
@@ -81,7 +82,10 @@ impl Targets {
     pub(super) fn finished(&mut self, now: Instant, target: &Target, linked: Option<&Name>) {
         let Some(plan) = self.0.get_mut(target) else { return };
         plan.dialling = false;
-        plan.backoff = (2 * plan.backoff).clamp(limits::FIRST_REDIAL, limits::SLOWEST_REDIAL);
+        plan.last_linked = linked.map(|_| now).or(plan.last_linked);
+        let just_lost = plan.last_linked.is_some_and(|at| now - at < limits::DEAD);
+        let longest = if just_lost { limits::URGENT_REDIAL } else { limits::SLOWEST_REDIAL };
+        plan.backoff = (2 * plan.backoff).clamp(limits::FIRST_REDIAL, longest);
         plan.not_before = Some(now + plan.backoff);
         plan.answered = linked.cloned();
     }
@@ -116,6 +120,21 @@ mod tests {
         due(&mut targets, now, false);
         targets.finished(now, &target("b"), None);
         assert_eq!(due(&mut targets, now, false).1, Some(now + limits::FIRST_REDIAL));
+    }
+
+    #[test]
+    fn a_peer_that_was_just_lost_is_dialled_often_and_later_seldom() {
+        let (mut targets, lost) = (Targets::new(vec![target("b")]), Instant::now());
+        due(&mut targets, lost, true);
+        let (mut now, mut wait) = (lost, Duration::ZERO);
+        while now - lost < 2 * limits::DEAD {
+            assert_eq!(due(&mut targets, now, false).0, [target("b")]);
+            targets.finished(now, &target("b"), None);
+            wait = due(&mut targets, now, false).1.unwrap() - now;
+            assert!(wait <= limits::URGENT_REDIAL || now - lost >= limits::DEAD);
+            now += wait;
+        }
+        assert_eq!(wait, limits::SLOWEST_REDIAL);
     }
 
     #[test]

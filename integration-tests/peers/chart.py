@@ -1,23 +1,25 @@
 """The comparison as bars on linear scales, one panel a column."""
 
+from collections.abc import Callable
 from html import escape
 
 from report import rate
+from shapes import Summary
 
 LABELS, PANEL, BAR, ROW, TOP = 240, 230, 160, 28, 84
 OURS, THEIRS = "#1f6fb2", "#9aa3ab"
-PANELS = [
+PANELS: list[tuple[str, str, Callable[[float], str]]] = [
     ("100 B", "deliveries a second at each member", rate),
     ("1 KiB", "deliveries a second at each member", rate),
     ("Latency", "median, one message in flight", lambda micros: f"{micros:,.0f} µs"),
 ]
 
 
-def text(x, y, words, style=""):
+def text(x: float, y: int, words: str, style: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y}" {style}>{escape(words)}</text>'
 
 
-def draw(contenders):
+def draw(contenders: dict[str, Summary]) -> str:
     """Raw TCP orders nothing, and is left out."""
     rows = {title: row for title, row in contenders.items() if not title.startswith("raw")}
     width, height = LABELS + PANEL * len(PANELS) + 10, TOP + ROW * len(rows) + 10

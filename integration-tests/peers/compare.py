@@ -15,25 +15,25 @@ from pathlib import Path
 
 import chart
 import report
+from shapes import Case, Figures, Plan, Run, Setting, Tools
 
 HERE = Path(__file__).resolve().parent
 PACKAGES = "corosync libcpg-dev nats-server libnats-dev iproute2 gcc"
 ORDERS = ["sequencer", "vote", "consensus"]
 
 # Each peer runs under all of its settings, and the best counts, column by column.
-COROSYNC = {
+COROSYNC: dict[str, dict[str, Setting]] = {
     "knet": {"transport": "knet", "mtu": 0, "window": 50, "burst": 17},
     "udpu": {"transport": "udpu", "mtu": 65000, "window": 50, "burst": 17},
 }
 JETSTREAM_PENDING = [1024, 4096]
 
 
-def cargo(*arguments, **options):
-    return subprocess.check_output(["cargo", *arguments], cwd=HERE, text=True, **options)
+def cargo(*arguments: str, env: dict[str, str] | None = None) -> str:
+    return subprocess.check_output(["cargo", *arguments], cwd=HERE, text=True, env=env)
 
 
-def build(scratch):
-    """Returns the path of each program."""
+def build(scratch: str) -> Tools:
     messages = cargo(
         "build", "--release", "--package=ordercast", "--message-format=json-render-diagnostics"
     )
@@ -51,12 +51,14 @@ def build(scratch):
     return tools
 
 
-def cases(args, key):
+def cases(args: argparse.Namespace, key: str) -> dict[str, Case]:
     """What `contenders.py` is to run, by name."""
-    plan = {}
+    plan: dict[str, Case] = {}
 
-    def add(name, run, runs=args.runs, seconds=args.seconds, **settings):
-        plan[name] = {"run": run, "runs": runs, "with": {"seconds": seconds} | settings}
+    def add(
+        name: str, run: str, runs: int = args.runs, seconds: int = args.seconds, **settings: Setting
+    ) -> None:
+        plan[name] = Case(contender=run, runs=runs, seconds=seconds, settings=settings)
 
     for size in [100, 1024]:
         # Figures that no target depends on are taken once.
@@ -64,7 +66,14 @@ def cases(args, key):
         add(f"sequencer/{size}", "ordercast", size=size, order="sequencer")
         add(f"keyed/{size}", "ordercast", runs, size=size, order="sequencer", key_file=key)
         for name, settings in COROSYNC.items():
-            add(f"corosync/{size}/{name}", "corosync", size=size, **settings)
+            add(
+                f"corosync/{size}/{name}",
+                "corosync",
+                args.runs,
+                args.seconds,
+                size=size,
+                **settings,
+            )
         add(f"vote/{size}", "ordercast", runs, size=size, order="vote")
         add(f"tcp/{size}", "tcp", runs, size=size, seconds=1)
         add(f"consensus/{size}", "ordercast", runs, size=size, order="consensus")
@@ -81,23 +90,24 @@ def cases(args, key):
     for order in ORDERS:
         add(f"idle/{order}", "idle", runs=1, order=order)
         for members, size in report.GROWTH if args.growth else []:
-            shape = {"order": order, "members": members, "size": size}
-            add(f"growth/{order}/{members}/{size}", "ordercast", runs=1, seconds=1, **shape)
+            name = f"growth/{order}/{members}/{size}"
+            add(name, "ordercast", runs=1, seconds=1, order=order, members=members, size=size)
     return plan
 
 
-def over_sockets(args, scratch):
+def over_sockets(args: argparse.Namespace, scratch: str) -> dict[str, list[Run]]:
     tools, key = build(scratch), f"{scratch}/key"
     subprocess.check_output([tools["ordercast"], "keygen", key])
     sudo = ["sudo"] if os.geteuid() else []
     isolate = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    command = [*sudo, *isolate, sys.executable, "-B", HERE / "contenders.py"]
-    plan = json.dumps({"tools": tools, "cases": cases(args, key)})
-    return json.loads(subprocess.check_output([*command, plan]))
+    command = [*sudo, *isolate, sys.executable, "-B", str(HERE / "contenders.py")]
+    plan = json.dumps(Plan(tools=tools, cases=cases(args, key)))
+    runs: dict[str, list[Run]] = json.loads(subprocess.check_output([*command, plan]))
+    return runs
 
 
-def in_process(args, scratch):
-    """Nanoseconds a delivery, by benchmark, and allocations, by stack."""
+def measure(args: argparse.Namespace, scratch: str) -> Figures:
+    sockets = over_sockets(args, scratch)
     bench = ["bench", "--package=ordercast-integration-tests", "--bench"]
     wanted = "." if args.growth else "beside tcb|backlog|held back"
     cargo(
@@ -114,10 +124,11 @@ def in_process(args, scratch):
         name = json.loads((run / "benchmark.json").read_text())["full_id"]
         nanos[name] = json.loads((run / "estimates.json").read_text())["median"]["point_estimate"]
     rows = [line.rsplit(maxsplit=4) for line in cargo(*bench, "allocations").splitlines()[3:]]
-    return {"nanos": nanos, "allocations": {name: list(map(int, counts)) for name, *counts in rows}}
+    allocations = {name: list(map(int, counts)) for name, *counts in rows}
+    return Figures(sockets=sockets, nanos=nanos, allocations=allocations)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--runs",
@@ -153,7 +164,7 @@ def main():
             sys.exit(f"{program} is missing. On Debian: apt-get install {PACKAGES}")
 
     with tempfile.TemporaryDirectory() as scratch:
-        figures = {"sockets": over_sockets(args, scratch)} | in_process(args, scratch)
+        figures = measure(args, scratch)
     if args.json:
         args.json.write_text(json.dumps(figures, indent=1))
     if args.chart:

@@ -6,14 +6,18 @@ fixed ports cannot clash, no packet can leave, and the kernel ends whatever is l
 
 import json
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from subprocess import PIPE
 
+from shapes import Plan, Run, Setting, Tools
+
+Process = subprocess.Popen[str]
 MEMBERS = range(3)
 # No single measurement takes this much longer than it was asked to.
 PATIENCE = 90
@@ -43,39 +47,43 @@ nodelist {{
 """
 
 
-def sh(command):
+def sh(command: str) -> None:
     subprocess.run(command, shell=True, check=True)
 
 
 @contextmanager
-def processes(commands, **options):
+def processes(
+    commands: Iterable[list[str]], env: dict[str, str] | None = None, stderr: int | None = None
+) -> Iterator[list[Process]]:
     """Runs the commands for as long as the block lasts."""
     with ExitStack() as stack:
         running = []
         for command in commands:
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            running.append(stack.enter_context(subprocess.Popen(command, **pipes, **options)))
+            process = Process(command, stdin=PIPE, stdout=PIPE, stderr=stderr, env=env, text=True)
+            running.append(stack.enter_context(process))
             stack.callback(running[-1].kill)
         yield running
 
 
-def next_line(process):
-    return process.stdout.readline() or sys.exit(f"{process.args} ended early")
+def next_line(process: Process) -> str:
+    return next(iter(process.stdout or []), "") or sys.exit(f"{process.args!r} ended early")
 
 
-def peak_mib(process):
+def peak_mib(process: Process) -> float:
     status = Path(f"/proc/{process.pid}/status").read_text()
     return round(int(status.split("VmHWM:")[1].split()[0]) / 1024, 1)
 
 
-def drive(servers, commands, **options):
+def drive(
+    servers: list[Process], commands: list[list[str]], env: dict[str, str] | None = None
+) -> Run:
     """Runs three copies of `member.c`, and reports as `ordercast bench` does."""
-    with processes(commands, **options) as members:
+    with processes(commands, env) as members:
         for member in members:
             next_line(member)
         for member in members:
             print(file=member.stdin, flush=True)
-        reports = [json.loads(next_line(member)) for member in members]
+        reports: list[Run] = [json.loads(next_line(member)) for member in members]
     if len({report.pop("order") for report in reports}) != 1:
         sys.exit(f"the members of {commands[0]} delivered in different orders")
     slowest = min(report["deliveries_per_second"] for report in reports)
@@ -84,7 +92,7 @@ def drive(servers, commands, **options):
 
 
 @contextmanager
-def bridged_namespaces(mtu):
+def bridged_namespaces(mtu: int) -> Iterator[None]:
     """Three hosts, 10.0.0.1 to 10.0.0.3, on one bridge."""
     with ExitStack() as stack:
         sh(f"ip link add hub mtu {mtu} up type bridge")
@@ -98,15 +106,15 @@ def bridged_namespaces(mtu):
         yield
 
 
-def corosync(tools, size, seconds, **settings):
+def corosync(tools: Tools, size: int, seconds: int, **settings: Setting) -> Run:
     node = "node {{\n name: m{0}\n nodeid: {0}\n ring0_addr: 10.0.0.{0}\n}}"
     nodes = "\n".join(node.format(i + 1) for i in MEMBERS)
     mtu_key = "knet_mtu" if settings["transport"] == "knet" else "netmtu"
     private = "for d in /run /var/lib/corosync /dev/shm; do mount -t tmpfs none $d || exit; done"
     with tempfile.NamedTemporaryFile("w") as conf, bridged_namespaces(65535):
         print(COROSYNC_CONF.format(nodes=nodes, mtu_key=mtu_key, **settings), file=conf, flush=True)
-        daemon = ["sh", "-c", f"{private}; echo; exec corosync -f -c {conf.name}"]
-        with processes(["ip", "netns", "exec", f"host{i}", *daemon] for i in MEMBERS) as daemons:
+        start = ["sh", "-c", f"{private}; echo; exec corosync -f -c {conf.name}"]
+        with processes(["ip", "netns", "exec", f"host{i}", *start] for i in MEMBERS) as daemons:
             enter = []
             for daemon in daemons:
                 next_line(daemon)
@@ -117,7 +125,7 @@ def corosync(tools, size, seconds, **settings):
             return drive(daemons, clients)
 
 
-def jetstream(tools, size, seconds, pending):
+def jetstream(tools: Tools, size: int, seconds: int, pending: int) -> Run:
     routes = ",".join(f"nats://127.0.0.1:{6220 + i}" for i in MEMBERS)
     with tempfile.TemporaryDirectory() as store:
         server = (
@@ -131,23 +139,22 @@ def jetstream(tools, size, seconds, pending):
             return drive(servers, clients, env={"MAX_PENDING": str(pending)})
 
 
-def tcp(tools, size, seconds):
-    return json.loads(subprocess.check_output([tools["tcp"], f"{size}", f"{seconds}"]))
+def tcp(tools: Tools, size: int, seconds: int) -> Run:
+    return dict(json.loads(subprocess.check_output([tools["tcp"], f"{size}", f"{seconds}"])))
 
 
-def ordercast(tools, size, seconds, **flags):
-    flags = {"size": size, "seconds": seconds} | flags
-    flags = [f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items()]
+def ordercast(tools: Tools, **settings: Setting) -> Run:
+    flags = [f"--{flag.replace('_', '-')}={value}" for flag, value in settings.items()]
     report = json.loads(subprocess.check_output([tools["ordercast"], "bench", "--json", *flags]))
     return {
         field: value for field, value in report.items() if field.startswith(("del", "lat", "peak"))
     }
 
 
-def idle(tools, seconds, order):
+def idle(tools: Tools, seconds: int, order: str) -> Run:
     """What three members that have nothing to send cost, each."""
 
-    def counters():
+    def counters() -> tuple[float, int, int]:
         threads = [t for m in members for t in Path(f"/proc/{m.pid}/task").iterdir()]
         nanos = sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads)
         traffic = Path("/proc/net/dev").read_text().split("lo:")[1].split()
@@ -172,21 +179,23 @@ def idle(tools, seconds, order):
     return dict(zip(["core_percent", "packets_per_second", "bytes_per_second"], rates))
 
 
-def main(plan):
-    """Takes the cases in turn, round after round, and prints each one's medians and runs."""
+CONTENDERS: list[Callable[..., Run]] = [corosync, jetstream, tcp, ordercast, idle]
+
+
+def main(plan: Plan) -> None:
+    """Takes the cases in turn, round after round, and prints each one's runs."""
     sh("ip link set lo up && mount -t tmpfs none /run")
     signal.signal(signal.SIGALRM, lambda *_: sys.exit("a contender stopped making progress"))
-    runs = {name: [] for name in plan["cases"]}
+    contenders = {contender.__name__: contender for contender in CONTENDERS}
+    runs: dict[str, list[Run]] = {name: [] for name in plan["cases"]}
     for turn in range(max(case["runs"] for case in plan["cases"].values())):
         for name, case in plan["cases"].items():
             if turn < case["runs"]:
-                signal.alarm(int(case["with"]["seconds"]) + PATIENCE)
-                runs[name].append(globals()[case["run"]](plan["tools"], **case["with"]))
+                signal.alarm(case["seconds"] + PATIENCE)
+                run = contenders[case["contender"]]
+                runs[name].append(run(plan["tools"], seconds=case["seconds"], **case["settings"]))
                 print(f"{name}: {runs[name][-1]}", file=sys.stderr)
-    medians = lambda runs: {
-        field: statistics.median(run[field] for run in runs) for field in runs[0]
-    }
-    print(json.dumps({name: medians(each) | {"runs": each} for name, each in runs.items()}))
+    print(json.dumps(runs))
 
 
 if __name__ == "__main__":

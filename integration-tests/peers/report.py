@@ -1,5 +1,13 @@
 """The targets, and the figures as Markdown tables."""
 
+from collections.abc import Iterator
+from statistics import median
+
+from shapes import Figures, Summary
+
+# What is measured, its target, the figures, and whether it is met.
+Target = tuple[str, str, str, bool]
+
 RATE, P50, P99, MEMORY = (
     "deliveries_per_second",
     "latency_p50_us",
@@ -22,11 +30,11 @@ GROWTH = [(3, 16), (3, 100), (3, 1024), (3, 16384), (3, 1 << 20), (5, 100), (9, 
 FLAT = 1.5
 
 
-def table(head, rows):
+def table(head: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
 
 
-def rate(value):
+def rate(value: float) -> str:
     return (
         f"{value / 1e6:.2f}M"
         if value >= 1e6
@@ -36,29 +44,27 @@ def rate(value):
     )
 
 
-def best(figures, contender, size, field):
-    """The contender's median under whichever of its settings does best in this field."""
-    cases = [
-        case
-        for name, case in figures["sockets"].items()
-        if name.split("/")[:2] == [contender, str(size)]
+def best(figures: Figures, contender: str, size: int, field: str) -> float:
+    """The contender's median under whichever of its settings does best in this field, or 0."""
+    medians = [
+        median(run[field] for run in runs)
+        for name, runs in figures["sockets"].items()
+        if name.split("/")[:2] == [contender, str(size)] and field in runs[0]
     ]
-    return (max if field == RATE else min)(
-        (case[field] for case in cases if field in case), default=None
-    )
+    return max(medians) if field == RATE else min(medians, default=0)
 
 
-def contenders(figures):
-    """By title: deliveries a second at 100 B and at 1 KiB, and p50, p99 and MiB at 100 B."""
-    columns = [(100, RATE), (1024, RATE), (100, P50), (100, P99), (100, MEMORY)]
-    return {
-        title: [best(figures, name, *column) for column in columns]
-        for name, title in CONTENDERS.items()
-    }
+def contenders(figures: Figures) -> dict[str, Summary]:
+    def summary(name: str) -> Summary:
+        small, p50, p99, mib = (
+            best(figures, name, 100, field) for field in [RATE, P50, P99, MEMORY]
+        )
+        return small, best(figures, name, 1024, RATE), p50, p99, mib
+
+    return {title: summary(name) for name, title in CONTENDERS.items()}
 
 
-def socket_targets(figures):
-    """Yields what is measured, its target, the figures, and whether it is met."""
+def socket_targets(figures: Figures) -> Iterator[Target]:
     for ours, size, peer, times in [
         ("sequencer", 100, "corosync", 16),
         ("sequencer", 1024, "corosync", 27),
@@ -69,23 +75,25 @@ def socket_targets(figures):
         a, b = best(figures, ours, size, RATE), best(figures, peer, size, RATE)
         what, target = f"{CONTENDERS[ours]}, {size:,} B", f"{times}× {CONTENDERS[peer]}"
         yield what, target, f"{a / b:.1f}× ({rate(a)} to {rate(b)})", a >= times * b
+    share = best(figures, "keyed", 100, RATE) / best(figures, "sequencer", 100, RATE)
+    yield f"{CONTENDERS['keyed']}, 100 B", "80% of plain", f"{share:.0%}", share >= 0.8
     trip = best(figures, "tcp", 100, P50)
     for name, field, times in [("p50", P50, 4), ("p99", P99, 10)]:
-        ours = best(figures, "sequencer", 100, field)
-        found = f"{ours / trip:.1f}× ({ours:.0f} to {trip:.1f} µs)"
+        micros = best(figures, "sequencer", 100, field)
+        found = f"{micros / trip:.1f}× ({micros:.0f} to {trip:.1f} µs)"
         yield (
             f"sequencer latency, {name}",
             f"within {times}× a TCP round trip",
             found,
-            ours <= times * trip,
+            micros <= times * trip,
         )
     loaded = [
         figures["sockets"][f"{name}/100"]
         for name in ["sequencer", "keyed", "vote", "consensus", "durable"]
     ]
-    most = max(run[MEMORY] for case in loaded for run in case["runs"])
+    most = max(run[MEMORY] for runs in loaded for run in runs)
     yield "memory at full load, any order", "under 32 MiB a member", f"{most} MiB", most < 32
-    idle = [case for name, case in figures["sockets"].items() if name.startswith("idle/")]
+    idle = [runs[0] for name, runs in figures["sockets"].items() if name.startswith("idle/")]
     core, packets = (
         max(case[field] for case in idle) for field in ["core_percent", "packets_per_second"]
     )
@@ -99,7 +107,7 @@ def socket_targets(figures):
     )
 
 
-def layer_targets(figures):
+def layer_targets(figures: Figures) -> Iterator[Target]:
     nanos = figures["nanos"]
     for links in ["in order", "skewed"]:
         ours, tcb = (nanos[f"beside tcb/{name}/{links}"] for name in ["causal", "tcb"])
@@ -112,7 +120,7 @@ def layer_targets(figures):
         growth = {
             s: nanos[f"{s}/{case}/1600"] / nanos[f"{s}/{case}/160"] for s in figures["allocations"]
         }
-        worst = max(growth, key=growth.get)
+        worst = max(growth, key=lambda stack: growth[stack])
         found = f"at worst {growth[worst]:.2f}× ({worst})"
         yield (
             f"ten times the messages, {case}",
@@ -122,17 +130,17 @@ def layer_targets(figures):
         )
 
 
-def growth_table(figures):
+def growth_table(figures: Figures) -> str:
     orders = ["sequencer", "vote", "consensus"]
 
-    def row(members, size):
-        cases = [figures["sockets"][f"growth/{order}/{members}/{size}"] for order in orders]
+    def row(members: int, size: int) -> list[str]:
+        cases = [figures["sockets"][f"growth/{order}/{members}/{size}"][0] for order in orders]
         return [f"{members}", f"{size:,}", *(f"{rate(c[RATE])}, {c[P50]:,.0f} µs" for c in cases)]
 
     return table(["members", "bytes", *orders], [row(*shape) for shape in GROWTH])
 
 
-def layer_table(figures):
+def layer_table(figures: Figures) -> str:
     cases = [f"{links}/{size}" for links in ["in order", "reordered"] for size in [3, 16, 64]]
     cases += [f"{case}/{length}" for case in ["backlog", "held back"] for length in [160, 1600]]
     rows = [
@@ -148,7 +156,7 @@ def layer_table(figures):
     )
 
 
-def tables(figures, growth):
+def tables(figures: Figures, growth: bool) -> str:
     rows = [
         [title, rate(small), rate(large), f"{p50:,.0f} / {p99:,.0f}", f"{mib:.0f}" if mib else ""]
         for title, (small, large, p50, p99, mib) in contenders(figures).items()

@@ -11,7 +11,7 @@
 //!
 //! ```
 //! use ordercast_causal::{Causal, Config};
-//! use ordercast_protocol::{Broadcast, MemberId, Protocol, Seat, Time};
+//! use ordercast_causal::protocol::{Broadcast, MemberId, Protocol, Seat, Time};
 //!
 //! let mut group: Vec<_> = Seat::all(3).map(|seat| Causal::new(seat, Config::default())).collect();
 //! let [a, b, c] = &mut group[..] else { unreachable!() };
@@ -44,5 +44,7 @@ pub use causal::{Causal, Caused};
 pub use chunk::Chunk;
 pub use config::Config;
 pub use hold_back::{HoldBack, Refused, Stamped};
+pub use ordercast_clock as clock;
+pub use ordercast_protocol as protocol;
 pub use packed::Packed;
 pub use reliable::{Packet, Reliable};

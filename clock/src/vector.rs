@@ -1,7 +1,7 @@
 //! Fidge, "Timestamps in Message-Passing Systems That Preserve the Partial Ordering", 1988.
 
 use alloc::vec::Vec;
-use core::cmp::Ordering;
+use core::{cmp::Ordering, fmt};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -11,7 +11,7 @@ use crate::Overflow;
 ///
 /// `a < b` means that `b` has seen all that `a` has, and more. It is encoded as a list of
 /// `(actor, count)` pairs, so any actor type works in JSON.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 #[serde(transparent)]
 pub struct VectorClock<A> {
     /// Sorted by actor and free of zeros, so that equal clocks have equal entries.
@@ -32,6 +32,12 @@ impl<A> VectorClock<A> {
     /// How many actors have a count above zero.
     pub fn len(&self) -> usize {
         self.entries.len()
+    }
+
+    /// How many events have been seen in all. Sort by this to put causes before their effects:
+    /// sorting by `partial_cmp` is wrong, since concurrent clocks have no order.
+    pub fn total(&self) -> u128 {
+        self.entries.iter().map(|(_, count)| u128::from(*count)).sum()
     }
 
     /// Whether every count is zero.
@@ -147,6 +153,12 @@ impl<A: Ord> PartialOrd for VectorClock<A> {
             (true, false) => Some(Ordering::Greater),
             (true, true) => None,
         }
+    }
+}
+
+impl<A: fmt::Debug> fmt::Debug for VectorClock<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
     }
 }
 

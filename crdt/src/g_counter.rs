@@ -52,8 +52,7 @@ impl<N> GCounter<N> {
 
     /// The exact total.
     pub fn value(&self) -> u128 {
-        let folded = self.folds.values().map(|fold| fold.sum);
-        self.components.iter().map(|(_, count)| count).chain(folded).map(u128::from).sum()
+        self.components.total() + self.folds.values().map(|fold| u128::from(fold.sum)).sum::<u128>()
     }
 }
 

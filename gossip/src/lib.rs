@@ -6,7 +6,7 @@
 //!
 //! ```
 //! use std::time::Duration;
-//! use ordercast_crdt::{GCounter, Writer};
+//! use ordercast_gossip::crdt::{GCounter, Writer};
 //! use ordercast_gossip::{Config, Event, Gossip};
 //! use ordercast_sim::{Network, Sim};
 //!
@@ -53,6 +53,9 @@ mod wire;
 pub use config::{Config, Direction, InvalidConfig, Stop, Strategy};
 pub use engine::Gossip;
 pub use event::{Event, Refused, Stats, UpdateError};
+#[cfg(feature = "crdt")]
+pub use ordercast_crdt as crdt;
+pub use ordercast_protocol as protocol;
 pub use store::{NoState, State};
 pub use swim::{Health, MAX_METADATA_BYTES, Member};
 pub use wire::{Address, Packet, WIRE_VERSION};

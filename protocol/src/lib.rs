@@ -63,6 +63,7 @@ mod status;
 mod time;
 
 pub use broadcast::{Broadcast, CausalOrder, FifoOrder, SendError, TotalOrder};
+pub use bytes::Bytes;
 pub use event::{Delivery, Event, SnapshotId};
 pub use group::{Group, Start};
 pub use member::{

@@ -15,7 +15,7 @@
 //! ```
 //! use std::time::Duration;
 //!
-//! use ordercast_protocol::{Broadcast, Event, MemberId, Seat};
+//! use ordercast_sim::protocol::{Broadcast, Event, MemberId, Seat};
 //! use ordercast_sim::{Network, Sim};
 //! use ordercast_total::{Config, Sequencer};
 //!
@@ -52,6 +52,7 @@ mod trace;
 pub use disk::WithDisk;
 pub use history::{Disagreement, History, Probe, Violation, check_agreement};
 pub use network::Network;
+pub use ordercast_protocol as protocol;
 pub use shrink::shrink;
 pub use sim::{Packet, Sim, Tally};
 pub use trace::{Mark, Trace};

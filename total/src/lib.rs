@@ -10,7 +10,7 @@
 //! `ordercast-view` crate makes them survive failures. You move the packets:
 //!
 //! ```
-//! use ordercast_protocol::{Broadcast, MemberId, Protocol, Seat, Time};
+//! use ordercast_total::protocol::{Broadcast, MemberId, Protocol, Seat, Time};
 //! use ordercast_total::{Config, Sequencer};
 //!
 //! let member = |seat| Sequencer::on_causal(seat, Config::default());
@@ -64,5 +64,6 @@ mod sequencer;
 mod vote;
 
 pub use ordercast_causal::Config;
+pub use ordercast_protocol as protocol;
 pub use sequencer::{Sequenced, Sequencer};
 pub use vote::{Ballot, Vote};

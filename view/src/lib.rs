@@ -10,7 +10,7 @@
 //! ```
 //! use std::time::Duration;
 //!
-//! use ordercast_protocol::{Broadcast, Event, Incarnation, Member, Name, Start, Time};
+//! use ordercast_view::protocol::{Broadcast, Event, Incarnation, Member, Name, Start, Time};
 //! use ordercast_sim::{Network, Sim};
 //! use ordercast_view::Config;
 //!
@@ -55,6 +55,8 @@ use ordercast_total::{Ballot, Sequencer, Vote};
 
 pub use config::{Config, InvalidTimeouts};
 pub use message::Message;
+pub use ordercast_causal::Config as StackConfig;
+pub use ordercast_protocol as protocol;
 pub use views::Views;
 
 /// A member of a group that keeps each sender's order. See [`Views::new`] for the arguments.

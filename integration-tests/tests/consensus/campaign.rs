@@ -36,7 +36,7 @@ pub(crate) fn on_disk(seed: u64) -> impl Fn(Boot<Durable>) -> Durable {
 }
 
 pub(crate) fn campaign(founders: usize) -> Campaign {
-    Campaign::new(founders).total(true).uniform(true).causal(true)
+    Campaign::new(founders).total(true).safe(true).causal(true)
 }
 
 fn sweep(run: impl Fn(u64) -> Result<Outcome, Failure>) {

@@ -232,12 +232,11 @@ catches!(a_member_that_stops: NoProgress in Campaign::new(3), |_, _| {});
 catches!(a_panic: Panic in Campaign::new(3), |_, _| std::panic::resume_unwind(Box::new("broken")));
 
 #[test]
-fn a_crashed_members_log_must_agree_only_if_the_order_is_uniform() {
+fn a_crashed_members_log_must_agree_only_if_the_order_is_safe() {
     let send = |member| Action::Send { from: Target::Member(member), count: 1, size: 0 };
     let crash = Action::Crash { member: Target::Member(1), noticed: true };
     let plan: Vec<_> = (1..).map(Duration::from_secs).zip([send(0), send(2), crash]).collect();
-    let play =
-        |uniform| Campaign::new(3).total(true).uniform(uniform).play(0, &plan, boot(swap_once));
+    let play = |safe| Campaign::new(3).total(true).safe(safe).play(0, &plan, boot(swap_once));
     assert!(matches!(play(true).unwrap_err().fault, Fault::Disagreement { position: 1, .. }));
     play(false).unwrap();
 }

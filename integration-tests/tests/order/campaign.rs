@@ -21,7 +21,7 @@ pub(crate) fn campaign(members: usize) -> Campaign {
 fn check<L: FixedLayer>(promises: fn(Campaign) -> Campaign, make: fn(Seat, Config) -> L) {
     let outcomes = sweep(100, |seed| {
         let safe = seed % 5 == 0;
-        let campaign = promises(campaign(2 + seed as usize % 4)).uniform(safe);
+        let campaign = promises(campaign(2 + seed as usize % 4)).safe(safe);
         campaign.run_fixed(seed, |seat| make(seat, tight_config(seed).safe(safe)))
     });
     let Some(outcomes) = outcomes else { return };
@@ -38,7 +38,7 @@ fn check<L: FixedLayer>(promises: fn(Campaign) -> Campaign, make: fn(Seat, Confi
     let result = TestRunner::new(cases).run(
         &(1..=9usize, any::<bool>(), any::<u64>(), kept),
         |(members, safe, seed, kept)| {
-            let campaign = promises(campaign(members)).uniform(safe);
+            let campaign = promises(campaign(members)).safe(safe);
             let steps = campaign.plan(seed).into_iter().zip(kept);
             let plan: Vec<_> = steps.filter_map(|(step, kept)| kept.then_some(step)).collect();
             campaign.play_fixed(

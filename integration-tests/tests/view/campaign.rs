@@ -14,7 +14,7 @@ where
     let outcomes = sweep(120, |seed| {
         let (founders, safe) = ([3, 5, 4][seed as usize % 3], seed % 5 < 2);
         let largest = if seed % 7 == 0 { 150_000 } else { 2_000 };
-        let campaign = promises(Campaign::new(founders)).uniform(safe).largest_message(largest);
+        let campaign = promises(Campaign::new(founders)).safe(safe).largest_message(largest);
         let config = Config::default().safe(safe).stack(tight_config(seed));
         campaign.run(seed, |boot| make(boot.me, boot.start, config.clone(), boot.seed, boot.now))
     });

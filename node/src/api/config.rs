@@ -1,6 +1,6 @@
 //! How a member is set up.
 
-use std::{fmt, path::PathBuf, str::FromStr};
+use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -80,6 +80,7 @@ pub struct Config {
     pub(super) order: Order,
     pub(super) safe: bool,
     pub(super) max_message_bytes: usize,
+    pub(super) failure_timeout: Duration,
     pub(super) keys: Option<Keyring>,
     pub(super) insecure: bool,
     pub(super) data_dir: Option<PathBuf>,
@@ -103,6 +104,7 @@ impl Config {
             order: Order::default(),
             safe: false,
             max_message_bytes: Self::DEFAULT_MAX_MESSAGE_BYTES,
+            failure_timeout: Duration::from_secs(2),
             keys: None,
             insecure: false,
             data_dir: None,
@@ -151,6 +153,13 @@ impl Config {
         Self { max_message_bytes, ..self }
     }
 
+    /// How long a member may be silent before the others go on without it: 2 s unless set, and from
+    /// 200 ms to an hour. Raise it for slow networks, or processes that pause. A consensus leader is
+    /// replaced in 3/8 to 3/4 of it. Give every member the same.
+    pub fn failure_timeout(self, failure_timeout: Duration) -> Self {
+        Self { failure_timeout, ..self }
+    }
+
     /// Authenticates and encrypts every connection.
     pub fn keys(self, keys: Keyring) -> Self {
         Self { keys: Some(keys), ..self }
@@ -174,7 +183,7 @@ impl Config {
     }
 
     /// Consensus only: skips the messages up to and including `position`, which the application has.
-    pub fn after(self, position: u64) -> Self {
+    pub fn resume_after(self, position: u64) -> Self {
         Self { after: Some(position), ..self }
     }
 }

@@ -11,8 +11,7 @@ use bytes::BytesMut;
 use ordercast_protocol::Name;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
-    sync::oneshot,
-    task::JoinHandle,
+    sync::{oneshot, watch},
     time::{Instant, timeout_at},
 };
 
@@ -24,7 +23,8 @@ use crate::{
 ///
 /// The methods run on the member's runtime, so they should not block.
 pub trait StateMachine: Send + 'static {
-    /// What members send.
+    /// What members send. A command that does not decode is logged and skipped, so upgrade every
+    /// member before any sends a new kind of command.
     type Command: Serialize + DeserializeOwned + Send + 'static;
     /// What applying a command tells the member that sent it.
     type Output: Send + 'static;
@@ -42,11 +42,26 @@ pub trait StateMachine: Send + 'static {
 }
 
 /// One member's copy of a [`StateMachine`], from [`Config::replicate`](crate::Config::replicate).
-/// Dropping it makes the member leave.
+/// Clones share it, and the member leaves when the last is dropped.
 pub struct Replica<M: StateMachine> {
-    sender: Sender<M::Command>,
+    lease: Arc<Lease<M::Command>>,
     shared: Arc<Shared<M>>,
-    task: JoinHandle<Result<(), ReplicaError>>,
+    phase: watch::Receiver<Phase>,
+}
+
+/// Makes the member leave once the application holds nothing of it.
+struct Lease<T>(Sender<T>);
+
+impl<T> Drop for Lease<T> {
+    fn drop(&mut self) {
+        self.0.leave();
+    }
+}
+
+enum Phase {
+    Outside,
+    Inside,
+    Ended(Result<(), ReplicaError>),
 }
 
 struct Shared<M: StateMachine> {
@@ -71,12 +86,12 @@ pub enum ExecuteError {
 }
 
 /// Why a replica stopped without being asked to. It leaves its group rather than differ from it.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReplicaError {
     /// The member failed.
     #[error(transparent)]
-    Member(#[from] RecvError),
+    Member(Arc<RecvError>),
     /// A snapshot could not be encoded, or one that came is of another type.
     #[error("cannot encode or decode a snapshot: {0}")]
     Snapshot(#[from] CodecError),
@@ -92,8 +107,35 @@ impl<M: StateMachine> Replica<M> {
         events: Receiver<M::Command>,
     ) -> Self {
         let shared = Arc::new(Shared { machine: Mutex::new(machine), callers: Mutex::default() });
-        let task = tokio::spawn(Follower { events, shared: shared.clone() }.run());
-        Self { sender, shared, task }
+        let (announce, phase) = watch::channel(Phase::Outside);
+        tokio::spawn(Follower { events, shared: shared.clone(), phase: announce }.run());
+        Self { lease: Arc::new(Lease(sender)), shared, phase }
+    }
+
+    fn sender(&self) -> &Sender<M::Command> {
+        &self.lease.0
+    }
+
+    /// Waits until this member is in the group, and has been given the group's state if it joined.
+    ///
+    /// # Errors
+    /// The member stopped first. [`stopped`](Self::stopped) says why.
+    pub async fn joined(&self) -> Result<(), Stopped> {
+        let mut phase = self.phase.clone();
+        let phase = phase.wait_for(|phase| !matches!(phase, Phase::Outside)).await;
+        phase.is_ok_and(|phase| matches!(*phase, Phase::Inside)).then_some(()).ok_or(Stopped)
+    }
+
+    /// Waits until this member has stopped. A service should watch this, and end when it fails.
+    ///
+    /// # Errors
+    /// It stopped without being asked to, for this reason.
+    pub async fn stopped(&self) -> Result<(), ReplicaError> {
+        let mut phase = self.phase.clone();
+        match phase.wait_for(|phase| matches!(phase, Phase::Ended(_))).await.as_deref() {
+            Ok(Phase::Ended(outcome)) => outcome.clone(),
+            _ => Err(ReplicaError::Aborted),
+        }
     }
 
     /// Has every member apply `command`, and gives the output of applying it here.
@@ -109,7 +151,7 @@ impl<M: StateMachine> Replica<M> {
         let deadline = Instant::now() + timeout.min(YEAR);
         let (caller, output) = oneshot::channel();
         let mut caller = Some(caller);
-        let send = self.sender.send_then(command, || self.shared.callers().extend(caller.take()));
+        let send = self.sender().send_then(command, || self.shared.callers().extend(caller.take()));
         timeout_at(deadline, send).await.map_err(|_| ExecuteError::Busy)??;
         let output = timeout_at(deadline, output).await;
         output.ok().and_then(Result::ok).ok_or(ExecuteError::OutcomeUnknown)
@@ -129,7 +171,7 @@ impl<M: StateMachine> Replica<M> {
     /// # Errors
     /// The order is neither consensus nor safe, or the member stopped.
     pub async fn barrier(&self) -> Result<(), BarrierError> {
-        self.sender.barrier().await
+        self.sender().barrier().await
     }
 
     /// See [`Sender::status`].
@@ -137,7 +179,7 @@ impl<M: StateMachine> Replica<M> {
     /// # Errors
     /// The member has stopped.
     pub async fn status(&self) -> Result<Status, Stopped> {
-        self.sender.status().await
+        self.sender().status().await
     }
 
     /// See [`Sender::remove`].
@@ -145,27 +187,27 @@ impl<M: StateMachine> Replica<M> {
     /// # Errors
     /// This member has stopped.
     pub async fn remove(&self, member: &Name) -> Result<bool, Stopped> {
-        self.sender.remove(member).await
+        self.sender().remove(member).await
     }
 
     /// See [`Sender::local_addr`].
     pub fn local_addr(&self) -> std::net::SocketAddr {
-        self.sender.local_addr()
+        self.sender().local_addr()
     }
 
     /// Leaves the group, within five seconds.
     ///
     /// # Errors
     /// The replica had stopped already, for this reason.
-    pub async fn leave(mut self) -> Result<(), ReplicaError> {
-        self.sender.leave();
-        (&mut self.task).await.map_err(|_| ReplicaError::Aborted)?
+    pub async fn leave(&self) -> Result<(), ReplicaError> {
+        self.sender().leave();
+        self.stopped().await
     }
 }
 
-impl<M: StateMachine> Drop for Replica<M> {
-    fn drop(&mut self) {
-        self.sender.leave();
+impl<M: StateMachine> Clone for Replica<M> {
+    fn clone(&self) -> Self {
+        Self { lease: self.lease.clone(), shared: self.shared.clone(), phase: self.phase.clone() }
     }
 }
 
@@ -189,15 +231,19 @@ impl<M: StateMachine> Shared<M> {
 struct Follower<M: StateMachine> {
     events: Receiver<M::Command>,
     shared: Arc<Shared<M>>,
+    phase: watch::Sender<Phase>,
 }
 
 impl<M: StateMachine> Follower<M> {
-    async fn run(mut self) -> Result<(), ReplicaError> {
-        while let Some(event) = self.events.recv().await.transpose() {
-            self.handle(event)
-                .inspect_err(|error| tracing::error!("the replica stops: {error}"))?;
+    async fn run(mut self) {
+        let mut outcome = Ok(());
+        while outcome.is_ok()
+            && let Some(event) = self.events.recv().await.transpose()
+        {
+            outcome = self.handle(event);
         }
-        Ok(())
+        let outcome = outcome.inspect_err(|error| tracing::error!("the replica stops: {error}"));
+        self.phase.send_replace(Phase::Ended(outcome));
     }
 
     fn handle(&self, event: Result<Event<M::Command>, RecvError>) -> Result<(), ReplicaError> {
@@ -219,13 +265,14 @@ impl<M: StateMachine> Follower<M> {
             Ok(Event::Unconfirmed(_)) | Err(RecvError::UndecodableUnconfirmed { .. }) => {
                 next_caller();
             }
-            Ok(Event::View(_) | Event::Excluded) => {}
+            Ok(Event::View(_)) => drop(self.phase.send_replace(Phase::Inside)),
+            Ok(Event::Excluded) => drop(self.phase.send_replace(Phase::Outside)),
             // Every replica of this type skips it too, and stopping would stop them all.
             Err(ref error @ RecvError::Undecodable { ref delivery, .. }) => {
                 tracing::error!(position = delivery.position, "skipped a command: {error}");
                 delivery.own.then(next_caller);
             }
-            Err(failure) => return Err(failure.into()),
+            Err(failure) => return Err(ReplicaError::Member(Arc::new(failure))),
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! From a [`Config`] to a running member.
 
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, ops::RangeInclusive, time::Duration};
 
 use bytes::Bytes;
 use ordercast_protocol::{Group, Incarnation, InvalidName, MAX_MEMBERS, Member, Name, Start, Time};
@@ -26,6 +26,8 @@ use crate::{
 };
 
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
+const FAILURE_TIMEOUTS: RangeInclusive<Duration> =
+    Duration::from_millis(200)..=Duration::from_secs(3600);
 /// Callers beyond this many wait their turn.
 const QUEUED_CALLS: usize = 64;
 
@@ -67,7 +69,7 @@ impl Config {
     /// Starts the member as a task on the current tokio runtime, for messages of type `T`.
     ///
     /// This does not wait for the others. The first [`View`](crate::Event::View) says that the
-    /// member is in the group, and messages sent before it wait.
+    /// member is in the group. Messages sent before it wait, and a joiner's snapshot precedes it.
     ///
     /// # Errors
     /// A setting is wrong, the address cannot be listened on, or the data directory cannot be used.
@@ -131,6 +133,10 @@ impl Config {
             "a member either founds a group with its peers or joins one, not both",
         )?;
         require(
+            FAILURE_TIMEOUTS.contains(&self.failure_timeout),
+            "the failure timeout must be from 200 ms to an hour",
+        )?;
+        require(
             (1..=MAX_MESSAGE_BYTES).contains(&self.max_message_bytes),
             format!("the message size limit must be 1 to {MAX_MESSAGE_BYTES} bytes"),
         )
@@ -176,6 +182,8 @@ impl Config {
         let start = if founders.is_empty() { Start::Join } else { Start::Found(founders.clone()) };
         let config =
             view::Config::default().safe(self.safe).max_message_bytes(self.max_message_bytes);
+        let config = config.timeouts(self.failure_timeout / 8, self.failure_timeout);
+        let config = config.map_err(|invalid| StartError::Settings(invalid.to_string()))?;
         let (seed, now) = (random(), Time::ZERO);
         match self.order {
             Order::Fifo => spawn(view::fifo(me, start, config, seed, now), NoDisk, harness),
@@ -195,7 +203,10 @@ impl Config {
         start: Start,
         harness: Harness,
     ) -> Result<(), StartError> {
-        let mut config = consensus::Config::default().max_message_bytes(self.max_message_bytes);
+        let mut config = consensus::Config::default()
+            .max_message_bytes(self.max_message_bytes)
+            .timeouts(self.failure_timeout / 20, self.failure_timeout * 3 / 8)
+            .map_err(|invalid| StartError::Settings(invalid.to_string()))?;
         config = self.retain_bytes.into_iter().fold(config, consensus::Config::retain_bytes);
         config = self.after.into_iter().fold(config, consensus::Config::resume_after);
         let Some(directory) = self.data_dir.clone() else {

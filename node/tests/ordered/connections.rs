@@ -133,3 +133,17 @@ fn idle_and_garbage_connections_keep_nobody_out_under_a_memory_cap() {
     a.await_deliveries(delivered + 1000);
     assert!(a.peak_memory_mib() < 32, "{} MiB", a.peak_memory_mib());
 }
+
+#[test]
+fn a_longer_failure_timeout_keeps_a_paused_member_in_the_group() {
+    let group = Group::new("abc", "--failure-timeout-ms 600000");
+    let [mut a, _b, mut c] = group.form();
+    c.signal(Signal::STOP);
+    wait_until("c to be silent for twice the default", || {
+        a.status()["peers"][1]["silent_seconds"].as_f64().is_some_and(|seconds| seconds > 4.0)
+    });
+    c.signal(Signal::CONT);
+    a.tell("still with us\n");
+    c.await_deliveries(1);
+    assert_eq!((a.events("view").len(), c.events("excluded").len()), (1, 0));
+}

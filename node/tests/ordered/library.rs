@@ -182,3 +182,21 @@ async fn a_timeout_leaves_the_outcome_unknown_and_later_results_in_step() {
     let _b = second.replicate(Text::default()).await.unwrap();
     assert_eq!(a.execute(&"!".into(), PATIENCE).await, Ok("early!".len()));
 }
+
+#[tokio::test]
+async fn a_replica_says_when_it_has_the_state_and_why_it_stopped() {
+    for order in [Order::Sequencer, Order::Consensus] {
+        let config = |name| Config::new(name, "127.0.0.1:0").order(order);
+        let a = config("a").replicate(Text::default()).await.unwrap();
+        a.clone().execute(&"x".repeat(1 << 20), PATIENCE).await.unwrap();
+        let b = config("b").join(a.local_addr()).replicate(Text::default()).await.unwrap();
+        timeout(PATIENCE, b.joined()).await.unwrap().unwrap();
+        assert_eq!(b.read(|text| text.0.len()), 1 << 20);
+
+        let twin = config("b").join(a.local_addr()).replicate(Text::default()).await.unwrap();
+        assert!(timeout(PATIENCE, twin.joined()).await.unwrap().is_err());
+        assert!(twin.stopped().await.unwrap_err().to_string().contains("duplicate name"));
+        let (left, stopped) = tokio::join!(b.leave(), b.stopped());
+        assert!(left.is_ok() && stopped.is_ok());
+    }
+}

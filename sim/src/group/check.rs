@@ -256,7 +256,7 @@ impl<'a> Checker<'a> {
     /// Keeps the part of a log that binds the group, when the process ends or skips ahead.
     fn break_off(&mut self, at: usize) {
         let reader = &mut self.readers[at];
-        let binding = if self.campaign.uniform { reader.log.len() } else { reader.confirmed };
+        let binding = if self.campaign.safe { reader.log.len() } else { reader.confirmed };
         self.logs.push((at, reader.log[..binding].to_vec()));
         reader.continuing = false;
     }

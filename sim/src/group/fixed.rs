@@ -29,7 +29,7 @@ impl Campaign {
     ///
     /// Members crash only in every third seed, and never restart. Eventual delivery is demanded
     /// unless the order may stop without one of the dead: its leader, or anyone if it is
-    /// [uniform](Self::uniform) or a [total](Self::total) order with no leader. Then the outcome is
+    /// [safe](Self::safe) or a [total](Self::total) order with no leader. Then the outcome is
     /// [`stranded`](Outcome::stranded).
     ///
     /// # Errors
@@ -139,7 +139,7 @@ impl<L: FixedLayer> World<'_, L> {
         let history = &self.members.history;
         let survivors: Vec<MemberId> = self.sim.layers().map(|(&member, _)| member).collect();
         let is_needed =
-            |member| campaign.uniform || (campaign.total && leader.is_none_or(|it| it == member));
+            |member| campaign.safe || (campaign.total && leader.is_none_or(|it| it == member));
         let stranded =
             everyone.iter().any(|member| !survivors.contains(member) && is_needed(*member));
         history.check_exactly_once()?;

@@ -37,7 +37,7 @@ use crate::Trace;
 pub struct Campaign {
     founders: usize,
     total: bool,
-    uniform: bool,
+    safe: bool,
     causal: bool,
     durable: bool,
     faults_for: Duration,
@@ -119,7 +119,7 @@ impl Campaign {
         Self {
             founders,
             total: false,
-            uniform: false,
+            safe: false,
             causal: false,
             durable: false,
             faults_for: Duration::from_secs(12),
@@ -136,8 +136,8 @@ impl Campaign {
 
     /// Whether what crashed and excluded members delivered binds the group too.
     #[must_use]
-    pub fn uniform(self, uniform: bool) -> Self {
-        Self { uniform, ..self }
+    pub fn safe(self, safe: bool) -> Self {
+        Self { safe, ..self }
     }
 
     /// Whether causes are delivered before their effects.

@@ -1,5 +1,7 @@
 //! The flags that describe an ordered member.
 
+use std::time::Duration;
+
 use ordercast::{Address, Config, Name, Order, Receiver, Sender, StartError};
 
 use crate::common::{Failure, MemberFlags, Outcome};
@@ -23,6 +25,9 @@ pub(crate) struct NodeFlags {
     /// The longest message. All members must have the same limit
     #[arg(long, value_name = "N", default_value_t = Config::DEFAULT_MAX_MESSAGE_BYTES)]
     pub(crate) max_message_bytes: usize,
+    /// How long a member may be silent before the others go on without it [default: 2000]
+    #[arg(long, value_name = "MILLISECONDS")]
+    failure_timeout_ms: Option<u64>,
     /// Consensus: how much log is kept for catching up [default: 1 GiB on disk, 8 MiB in memory]
     #[arg(long, value_name = "N")]
     retain_bytes: Option<u64>,
@@ -48,8 +53,13 @@ impl NodeFlags {
         config = self.peers.iter().fold(config, |config, (name, at)| config.peer(name, at));
         config = self.join.iter().fold(config, Config::join);
         config = member.advertise.iter().fold(config, Config::advertise);
+        config = self
+            .failure_timeout_ms
+            .map(Duration::from_millis)
+            .into_iter()
+            .fold(config, Config::failure_timeout);
         config = self.retain_bytes.into_iter().fold(config, Config::retain_bytes);
-        config = self.after.into_iter().fold(config, Config::after);
+        config = self.after.into_iter().fold(config, Config::resume_after);
         config = member.prepare().await?.into_iter().fold(config, Config::keys);
         match &member.data_dir {
             Some(directory) if self.order == Order::Consensus => {

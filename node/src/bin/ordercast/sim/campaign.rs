@@ -137,7 +137,7 @@ impl Sweep<'_> {
             .faults_for(Duration::from_secs(if self.has_views() { 12 } else { 2 }))
             .total(!matches!(order, Order::Fifo | Order::Causal))
             .causal(args.demand_causal || !matches!(order, Order::Fifo | Order::SequencerOnFifo))
-            .uniform(args.safe || order == Order::Consensus)
+            .safe(args.safe || order == Order::Consensus)
     }
 
     fn play(&self, campaign: &Campaign, seed: u64, plan: Steps) -> Played {

@@ -48,6 +48,13 @@ impl TryFrom<Bytes> for Batch {
     }
 }
 
+impl Batch {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 impl Iterator for Batch {
     type Item = Bytes;
 

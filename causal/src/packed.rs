@@ -29,6 +29,14 @@ pub struct Packed<L> {
     position: u64,
 }
 
+/// What the next chunks held.
+enum Opened {
+    /// Messages, which are now in `unpacking`.
+    Batch,
+    Whole(MemberId, Bytes),
+    Barrier,
+}
+
 impl<L: Stack<Payload = Chunk>> Packed<L> {
     /// Wraps a stack that accepts payloads of 64 KiB. Its early deliveries are not passed on.
     pub fn new(inner: L, max_message_bytes: usize) -> Self {
@@ -64,6 +72,32 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
         }
     }
 
+    /// Out of line, so that the step from one message of a batch to the next can be inlined.
+    #[inline(never)]
+    fn poll_chunk(&mut self) -> Option<Opened> {
+        loop {
+            let Some(chunk) = self.inner.poll_event()?.into_delivery() else { continue };
+            match chunk.payload.0 {
+                Content::Batch(batch) if batch.is_empty() => {}
+                Content::Batch(batch) => {
+                    self.unpacking = (chunk.sender, batch);
+                    return Some(Opened::Batch);
+                }
+                Content::Part { bytes, last } => {
+                    let parts = &mut self.parts[chunk.sender.index()];
+                    parts.extend_from_slice(&bytes);
+                    // Only a faulty sender passes the limit. Every member splits its message alike.
+                    if last || parts.len() > self.max_message_bytes {
+                        return Some(Opened::Whole(chunk.sender, std::mem::take(parts).freeze()));
+                    }
+                }
+                Content::Mark if chunk.own => return Some(Opened::Barrier),
+                Content::Mark => {}
+            }
+        }
+    }
+
+    #[inline(always)]
     fn deliver(&mut self, sender: MemberId, message: Bytes) -> Event<Bytes> {
         let seq = &mut self.delivered[sender.index()];
         *seq += 1;
@@ -104,6 +138,7 @@ impl<L: Stack<Payload = Chunk>> Broadcast for Packed<L> {
     type Payload = Bytes;
     type Sender = MemberId;
 
+    #[inline]
     fn broadcast(&mut self, mut message: Bytes) -> Result<(), SendError<Bytes>> {
         if message.len() > self.max_message_bytes {
             return Err(SendError::TooLarge { payload: message, limit: self.max_message_bytes });
@@ -122,28 +157,17 @@ impl<L: Stack<Payload = Chunk>> Broadcast for Packed<L> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_event(&mut self) -> Option<Event<Bytes>> {
-        loop {
-            if let Some(message) = self.unpacking.1.next() {
-                return Some(self.deliver(self.unpacking.0, message));
-            }
-            let Some(chunk) = self.inner.poll_event()?.into_delivery() else { continue };
-            match chunk.payload.0 {
-                Content::Batch(batch) => self.unpacking = (chunk.sender, batch),
-                Content::Part { bytes, last } => {
-                    let parts = &mut self.parts[chunk.sender.index()];
-                    parts.extend_from_slice(&bytes);
-                    // Only a faulty sender passes the limit. Every member splits its message alike.
-                    if last || parts.len() > self.max_message_bytes {
-                        let message = std::mem::take(parts).freeze();
-                        return Some(self.deliver(chunk.sender, message));
-                    }
-                }
-                Content::Mark if chunk.own => return Some(Event::Barrier),
-                Content::Mark => {}
+        if self.unpacking.1.is_empty() {
+            match self.poll_chunk()? {
+                Opened::Batch => {}
+                Opened::Whole(sender, message) => return Some(self.deliver(sender, message)),
+                Opened::Barrier => return Some(Event::Barrier),
             }
         }
+        let message = self.unpacking.1.next()?;
+        Some(self.deliver(self.unpacking.0, message))
     }
 
     fn status(&self) -> Status<MemberId> {

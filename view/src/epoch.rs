@@ -52,7 +52,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Epoch<L> {
     }
 
     /// Gives an event of the stack its place in the whole history.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn number(&mut self, event: Event<Bytes>) -> Event<Bytes, Run> {
         let Event::Deliver(Delivery { sender, own, payload, .. }) = event else {
             return Event::Barrier;

@@ -21,6 +21,7 @@ pub(crate) struct Outstanding {
 }
 
 impl Outstanding {
+    #[inline]
     pub(crate) fn send(
         &mut self,
         stack: &mut impl Stack<Payload = Bytes>,

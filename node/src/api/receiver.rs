@@ -138,11 +138,15 @@ impl<T> Receiver<T> {
     ///
     /// # Errors
     /// The member failed.
+    #[inline]
     pub async fn recv_raw(&mut self) -> Result<Option<Event<Bytes>>, RecvError> {
         // However long the application takes over a backlog, the driver must get its turns.
         consume_budget().await;
         loop {
             while let Some(event) = self.taken.pop_front() {
+                if let RawEvent::Deliver(delivery) = event {
+                    return Ok(Some(Event::Deliver(delivery)));
+                }
                 if let Some(event) = self.translate(event) {
                     return Ok(Some(event));
                 }
@@ -158,9 +162,10 @@ impl<T> Receiver<T> {
         self.taken.iter().all(|event| matches!(event, RawEvent::Barrier | RawEvent::Left))
     }
 
+    /// For any event but a delivery.
+    #[cold]
     fn translate(&self, event: RawEvent) -> Option<Event<Bytes>> {
         Some(match event {
-            RawEvent::Deliver(delivery) => Event::Deliver(delivery),
             RawEvent::View(view) => Event::View(view),
             RawEvent::Snapshot { position, state } => Event::Snapshot { position, state },
             RawEvent::SnapshotWanted(id) => {

@@ -151,6 +151,9 @@ impl<T> Sender<T> {
     ) -> Result<(), SendError> {
         // A sender that never has to wait must still let the driver run.
         consume_budget().await;
+        if let Some(outcome) = self.handoff.offer(&encode, &mut accepted) {
+            return outcome;
+        }
         loop {
             // This hears of all room made from here on, though it has not been polled.
             let room = self.handoff.room.notified();

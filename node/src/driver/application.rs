@@ -87,17 +87,21 @@ impl Application {
     }
 
     /// Returns the size of the event's content.
+    #[inline]
     fn note(&mut self, event: &RawEvent) -> usize {
+        let Event::Deliver(delivery) = event else { return self.note_change(event) };
+        self.delivered += 1;
+        if delivery.own
+            && let Some((_, claim)) = self.retire()
+        {
+            let _ = claim.send(delivery.position);
+        }
+        delivery.payload.len()
+    }
+
+    #[cold]
+    fn note_change(&mut self, event: &RawEvent) -> usize {
         match event {
-            Event::Deliver(delivery) => {
-                self.delivered += 1;
-                if delivery.own
-                    && let Some((_, claim)) = self.retire()
-                {
-                    let _ = claim.send(delivery.position);
-                }
-                return delivery.payload.len();
-            }
             Event::Unconfirmed(payload) => {
                 self.metrics.unconfirmed.increment(1);
                 self.retire();

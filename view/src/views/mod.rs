@@ -123,6 +123,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         }
     }
 
+    #[cold]
     fn poll_unread(&mut self) -> Option<Event<Bytes, Run>> {
         loop {
             match self.unread.front_mut()? {
@@ -204,6 +205,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Broadcast for Views<L> {
     type Payload = Bytes;
     type Sender = Run;
 
+    #[inline]
     fn broadcast(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
         let limit = self.config.max_message_bytes;
         match &mut self.phase {
@@ -216,6 +218,8 @@ impl<L: Stack<Payload = Chunk> + Clone> Broadcast for Views<L> {
         }
     }
 
+    // An event is 11 words. Copying it from call to call costs more than all else on this path.
+    #[inline(always)]
     fn poll_event(&mut self) -> Option<Event<Bytes, Run>> {
         if !self.unread.is_empty() {
             let event = self.poll_unread();

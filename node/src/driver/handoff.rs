@@ -22,7 +22,8 @@ pub(crate) type RawEvent = ordercast_protocol::Event<Bytes, Run>;
 pub(crate) type Claim = (u64, oneshot::Sender<Option<u64>>);
 
 const OUTBOX: Load = Load { messages: 2048, bytes: 128 * 1024 };
-const INBOX: Load = Load { messages: 4096, bytes: 512 * 1024 };
+/// Few enough events that they are still in the cache when the application takes them.
+const INBOX: Load = Load { messages: 512, bytes: 512 * 1024 };
 
 /// The size of a queue. A queue that is below its limit admits any one message.
 #[derive(Debug, Clone, Copy, Default)]

@@ -61,6 +61,7 @@ impl<T: Payload> Causal<T> {
     }
 
     /// Passes over `sender`, whose turn it is, until `cause` is delivered.
+    #[cold]
     fn hold_back(&mut self, sender: MemberId, (member, seq): Cause) {
         self.fifo.decline();
         let waiters = &mut self.waiters[member.index()];
@@ -69,6 +70,7 @@ impl<T: Payload> Causal<T> {
         }
     }
 
+    #[cold]
     fn wake_waiters(&mut self, (sender, seq): Cause) {
         let freed = self.waiters[sender.index()].extract_if(.., |(_, awaited)| *awaited <= seq);
         freed.for_each(|(waiter, _)| self.fifo.wake(waiter));
@@ -119,6 +121,7 @@ impl<T: Payload> Broadcast for Causal<T> {
         Ok(())
     }
 
+    #[inline]
     fn poll_event(&mut self) -> Option<Event<T>> {
         let delivery = self.take()?;
         self.fifo.release(delivery.sender, delivery.seq);
@@ -203,6 +206,7 @@ impl<T: Payload> Carrier for Causal<T> {
         }
     }
 
+    #[inline]
     fn release(&mut self, sender: MemberId, seq: u64) {
         self.fifo.release(sender, seq);
     }

@@ -184,6 +184,7 @@ impl<T: Payload> Reliable<T> {
         self.wake(origin);
     }
 
+    #[inline(never)]
     fn free_room(&mut self) {
         let others = self.seat.others().map(|member| self.links[member.index()].released);
         let released = others.fold(self.own().released, u64::min);
@@ -246,6 +247,7 @@ impl<T: Payload> Broadcast for Reliable<T> {
         Ok(())
     }
 
+    #[inline]
     fn poll_event(&mut self) -> Option<Event<T>> {
         let delivery = self.take()?;
         self.release(delivery.sender, delivery.seq);

@@ -132,9 +132,10 @@ impl<T: Payload> Stream<T> {
 
     #[inline]
     fn free(&mut self) {
-        while self.freed < self.stable.min(self.released) {
-            self.log.pop_front();
-            self.freed += 1;
+        let done = self.stable.min(self.released);
+        if done > self.freed {
+            self.log.drain(..(done - self.freed) as usize);
+            self.freed = done;
         }
     }
 

@@ -36,6 +36,7 @@ impl Direction {
 
 /// How messages and state spread. Membership always uses both ways.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Strategy {
     /// Pass on what is new, for a while. This is quick, and may miss a few nodes for good.
     Rumors,
@@ -57,6 +58,7 @@ impl Strategy {
 
 /// When a node loses interest in a rumor. [`Config::feedback`] says which contacts are wasted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Stop {
     /// After this many wasted contacts in a row.
     Counter(u32),

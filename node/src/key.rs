@@ -195,6 +195,17 @@ mod tests {
         datagram
     }
 
+    /// These were computed from `docs/formats.md` alone, with OpenSSL and libsodium.
+    #[test]
+    fn secrets_and_sealed_datagrams_are_those_of_wire_version_1() {
+        let link = "12dcd24cef645487d3105ee7cff977102591f2625d43d9076dd6c6ea28b5621c";
+        assert_eq!(hex::encode(ring(&["a"]).link_secrets()[0]), link);
+        let datagram = "6f6701010167dc46f977eeed677d7e40738e79fcac41ba999be597d35dc4ae3598db7cef\
+                        49c724016f6dbaf00d15000102030405060708090a0b0c0d0e0f1011121314151617";
+        let stamp = [7, 0, 1].map(u64::to_le_bytes).concat();
+        assert_eq!(ring(&["a"]).open(&mut hex::decode(datagram).unwrap(), 6), Some(&stamp[..]));
+    }
+
     #[test]
     fn any_held_key_opens_and_no_other() {
         let datagram = sealed(&ring(&["a"]));

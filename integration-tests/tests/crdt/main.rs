@@ -1,5 +1,6 @@
 //! The CRDTs: their laws, their agreement with the `crdts` crate, and known hard cases.
 
+mod encodings;
 mod history;
 mod laws;
 mod oracle;

@@ -222,6 +222,15 @@ mod tests {
     }
 
     #[test]
+    fn the_header_has_the_bytes_of_wire_version_1() {
+        let (mut plain, mut sealed) = (envelope("g", None), envelope("g", Some("a")));
+        plain.send(Time::ZERO, PEER, "packet".into());
+        sealed.send(Time::ZERO, PEER, "packet".into());
+        assert_eq!(one_datagram(&mut plain), b"og\x01\x00\x01gpacket");
+        assert!(one_datagram(&mut sealed).starts_with(b"og\x01\x01\x01g"));
+    }
+
+    #[test]
     fn a_sealed_packet_is_taken_once_and_only_by_the_process_it_was_meant_for() {
         let [mut a, mut b, mut restarted] = [(); 3].map(|()| envelope("g", Some("a")));
         let datagram = introduced(&mut a, &mut b, "secret");

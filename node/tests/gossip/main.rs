@@ -6,6 +6,7 @@ mod command;
 mod counting;
 mod library;
 mod simulation;
+mod stored;
 mod strangers;
 #[allow(dead_code, unused_imports, reason = "the tests of ordered members use the rest")]
 #[path = "../ordered/support/mod.rs"]

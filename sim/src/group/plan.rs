@@ -15,6 +15,7 @@ pub type Plan = Vec<(Duration, Action)>;
 
 /// Whom an action concerns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Target {
     /// The member with this index: 0 is `a`, and founders come first.
     Member(usize),

@@ -19,7 +19,7 @@ use super::{
 /// The version of the encoding of all three. It is the first byte of the state record.
 const FORMAT: u8 = 1;
 
-/// What [`Consensus`] asks of storage.
+/// What [`Consensus`] asks of storage. It is exhaustive, since storage can skip no request.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Request {
     /// Answered with [`Response::Written`].

@@ -1,5 +1,8 @@
 //! What travels. A packet is the version byte and then items in postcard, back to back.
 
+#[cfg(test)]
+mod golden;
+
 use std::time::Duration;
 
 use bytes::Bytes;

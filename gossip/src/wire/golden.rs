@@ -1,0 +1,107 @@
+//! The wire format, pinned. Each line of `golden.txt` is one kind of item: its bytes, and their
+//! meaning.
+//!
+//! If a test here fails, the format has changed and needs a new version. The file is then written
+//! anew by the ignored test.
+
+use std::{collections::BTreeMap, sync::mpsc, time::Duration};
+
+use ordercast_crdt::{GCounter, Writer};
+use ordercast_protocol::Time;
+use ordercast_sim::{Network, Sim};
+use serde_json::json;
+
+use super::{Content, Item, Topic, decode, encode};
+use crate::{Config, Gossip, table::Step};
+
+type Counter = GCounter<u32>;
+type Cluster = Sim<Gossip<u32, Counter>>;
+
+const GOLDEN: &str = include_str!("golden.txt");
+
+fn meaning(item: &Item<u32>) -> String {
+    let content = match item {
+        Item::Whole { bytes, .. } => Some(Content::<Counter>::decode(bytes).unwrap()),
+        _ => None,
+    };
+    json!([item, content]).to_string()
+}
+
+fn cluster(size: u32, network: Network) -> Cluster {
+    let mut sim = Sim::new(1, network);
+    for at in 0..size {
+        let name = format!("n{at}").parse().unwrap();
+        let mut node = Gossip::new(Config::default(), name, at, at.into(), Time::ZERO).unwrap();
+        node.set_seeds(vec![0]);
+        sim.add(at, node);
+    }
+    sim
+}
+
+fn count(sim: &mut Cluster, at: u32, key: u32) {
+    let add = |it: &mut Counter| it.add(&mut Writer::new(at, 1), 5);
+    sim.with(&at, |node, _| node.update(&key.to_string(), add).unwrap());
+}
+
+/// Runs for half a minute, and shows `see` every item that is sent.
+fn watch(sim: &mut Cluster, mut see: impl FnMut(Item<u32>)) {
+    let (sender, packets) = mpsc::channel();
+    sim.filter(move |_, _, packet| sender.send(packet.clone()).is_ok());
+    sim.run_for(Duration::from_secs(30), |_, node, _| while node.poll_event().is_some() {});
+    for packet in packets.try_iter() {
+        decode(&packet, &Config::default()).unwrap().into_iter().for_each(&mut see);
+    }
+}
+
+#[test]
+fn items_of_wire_version_1_keep_their_meaning() {
+    assert!(GOLDEN.lines().count() >= 20, "too few kinds of item");
+    for line in GOLDEN.lines() {
+        let (bytes, meant) = line.split_once(' ').unwrap();
+        let bytes = hex::decode(bytes).unwrap();
+        let item: Item<u32> = postcard::from_bytes(&bytes).unwrap();
+        assert_eq!((meaning(&item).as_str(), encode(&item)), (meant, bytes.clone()));
+    }
+}
+
+/// Two versions that hashed equal stores differently would repair each other for ever.
+#[test]
+fn a_store_keeps_its_digest_of_wire_version_1() {
+    let (mut sim, mut last) = (cluster(2, Network::default()), None);
+    (0..40).for_each(|key| count(&mut sim, key % 2, key));
+    watch(&mut sim, |item| {
+        if let Item::Digest(Topic::State, Step::Open { digest, .. }) = item {
+            last = Some(digest);
+        }
+    });
+    assert_eq!(last, Some(18_395_099_162_899_832_815));
+}
+
+/// Keeps the shortest item of each kind in a run with loss, a partition and a crash.
+#[test]
+#[ignore = "writes the golden file"]
+fn write_the_golden_file() {
+    let mut lines = BTreeMap::<String, String>::new();
+    let mut keep = |item: Item<u32>| {
+        let line = format!("{} {}\n", hex::encode(encode(&item)), meaning(&item));
+        // Only the names of variants start with a capital.
+        let kind = line.split('"').filter(|word| word.starts_with(char::is_uppercase)).collect();
+        let kept = lines.entry(kind).or_insert(line.clone());
+        if line.len() < kept.len() {
+            *kept = line;
+        }
+    };
+    let mut sim = cluster(5, Network::default().loss(0.2));
+    watch(&mut sim, &mut keep);
+    sim.partition(&[4]);
+    for key in 0..60 {
+        count(&mut sim, key % 5, key);
+        sim.with(&(key % 5), |node, now| node.publish(now, &vec![1; key as usize * 50]).unwrap());
+    }
+    watch(&mut sim, &mut keep);
+    sim.heal();
+    sim.crash(&3);
+    watch(&mut sim, &mut keep);
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/wire/golden.txt");
+    std::fs::write(path, lines.into_values().collect::<String>()).unwrap();
+}

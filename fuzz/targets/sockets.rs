@@ -1,4 +1,4 @@
-//! What reaches a socket: the TCP preamble, key exchange, records, greetings and frames, and
+//! What reaches a socket: the TCP preamble, key exchange, greetings and frames, and
 //! the envelope of a gossip datagram.
 #![no_main]
 
@@ -18,16 +18,11 @@ fn alter(input: &mut Input, bytes: &mut Vec<u8>) -> bool {
 
 fn connection(mut input: Input, keys: Option<Keyring>) {
     let part = input.pick(&[Part::Acceptor, Part::Dialler, Part::Operator]);
-    let (holds_key, mut preamble, mut stream) = (input.flag(), preamble(keys.is_some()), vec![]);
-    let mut correct = alter(&mut input, &mut preamble);
-    for mut frame in frames(part) {
-        correct &= alter(&mut input, &mut frame);
-        stream.extend((frame.len() as u32).to_le_bytes().into_iter().chain(frame));
-    }
-    correct &= alter(&mut input, &mut stream);
-    let mut alter_records = |records: &mut Vec<u8>| correct &= alter(&mut input, records);
-    let script =
-        Script { preamble, stream, alter_records: holds_key.then_some(&mut alter_records) };
+    let (holds_key, mut preamble) = (input.flag(), preamble(keys.is_some()));
+    let (mut correct, mut frames) = (alter(&mut input, &mut preamble), frames(part));
+    frames.iter_mut().for_each(|frame| correct &= alter(&mut input, frame));
+    let mut alter = |stream: &mut Vec<u8>| correct &= alter(&mut input, stream);
+    let script = Script { preamble, frames, holds_key, alter: &mut alter };
     let passed = converse(part, keys.clone(), script);
     if keys.is_some() && !holds_key {
         assert_eq!(passed, 0, "a frame came from someone without the key");

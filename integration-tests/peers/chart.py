@@ -6,7 +6,7 @@ from html import escape
 from report import rate
 from shapes import Summary
 
-LABELS, PANEL, BAR, ROW, TOP = 240, 230, 160, 28, 84
+LABELS, PANEL, BAR, ROW, TOP = 270, 230, 160, 28, 84
 OURS, THEIRS = "#1f6fb2", "#9aa3ab"
 PANELS: list[tuple[str, str, Callable[[float], str]]] = [
     ("100 B", "deliveries a second at each member", rate),

@@ -5,8 +5,8 @@
 
 use std::io;
 
-use bytes::{Buf, BytesMut};
-use snow::{Builder, HandshakeState, TransportState};
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, Tag, UnboundKey};
+use snow::{Builder, HandshakeState};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -16,15 +16,16 @@ use super::Refusal;
 use crate::{Keyring, key::LinkSecret};
 
 const PATTERN: &str = "Noise_NNpsk0_25519_AESGCM_SHA256";
-const TAG_BYTES: usize = 16;
+const KEY_BYTES: usize = 32;
+pub(super) const TAG_BYTES: usize = 16;
 /// Each handshake message is an ephemeral key and a tag.
 const HANDSHAKE_BYTES: usize = 32 + TAG_BYTES;
-const MAX_PLAIN_BYTES: usize = u16::MAX as usize - TAG_BYTES;
-/// Keeps each key under 4 GiB, far inside the bounds of AES-GCM.
-const RECORDS_PER_KEY: u64 = 1 << 16;
+/// Keeps each key within 4 GiB, far inside the bounds of AES-GCM.
+const FRAMES_PER_KEY: u64 = 4096;
 
 pub(super) struct Cipher {
-    state: TransportState,
+    sending: Direction,
+    receiving: Direction,
     secret: LinkSecret,
 }
 
@@ -41,7 +42,7 @@ impl Cipher {
         stream.write_all(&message).await?;
         stream.read_exact(&mut message).await?;
         noise.read_message(&message, &mut []).map_err(|_| Refusal::WrongKey)?;
-        Self::finish(noise, secret)
+        Ok(Self::finish(noise, secret))
     }
 
     pub(super) async fn respond(
@@ -56,7 +57,7 @@ impl Cipher {
             if noise.read_message(&message, &mut []).is_ok() {
                 noise.write_message(&[], &mut message).map_err(io::Error::other)?;
                 stream.write_all(&message).await?;
-                return Self::finish(noise, secret);
+                return Ok(Self::finish(noise, secret));
             }
         }
         // An answer that cannot be opened tells the dialler why, where a closed socket would not.
@@ -64,47 +65,67 @@ impl Cipher {
         Err(Refusal::WrongKey)
     }
 
-    fn finish(noise: HandshakeState, secret: LinkSecret) -> Result<Self, Refusal> {
-        Ok(Self { state: noise.into_transport_mode().map_err(io::Error::other)?, secret })
+    fn finish(mut noise: HandshakeState, secret: LinkSecret) -> Self {
+        let (dialler, acceptor) = noise.dangerously_get_raw_split();
+        let (sending, receiving) =
+            if noise.is_initiator() { (dialler, acceptor) } else { (acceptor, dialler) };
+        Self { sending: Direction::new(&sending), receiving: Direction::new(&receiving), secret }
     }
 
     pub(super) fn secret(&self) -> &LinkSecret {
         &self.secret
     }
 
-    /// Appends `plain` to `wire` as records.
-    pub(super) fn seal(&mut self, plain: &[u8], wire: &mut BytesMut) -> io::Result<()> {
-        for chunk in plain.chunks(MAX_PLAIN_BYTES) {
-            let length = chunk.len() + TAG_BYTES;
-            wire.extend_from_slice(&(length as u16).to_le_bytes());
-            let start = wire.len();
-            wire.resize(start + length, 0);
-            self.state.write_message(chunk, &mut wire[start..]).map_err(io::Error::other)?;
-            if self.state.sending_nonce().is_multiple_of(RECORDS_PER_KEY) {
-                self.state.rekey_outgoing();
-            }
-        }
-        Ok(())
+    /// Encrypts the next frame in place, and returns the tag that must follow it.
+    pub(super) fn seal(&mut self, frame: &mut [u8]) -> Tag {
+        let tag = self.sending.seal(self.sending.frames, frame);
+        self.sending.advance();
+        tag
     }
 
-    /// Moves the content of every whole record in `wire` to `plain`.
-    pub(super) fn open(&mut self, wire: &mut BytesMut, plain: &mut BytesMut) -> io::Result<()> {
-        while let Some((length, rest)) = wire.split_first_chunk()
-            && let Some(record) = rest.get(..usize::from(u16::from_le_bytes(*length)))
-        {
-            let start = plain.len();
-            // With room for the tag as well, `snow` decrypts in place and allocates nothing.
-            plain.resize(start + record.len(), 0);
-            let opened = self.state.read_message(record, &mut plain[start..]);
-            plain.truncate(start + *opened.as_ref().unwrap_or(&0));
-            opened.map_err(|_| super::invalid("a record was altered or replayed on the way"))?;
-            wire.advance(length.len() + record.len());
-            if self.state.receiving_nonce().is_multiple_of(RECORDS_PER_KEY) {
-                self.state.rekey_incoming();
-            }
-        }
-        Ok(())
+    /// Decrypts the next frame in place, given with its tag.
+    pub(super) fn open<'a>(&mut self, tagged: &'a mut [u8]) -> io::Result<&'a mut [u8]> {
+        let Direction { key, frames } = &self.receiving;
+        let frame = key
+            .open_in_place(nonce(*frames), Aad::empty(), tagged)
+            .map_err(|_| super::invalid("a frame was altered or replayed on the way"))?;
+        self.receiving.advance();
+        Ok(frame)
     }
+}
+
+/// What Noise calls a `CipherState`. That of `snow` copies every byte and stops at 64 KiB, which
+/// costs about as much again as the encryption.
+struct Direction {
+    key: LessSafeKey,
+    frames: u64,
+}
+
+impl Direction {
+    fn new(key: &[u8; KEY_BYTES]) -> Self {
+        let key = UnboundKey::new(&AES_256_GCM, key).expect("the length is that of AES-256");
+        Self { key: LessSafeKey::new(key), frames: 0 }
+    }
+
+    fn seal(&self, number: u64, bytes: &mut [u8]) -> Tag {
+        let tag = self.key.seal_in_place_separate_tag(nonce(number), Aad::empty(), bytes);
+        tag.expect("a frame is far shorter than AES-GCM allows")
+    }
+
+    fn advance(&mut self) {
+        self.frames += 1;
+        if self.frames.is_multiple_of(FRAMES_PER_KEY) {
+            let mut next = [0; KEY_BYTES];
+            _ = self.seal(u64::MAX, &mut next);
+            self.key = Self::new(&next).key;
+        }
+    }
+}
+
+fn nonce(number: u64) -> Nonce {
+    let mut bytes = [0; NONCE_LEN];
+    bytes[NONCE_LEN - size_of::<u64>()..].copy_from_slice(&number.to_be_bytes());
+    Nonce::assume_unique_for_key(bytes)
 }
 
 fn begin<'a>(
@@ -116,4 +137,57 @@ fn begin<'a>(
     builder
         .and_then(|builder| role(builder.psk(0, secret)?.prologue(prologue)?))
         .expect("the pattern is constant, and its primitives are compiled in")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A cipher of ours, and the other end as `snow` alone would run it.
+    fn ends(ours_dials: bool) -> (Cipher, snow::TransportState) {
+        let (secret, mut message) = ([7; KEY_BYTES], [0; HANDSHAKE_BYTES]);
+        let mut dialler = begin(&secret, b"", Builder::build_initiator);
+        let mut acceptor = begin(&secret, b"", Builder::build_responder);
+        dialler.write_message(&[], &mut message).unwrap();
+        acceptor.read_message(&message, &mut []).unwrap();
+        acceptor.write_message(&[], &mut message).unwrap();
+        dialler.read_message(&message, &mut []).unwrap();
+        let (ours, theirs) = if ours_dials { (dialler, acceptor) } else { (acceptor, dialler) };
+        (Cipher::finish(ours, secret), theirs.into_transport_mode().unwrap())
+    }
+
+    #[test]
+    fn frames_are_noise_transport_messages_across_changes_of_key() {
+        for (mut ours, mut snow) in [ends(true), ends(false)] {
+            for number in 1..=10_000u32 {
+                let (plain, mut tagged) = (number.to_le_bytes(), [0; 4 + TAG_BYTES]);
+                snow.write_message(&plain, &mut tagged).unwrap();
+                assert_eq!(ours.open(&mut tagged).unwrap(), plain);
+
+                let (mut sealed, mut opened) = (plain, [0; 4]);
+                let tag = ours.seal(&mut sealed);
+                snow.read_message(&[&sealed, tag.as_ref()].concat(), &mut opened).unwrap();
+                assert_eq!(opened, plain);
+                if number % 4096 == 0 {
+                    snow.rekey_incoming();
+                    snow.rekey_outgoing();
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_frame_that_is_early_altered_reflected_or_replayed_does_not_open() {
+        let (mut ours, mut snow) = ends(true);
+        let [first, second] = [b"1", b"2"].map(|plain| {
+            let mut tagged = vec![0; 1 + TAG_BYTES];
+            snow.write_message(plain, &mut tagged).unwrap();
+            tagged
+        });
+        let altered = [&[!first[0]], &first[1..]].concat();
+        let reflected = ours.seal(&mut []).as_ref().to_vec();
+        let opened = [second.clone(), altered, reflected, first.clone(), first, second]
+            .map(|mut tagged| ours.open(&mut tagged).is_ok());
+        assert_eq!(opened, [false, false, false, true, false, true]);
+    }
 }

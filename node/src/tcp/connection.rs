@@ -14,7 +14,10 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{cipher::Cipher, invalid, limits};
+use super::{
+    cipher::{Cipher, TAG_BYTES},
+    invalid, limits,
+};
 use crate::{codec, key::LinkSecret};
 
 const HEADER_BYTES: usize = size_of::<u32>();
@@ -24,17 +27,10 @@ const MAX_READ_BYTES: usize = 256 * 1024;
 
 pub(super) struct Connection {
     stream: TcpStream,
-    sealed: Option<Sealed>,
+    cipher: Option<Cipher>,
     incoming: BytesMut,
     outgoing: BytesMut,
     read_bytes: usize,
-}
-
-/// On a keyed connection, the frames travel inside records.
-struct Sealed {
-    cipher: Cipher,
-    incoming: BytesMut,
-    outgoing: BytesMut,
 }
 
 /// What one read from the socket brought.
@@ -46,19 +42,18 @@ pub(super) struct Filled {
 
 impl Connection {
     pub(super) fn new(stream: TcpStream, cipher: Option<Cipher>) -> Self {
-        let empty = BytesMut::new;
-        let sealed = cipher.map(|cipher| Sealed { cipher, incoming: empty(), outgoing: empty() });
-        Self { stream, sealed, incoming: empty(), outgoing: empty(), read_bytes: FIRST_READ_BYTES }
+        let (incoming, outgoing) = Default::default();
+        Self { stream, cipher, incoming, outgoing, read_bytes: FIRST_READ_BYTES }
     }
 
     /// The key that this connection was made with.
     pub(super) fn secret(&self) -> Option<&LinkSecret> {
-        self.sealed.as_ref().map(|sealed| sealed.cipher.secret())
+        self.cipher.as_ref().map(Cipher::secret)
     }
 
     /// Bytes that the socket has not taken yet.
     pub(super) fn queued_bytes(&self) -> usize {
-        self.outgoing.len() + self.sealed.as_ref().map_or(0, |sealed| sealed.outgoing.len())
+        self.outgoing.len()
     }
 
     /// Adds a frame to the next batch. A `()` makes an empty frame.
@@ -69,6 +64,10 @@ impl Connection {
             Ok(length) if length <= limits::FRAME_BYTES => {
                 let header = (length as u32).to_le_bytes();
                 self.outgoing[start..][..HEADER_BYTES].copy_from_slice(&header);
+                if let Some(cipher) = &mut self.cipher {
+                    let tag = cipher.seal(&mut self.outgoing[start + HEADER_BYTES..]);
+                    self.outgoing.extend_from_slice(tag.as_ref());
+                }
                 return Ok(());
             }
             Ok(length) => format!("a frame of {length} bytes is too large to send"),
@@ -79,14 +78,7 @@ impl Connection {
     }
 
     pub(super) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let wire = match &mut self.sealed {
-            None => &mut self.outgoing,
-            Some(sealed) => {
-                sealed.cipher.seal(&self.outgoing, &mut sealed.outgoing)?;
-                self.outgoing.clear();
-                &mut sealed.outgoing
-            }
-        };
+        let wire = &mut self.outgoing;
         while !wire.is_empty() {
             match ready!(Pin::new(&mut self.stream).poll_write(cx, wire))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
@@ -109,14 +101,13 @@ impl Connection {
                 Poll::Pending => filled.more = false,
             }
         }
-        self.open_records()?;
         Ok(filled)
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         // Tokio answers this from its own state, so a quiet link costs no system call.
         ready!(self.stream.poll_read_ready(cx))?;
-        let wire = self.sealed.as_mut().map_or(&mut self.incoming, |sealed| &mut sealed.incoming);
+        let wire = &mut self.incoming;
         wire.reserve(self.read_bytes);
         let bytes = ready!(pin!(self.stream.read_buf(&mut wire.limit(self.read_bytes))).poll(cx))?;
         if bytes == self.read_bytes {
@@ -125,24 +116,23 @@ impl Connection {
         Poll::Ready(if bytes == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(bytes) })
     }
 
-    fn open_records(&mut self) -> io::Result<()> {
-        let Some(sealed) = &mut self.sealed else { return Ok(()) };
-        sealed.cipher.open(&mut sealed.incoming, &mut self.incoming)
-    }
-
     /// Gives the next whole frame to `take`. One that claims over `limit` is refused by its header.
     pub(super) fn next_frame<T>(
         &mut self,
         limit: usize,
         take: impl FnOnce(&[u8]) -> T,
     ) -> io::Result<Option<T>> {
-        let Some((header, rest)) = self.incoming.split_first_chunk() else { return Ok(None) };
+        let Some((header, rest)) = self.incoming.split_first_chunk_mut() else { return Ok(None) };
         let length = u32::from_le_bytes(*header) as usize;
         if length > limit {
             return Err(invalid(format!("it sent a frame over the limit of {limit} bytes")));
         }
-        let Some(frame) = rest.get(..length) else { return Ok(None) };
-        let taken = take(frame);
+        let length = length + if self.cipher.is_some() { TAG_BYTES } else { 0 };
+        let Some(frame) = rest.get_mut(..length) else { return Ok(None) };
+        let taken = take(match &mut self.cipher {
+            Some(cipher) => cipher.open(frame)?,
+            None => frame,
+        });
         self.incoming.advance(HEADER_BYTES + length);
         Ok(Some(taken))
     }
@@ -158,7 +148,6 @@ impl Connection {
                 return content.map_err(|_| invalid("it sent a frame that does not decode"));
             }
             poll_fn(|cx| self.poll_read(cx)).await?;
-            self.open_records()?;
         }
     }
 

@@ -3,7 +3,6 @@
 
 use std::{future::poll_fn, io, task::Poll};
 
-use bytes::BytesMut;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -36,10 +35,12 @@ pub enum Part {
 pub struct Script<'a> {
     /// Its first bytes.
     pub preamble: Vec<u8>,
-    /// What follows them, or follows the key exchange.
-    pub stream: Vec<u8>,
-    /// If present, it holds the key, and may alter its records once they are sealed.
-    pub alter_records: Option<&'a mut dyn FnMut(&mut Vec<u8>)>,
+    /// The content of the frames that follow them, or follow the key exchange.
+    pub frames: Vec<Vec<u8>>,
+    /// Whether it can seal them.
+    pub holds_key: bool,
+    /// May alter the frames as they go on the wire.
+    pub alter: &'a mut dyn FnMut(&mut Vec<u8>),
 }
 
 /// The preamble of a correct peer.
@@ -137,7 +138,7 @@ async fn speak(
     part: Part,
     keys: Option<Keyring>,
     listener: &TcpListener,
-    Script { preamble: first, stream: mut bytes, alter_records }: Script<'_>,
+    Script { preamble: first, frames, holds_key, alter }: Script<'_>,
 ) -> Option<()> {
     let mut stream = match part {
         Part::Acceptor => TcpStream::connect(listener.local_addr().unwrap()).await.unwrap(),
@@ -147,17 +148,22 @@ async fn speak(
     stream.set_zero_linger().and(stream.set_nodelay(true)).unwrap();
     let correct = preamble(true);
     stream.write_all(&first).await.ok()?;
-    if let Some((keys, alter)) = keys.zip(alter_records).filter(|_| first == correct) {
+    let mut cipher = None;
+    if let Some(keys) = keys.filter(|_| holds_key && first == correct) {
         stream.read_exact(&mut correct.clone()).await.ok()?;
-        let cipher = match part {
+        let agreed = match part {
             Part::Acceptor => Cipher::initiate(&mut stream, &keys, &correct).await,
             Part::Dialler | Part::Operator => Cipher::respond(&mut stream, &keys, &correct).await,
         };
-        let mut records = BytesMut::new();
-        cipher.unwrap().seal(&bytes, &mut records).unwrap();
-        bytes = records.into();
-        alter(&mut bytes);
+        cipher = Some(agreed.unwrap());
     }
+    let mut bytes = Vec::new();
+    for mut frame in frames {
+        let tag = cipher.as_mut().map(|cipher| cipher.seal(&mut frame));
+        bytes.extend((frame.len() as u32).to_le_bytes().into_iter().chain(frame));
+        bytes.extend(tag.iter().flat_map(AsRef::<[u8]>::as_ref));
+    }
+    alter(&mut bytes);
     stream.write_all(&bytes).await.ok()?;
     for _ in 0..4 {
         tokio::task::yield_now().await;

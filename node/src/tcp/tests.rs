@@ -66,22 +66,23 @@ fn the_largest_greeting_fits_its_frame() {
 }
 
 #[tokio::test]
-async fn records_open_across_a_change_of_key_and_never_twice() {
+async fn keyed_frames_of_every_size_arrive_whole() {
     let keys = Keyring::parse(&"a".repeat(64)).unwrap();
     let (mut near, mut far) = socket_pair().await;
     let ends = tokio::try_join!(
         Cipher::initiate(&mut near, &keys, b""),
         Cipher::respond(&mut far, &keys, b"")
     );
-    let (mut sealer, mut opener) = ends.unwrap();
-    let (mut wire, mut plain, mut last) = (BytesMut::new(), BytesMut::new(), BytesMut::new());
-    for number in 0..70_000u32 {
-        sealer.seal(&number.to_le_bytes(), &mut wire).unwrap();
-        last = wire.clone();
-        opener.open(&mut wire, &mut plain).unwrap();
-        assert_eq!(plain.split(), number.to_le_bytes()[..]);
+    let (sealer, opener) = ends.unwrap();
+    let (mut near, mut far) =
+        (Connection::new(near, Some(sealer)), Connection::new(far, Some(opener)));
+    // A refused frame must not use up a nonce.
+    assert!(near.queue(&"x".repeat(limits::FRAME_BYTES)).is_err());
+    for length in [0, 1, 70_000, limits::FRAME_BYTES - 3] {
+        let text = "x".repeat(length);
+        let passed = tokio::try_join!(near.write(&text), far.read::<String>(limits::FRAME_BYTES));
+        assert!(passed.unwrap().1 == text, "{length} bytes");
     }
-    assert!(opener.open(&mut last, &mut plain).is_err() && plain.is_empty());
 }
 
 #[tokio::test]

@@ -166,7 +166,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
         let is_in_the_way = |member: MemberId| {
             L::TOTAL
                 || self.epoch.stack.is_blocked_by(member)
-                || self.peers.get(member).condemned
+                || self.peers.get(member).condemned.is_some()
                 || self.peers.beat(member).behind
                 || !own.candidates.is_empty()
         };

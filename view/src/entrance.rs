@@ -7,7 +7,7 @@ use ordercast_protocol::{
     GroupId, Incarnation, InvalidMessage, Member, Name, Reason, Time, View, Wait,
 };
 
-use crate::decision::validate_view;
+use crate::decision::{Decision, validate_view};
 use crate::epoch::Counts;
 use crate::message::{Entry, Post};
 
@@ -20,9 +20,20 @@ pub(crate) struct Entrance {
     founding: Option<Founding>,
     /// The group that this process was excluded from, and the only one it will enter.
     pub(crate) former: Option<GroupId>,
+    pub(crate) exclusion: Option<Exclusion>,
     known: Option<Known>,
     links: BTreeSet<Name>,
     pub(crate) due: Time,
+}
+
+/// The decision that excluded this process. Its old vote is gone, so a survivor that missed the
+/// decision may have no majority left to learn it from.
+#[derive(Debug, Clone)]
+pub(crate) struct Exclusion {
+    /// The view that it ended, and who this process was in it.
+    pub(crate) address: (GroupId, u64),
+    pub(crate) incarnation: Incarnation,
+    pub(crate) decision: Decision,
 }
 
 /// A running group.
@@ -46,11 +57,24 @@ pub(crate) struct Admission {
 
 impl Entrance {
     pub(crate) fn new(founding: Option<Founding>, now: Time) -> Self {
-        Self { founding, former: None, known: None, links: BTreeSet::new(), due: now }
+        Self {
+            founding,
+            former: None,
+            exclusion: None,
+            known: None,
+            links: BTreeSet::new(),
+            due: now,
+        }
     }
 
-    pub(crate) fn rejoining(group: GroupId, view: View, now: Time) -> Self {
-        Self { former: Some(group), known: Some(Known::new(group, view)), ..Self::new(None, now) }
+    pub(crate) fn rejoining(
+        group: GroupId,
+        view: View,
+        exclusion: Option<Exclusion>,
+        now: Time,
+    ) -> Self {
+        let known = Some(Known::new(group, view));
+        Self { former: Some(group), exclusion, known, ..Self::new(None, now) }
     }
 
     pub(crate) fn connected<M>(&mut self, peer: Name, post: &mut Post<M>) {

@@ -122,16 +122,26 @@ pub(crate) struct Post<M> {
 
 impl<M> Post<M> {
     pub(crate) fn entry(&mut self, to: &Name, entry: Entry) {
-        self.send(to, Body::Entry(Box::new(entry)));
+        self.send(self.me.incarnation, to, Body::Entry(Box::new(entry)));
     }
 
-    pub(crate) fn within(&mut self, to: &Name, (group, view): (GroupId, u64), talk: Talk<M>) {
-        self.send(to, Body::Within { group, view, talk });
+    pub(crate) fn within(&mut self, to: &Name, address: (GroupId, u64), talk: Talk<M>) {
+        self.within_as(self.me.incarnation, to, address, talk);
     }
 
-    fn send(&mut self, to: &Name, body: Body<M>) {
+    pub(crate) fn within_as(
+        &mut self,
+        from: Incarnation,
+        to: &Name,
+        (group, view): (GroupId, u64),
+        talk: Talk<M>,
+    ) {
+        self.send(from, to, Body::Within { group, view, talk });
+    }
+
+    fn send(&mut self, from: Incarnation, to: &Name, body: Body<M>) {
         if *to != self.me.name && self.queue.len() < MAX_QUEUED {
-            let message = Message { from: self.me.incarnation, body };
+            let message = Message { from, body };
             self.queue.push_back(Transmit::new(to.clone(), message));
         }
     }

@@ -15,8 +15,8 @@ pub(crate) struct Peer {
     silence: u32,
     /// There is evidence that its process is gone. Hearing it again refutes that.
     gone: bool,
-    /// An operator asked for its removal.
-    pub(crate) condemned: bool,
+    /// Heartbeats since an operator asked for its removal.
+    pub(crate) condemned: Option<u32>,
     pub(crate) last_heard: Option<Time>,
     beat: Beat,
 }
@@ -66,6 +66,7 @@ impl Peers {
         for member in self.seat.others() {
             let peer = &mut self.peers[member.index()];
             peer.silence = peer.silence.saturating_add(1);
+            peer.condemned = peer.condemned.map(|age| age.saturating_add(1));
         }
     }
 
@@ -77,7 +78,9 @@ impl Peers {
             self.settling = self.patience / 2;
         }
         (peer.silence, peer.gone, peer.last_heard) = (0, false, Some(now));
-        suspected && !peer.condemned
+        // A removal that has not happened by now lacks a majority, perhaps for want of this member.
+        peer.condemned.take_if(|age| *age > self.patience);
+        suspected && peer.condemned.is_none()
     }
 
     pub(crate) fn mark_gone(&mut self, member: MemberId) {
@@ -85,7 +88,7 @@ impl Peers {
     }
 
     pub(crate) fn condemn(&mut self, member: MemberId) {
-        self.peers[member.index()].condemned = true;
+        self.peers[member.index()].condemned = Some(0);
     }
 
     pub(crate) fn validate(&self, beat: &Beat) -> Result<(), InvalidMessage> {
@@ -111,7 +114,7 @@ impl Peers {
 
     pub(crate) fn suspects(&self, member: MemberId) -> bool {
         let peer = self.get(member);
-        peer.gone || peer.condemned || peer.silence > self.patience
+        peer.gone || peer.condemned.is_some() || peer.silence > self.patience
     }
 
     /// The members with which this one lacks two-way contact.

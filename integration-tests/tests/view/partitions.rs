@@ -114,3 +114,58 @@ fn an_idle_group_sends_only_heartbeats() {
     cluster.run(millis(10_000));
     assert_eq!(cluster.sim.tally().sent - before, 6 * 40, "six links, four beats a second");
 }
+
+#[test]
+fn an_excluded_member_sends_nothing_until_its_application_has_the_new_state() {
+    let mut cluster = Cluster::new("abc", causal);
+    cluster.sim.partition(&[name('c')]);
+    cluster.send('c', "discarded");
+    cluster.with('a', |layer, now| layer.remove(now, &name('c')));
+    cluster.run(millis(3_000));
+    cluster.app('c').stalled = true;
+    cluster.sim.heal();
+    cluster.run(millis(3_000));
+    assert_eq!(cluster.agreed_members("ab"), "abc");
+    assert_eq!(cluster.app('c').state, ["discarded"]);
+    assert!(!cluster.try_send('c', "its effect"));
+
+    cluster.app('c').stalled = false;
+    cluster.run_until(|it| it.try_send('c', "fresh"));
+    cluster.run(millis(100));
+    assert_eq!(cluster.agreed_state("abc"), ["fresh"]);
+}
+
+#[test]
+fn a_survivor_that_missed_the_decision_learns_it_from_the_excluded_member() {
+    let mut cluster = Cluster::new("abc", sequencer);
+    cluster.sim.hold(&name('b'), &name('c'));
+    for asker in ['b', 'c'] {
+        cluster.with(asker, |layer, now| layer.remove(now, &name('a')));
+    }
+    // From the moment that b knows the decision, c hears nothing of b, and at first nothing of a.
+    cluster.sim.cut(&name('a'), &name('c'));
+    let deadline = cluster.sim.now() + millis(1_000);
+    while cluster.members('b') != "bc" {
+        let packets = cluster.sim.take(&name('b'), &name('c'));
+        packets.into_iter().for_each(|packet| cluster.sim.deliver(packet));
+        assert!(cluster.step(deadline));
+    }
+    cluster.run(millis(100));
+    assert_eq!((cluster.members('c').as_str(), cluster.app('a').exclusions), ("abc", 1));
+    cluster.sim.heal();
+    cluster.run(millis(1_000));
+    assert_eq!(cluster.members('c'), "bc");
+}
+
+#[test]
+fn asking_to_remove_a_live_member_that_the_majority_needs_does_not_stop_the_group() {
+    let mut cluster = Cluster::new("abc", sequencer);
+    cluster.send('b', "patient");
+    cluster.kill('c');
+    cluster.with('b', |layer, now| layer.remove(now, &name('a')));
+    cluster.run(millis(5_000));
+    assert_eq!(
+        (cluster.agreed_members("ab"), cluster.agreed_state("ab")),
+        ("ab".into(), vec!["patient".into()])
+    );
+}

@@ -15,6 +15,8 @@ pub(super) struct Application {
     pub(super) left: bool,
     /// Own messages and barriers that have not come back.
     pub(super) awaited: isize,
+    /// The last group that its layer named. One that has left names none, though events are unread.
+    group: Option<GroupId>,
     /// Snapshots taken and not yet handed over. Every other process is slow at that.
     snapshots: Vec<(SnapshotId, Bytes)>,
 }
@@ -82,6 +84,7 @@ impl Applications {
         layer: &mut impl Group<Payload = Bytes>,
         now: Time,
     ) {
+        self.all[process].group = layer.group_id().or(self.all[process].group);
         while !self.all[process].stalled {
             let Some(event) = layer.poll_event() else { break };
             if matches!(event, Event::View(_) | Event::Deliver(_)) {
@@ -98,7 +101,7 @@ impl Applications {
 
     fn note_group(&mut self, process: usize, layer: &impl Group) {
         let group = &mut self.record.processes[process].group;
-        *group = group.or(layer.group_id());
+        *group = group.or(layer.group_id()).or(self.all[process].group);
     }
 
     fn take(&mut self, process: usize, event: Event<Bytes, Run>) -> Option<Step> {

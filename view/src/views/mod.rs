@@ -82,6 +82,12 @@ enum Unread<L> {
     State,
 }
 
+impl<L> Unread<L> {
+    fn is_state(&self) -> bool {
+        matches!(self, Self::State | Self::Event(Event::Snapshot { .. }))
+    }
+}
+
 impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     /// A member that runs the stack that `make_stack` builds. Both `seed` and the incarnation of
     /// `me` must be fresh and random at every start.
@@ -135,10 +141,8 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
                 Unread::Event(event) => {
                     let event = std::mem::replace(event, Event::Left);
                     self.unread.pop_front();
-                    if matches!(event, Event::View(_)) {
-                        self.unread_views -= 1;
-                        self.stirred = true;
-                    }
+                    self.unread_views -= usize::from(matches!(event, Event::View(_)));
+                    self.stirred |= matches!(event, Event::View(_) | Event::Snapshot { .. });
                     return Some(event);
                 }
             }

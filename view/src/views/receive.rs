@@ -91,7 +91,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
                 if let Talk::Excluded { who, stuck_in } = talk
                     && (who, stuck_in) == (self.post.me.incarnation, view)
                 {
-                    self.be_excluded(now);
+                    self.be_excluded(now, None);
                 }
             }
         }
@@ -186,6 +186,13 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         address: (GroupId, u64),
         talk: &Talk<L::Message>,
     ) {
+        if let (Phase::Outside(entrance), Talk::Beat(_)) = (&self.phase, talk)
+            && let Some(exclusion) = &entrance.exclusion
+            && exclusion.address == address
+        {
+            let decided = Talk::Decided(Box::new(exclusion.decision.clone()));
+            self.post.within_as(exclusion.incarnation, from, address, decided);
+        }
         let Phase::Parting(parting) = &mut self.phase else { return };
         let is_later = address.0 == parting.address.0 && address.1 > parting.address.1;
         let knows = address == parting.address && matches!(talk, Talk::Decided(_) | Talk::Learned);

@@ -8,7 +8,7 @@ use rand::RngExt;
 use super::{LEAVE_GRACE, LEAVE_LIMIT, Parting, Phase, Unread, Views};
 use crate::current::Current;
 use crate::decision::Decision;
-use crate::entrance::{Admission, Entrance};
+use crate::entrance::{Admission, Entrance, Exclusion};
 use crate::epoch::{Counts, Epoch};
 use crate::message::{Beat, Entry, Talk};
 use crate::peers::{Peer, Peers};
@@ -65,8 +65,10 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             self.conclude(now, decision);
             return None;
         }
-        self.open =
-            current.report.is_none() && !stateless && !current.peers.any(|beat| beat.behind);
+        // Until the application takes the state, it would send on the strength of an old one, with
+        // deliveries in it that the group may have discarded.
+        let outdated = self.unread.iter().any(Unread::is_state);
+        self.open = current.report.is_none() && !outdated && !current.peers.any(|beat| beat.behind);
         let Some(download) = &mut self.download else { return Some(current.deadline()) };
         if download.due <= now {
             download.due = now + self.config.retry();
@@ -144,7 +146,8 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         if !decision.survivors.contains(&me)
             || !(decision.stayers.contains(&me) || self.leaving.is_some())
         {
-            return self.be_excluded(now);
+            let incarnation = self.post.me.incarnation;
+            return self.be_excluded(now, Some(Exclusion { address, incarnation, decision }));
         }
         let Phase::Inside(mut old) = std::mem::replace(&mut self.phase, Phase::Gone) else {
             return;
@@ -180,14 +183,15 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     }
 
     /// The group has gone on without this member, which asks to be let in as a new incarnation.
-    pub(super) fn be_excluded(&mut self, now: Time) {
+    pub(super) fn be_excluded(&mut self, now: Time, exclusion: Option<Exclusion>) {
         if self.leaving.is_some() {
             return self.depart();
         }
         let Phase::Inside(old) = std::mem::replace(&mut self.phase, Phase::Gone) else { return };
         self.abandon(Event::Excluded);
         self.post.me.incarnation = Incarnation(self.rng.random());
-        self.phase = Phase::Outside(Box::new(Entrance::rejoining(old.group, old.view, now)));
+        self.phase =
+            Phase::Outside(Box::new(Entrance::rejoining(old.group, old.view, exclusion, now)));
     }
 
     fn depart(&mut self) {

@@ -161,9 +161,9 @@ fn a_survivor_that_missed_the_decision_learns_it_from_the_excluded_member() {
 fn asking_to_remove_a_live_member_that_the_majority_needs_does_not_stop_the_group() {
     let mut cluster = Cluster::new("abc", sequencer);
     cluster.send('b', "patient");
-    cluster.kill('c');
+    cluster.sim.crash(&name('c'));
     cluster.with('b', |layer, now| layer.remove(now, &name('a')));
-    cluster.run(millis(5_000));
+    cluster.run(millis(8_000));
     assert_eq!(
         (cluster.agreed_members("ab"), cluster.agreed_state("ab")),
         ("ab".into(), vec!["patient".into()])

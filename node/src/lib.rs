@@ -60,7 +60,7 @@ pub use api::{
 pub use bytes::Bytes;
 pub use codec::CodecError;
 pub use key::{KeyError, Keyring};
-pub use ordercast_protocol::{InvalidName, Member, Name, Reason, Run, View};
+pub use ordercast_protocol::{GroupId, Halt, InvalidName, Member, Name, Reason, Run, View};
 pub use status::{PeerStatus, Status, Wait};
 pub use store::{Recovery, StoreError, StoreFault};
 #[cfg(fuzzing)]

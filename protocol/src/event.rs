@@ -1,6 +1,6 @@
 use bytes::Bytes;
 
-use crate::{MemberId, View};
+use crate::{Halt, MemberId, View};
 
 /// What a layer tells the application. A fixed group gives only `Deliver`, and `Early` on request.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -27,8 +27,13 @@ pub enum Event<T, S = MemberId> {
     Excluded,
     /// An own message that the group may or may not have delivered. It is never resent.
     Unconfirmed(T),
-    /// [`Group::leave`](crate::Group::leave) is complete. No event follows.
+    /// [`Group::leave`](crate::Group::leave) is complete, or the member has halted. No event follows.
     Left,
+    /// An own message that was delivered here, and that the group may have discarded all the same.
+    /// It comes when a member without safe delivery loses its place, before any `Unconfirmed`.
+    Unsettled(T),
+    /// The member stops, for this reason. Its unconfirmed messages and `Left` follow.
+    Halted(Halt),
 }
 
 impl<T, S> Event<T, S> {

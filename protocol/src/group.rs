@@ -2,6 +2,7 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
+use crate::standing::Standing;
 use crate::{Broadcast, GroupId, Member, Name, Run, SnapshotId, Time};
 
 /// How a member with no stored state enters its group.
@@ -53,4 +54,35 @@ pub trait Group: Broadcast<Peer = Name, Sender = Run> {
     /// Leaves cleanly. [`Left`](crate::Event::Left) follows within four seconds, also when no
     /// majority answers, provided that events are polled.
     fn leave(&mut self, now: Time);
+
+    /// Like [`leave`](Self::leave), but a member that would stay a voter gives up its vote too.
+    fn retire(&mut self, now: Time) {
+        self.leave(now);
+    }
+
+    /// How this process stands, once it has a group. The driver tells each process that it reaches,
+    /// at least once a second.
+    fn standing(&self) -> Option<Standing> {
+        None
+    }
+
+    /// Takes the standing of another process, of this group or of another of the same name.
+    fn handle_standing(&mut self, _now: Time, _theirs: Standing) {}
+
+    /// Where the group was founded. The driver keeps dialling these addresses for as long as the
+    /// member runs, so that a founder that starts there again finds this group and founds no other.
+    fn founders(&self) -> Vec<Member> {
+        Vec::new()
+    }
+
+    /// Says whether the application has a state. The snapshots of one that has none are empty, and
+    /// are given to others only if no member has a state. Providing a snapshot without this call
+    /// counts as having one. Only the first word on the matter counts.
+    fn declare_state(&mut self, _has_state: bool) {}
+
+    /// Whether this member is in a group that can deliver, and has handed its application all that
+    /// it had to catch up on.
+    fn is_ready(&self) -> bool {
+        self.standing().is_some_and(|standing| standing.can_deliver)
+    }
 }

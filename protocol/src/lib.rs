@@ -55,10 +55,12 @@ mod broadcast;
 mod event;
 pub mod founding;
 mod group;
+mod halt;
 mod member;
 mod payload;
 mod protocol;
 mod stack;
+pub mod standing;
 mod status;
 mod time;
 
@@ -66,12 +68,13 @@ pub use broadcast::{Broadcast, CausalOrder, FifoOrder, SendError, TotalOrder};
 pub use bytes::Bytes;
 pub use event::{Delivery, Event, SnapshotId};
 pub use group::{Group, Start};
+pub use halt::Halt;
 pub use member::{
     GroupId, Incarnation, InvalidName, InvalidSeat, MAX_MEMBERS, Member, MemberId, Name, Run,
     RunId, Seat, View,
 };
 pub use payload::Payload;
-pub use protocol::{Durable, InvalidMessage, Protocol, Storage, Transmit};
+pub use protocol::{Durable, InvalidMessage, Protocol, Storage, Transmit, Versioned};
 pub use stack::{Carrier, Stack};
 pub use status::{PeerStatus, Reason, Status, Wait};
 pub use time::Time;

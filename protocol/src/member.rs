@@ -1,5 +1,5 @@
 use alloc::{string::String, sync::Arc, vec::Vec};
-use core::{fmt, str::FromStr};
+use core::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -174,8 +174,26 @@ random_id! {
     RunId
 }
 random_id! {
-    /// Drawn at random when a group is founded. Groups with different ids never merge.
+    /// Made when a group is founded. Groups with different ids never merge, and when two meet,
+    /// [the lower prevails](crate::standing).
     GroupId
+}
+
+impl GroupId {
+    /// The id of a group that is founded when the calendar shows `since_1970`.
+    ///
+    /// From the top it has 7 ones, 33 bits of seconds, and 24 of `random`. The ones make it all but
+    /// certain that a group whose id is wholly random, as those of version 0.1 are, counts as older.
+    pub fn founded_at(since_1970: Duration, random: u64) -> Self {
+        let seconds = since_1970.as_secs().min((1 << 33) - 1);
+        Self(0x7f << 57 | seconds << 24 | random & 0xff_ffff)
+    }
+
+    /// The id of a group that is recovered from this one: lower, by up to 32 bits of `random`.
+    #[must_use]
+    pub fn recovered(self, random: u64) -> Self {
+        Self(self.0.wrapping_sub(1 + (random & 0xffff_ffff) % self.0.max(1)))
+    }
 }
 
 /// One incarnation of a name, and where to reach it.

@@ -50,6 +50,12 @@ impl<P, M> Transmit<P, M> {
     }
 }
 
+/// A message whose type has gained kinds since wire version 1.
+pub trait Versioned: Sized {
+    /// What to send in its place to a peer that speaks only wire version 1, if anything.
+    fn for_wire_1(self) -> Option<Self>;
+}
+
 /// A message that no correct peer could have sent. Duplicates and latecomers are not invalid.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("invalid message: {reason}")]

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use ordercast_protocol::founding::Policy;
+
 /// Limits and timing for a group with views. Give every member the same.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Config {
@@ -9,6 +11,7 @@ pub struct Config {
     pub(crate) max_message_bytes: usize,
     safe: bool,
     stack: ordercast_causal::Config,
+    pub(crate) founding: Policy,
 }
 
 /// Timeouts under which healthy members would be excluded.
@@ -25,6 +28,7 @@ impl Default for Config {
             max_message_bytes: 16 << 20,
             safe: false,
             stack: ordercast_causal::Config::default().packet(64, 64 << 10),
+            founding: Policy::default(),
         }
     }
 }
@@ -62,6 +66,12 @@ impl Config {
     #[must_use]
     pub fn stack(self, stack: ordercast_causal::Config) -> Self {
         Self { stack, ..self }
+    }
+
+    /// When and how this member founds a group.
+    #[must_use]
+    pub fn founding(self, founding: Policy) -> Self {
+        Self { founding, ..self }
     }
 
     pub(crate) fn for_stack(&self) -> ordercast_causal::Config {

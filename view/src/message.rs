@@ -29,6 +29,12 @@ impl<M> Message<M> {
     }
 }
 
+impl<M> ordercast_protocol::Versioned for Message<M> {
+    fn for_wire_1(self) -> Option<Self> {
+        Some(self)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Body<M> {
     Within { group: GroupId, view: u64, talk: Talk<M> },

@@ -4,6 +4,7 @@ use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use super::application::ApplicationSettings;
 use crate::Keyring;
 
 /// What a group promises about the order of its messages. All its members must choose the same.
@@ -86,6 +87,7 @@ pub struct Config {
     pub(super) data_dir: Option<PathBuf>,
     pub(super) retain_bytes: Option<u64>,
     pub(super) after: Option<u64>,
+    pub(super) application: ApplicationSettings,
 }
 
 impl Config {
@@ -110,6 +112,7 @@ impl Config {
             data_dir: None,
             retain_bytes: None,
             after: None,
+            application: ApplicationSettings::default(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! What an application holds: a configuration, and then the two ends of a running member.
 
+pub(crate) mod application;
 pub(crate) mod config;
 pub(crate) mod receiver;
 pub(crate) mod remote;

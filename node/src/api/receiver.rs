@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, fmt, future::poll_fn, marker::PhantomData, sync::Arc};
 
 use bytes::Bytes;
-use ordercast_protocol::{self as protocol, Name, Run, SnapshotId, View};
+use ordercast_protocol::{self as protocol, Halt, Name, Run, SnapshotId, View};
 use serde::de::DeserializeOwned;
 use tokio::task::coop::consume_budget;
 
@@ -68,7 +68,7 @@ impl SnapshotRequest {
 impl Drop for SnapshotRequest {
     fn drop(&mut self) {
         if let Some(state) = self.state.take().filter(|_| !std::thread::panicking()) {
-            self.handoff.provide_snapshot(self.id, state);
+            self.handoff.provide_snapshot(self.id, Some(state));
         }
     }
 }
@@ -105,6 +105,9 @@ pub enum RecvError {
     /// The group has a live member of this name already.
     #[error("duplicate name: another running process is called {0}; stop it, or take another name")]
     DuplicateName(Name),
+    /// The member stopped rather than differ from its group.
+    #[error(transparent)]
+    Halted(Halt),
     /// The member's task panicked, or its runtime shut down.
     #[error("the member's task ended unexpectedly")]
     Aborted,

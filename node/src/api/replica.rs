@@ -15,8 +15,10 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+use super::start::require;
 use crate::{
-    BarrierError, CodecError, Event, Receiver, RecvError, SendError, Sender, Status, Stopped, codec,
+    BarrierError, CodecError, Config, Event, Receiver, RecvError, SendError, Sender, StartError,
+    Status, Stopped, codec,
 };
 
 /// State that every member changes by the same commands in the same order.
@@ -98,6 +100,20 @@ pub enum ReplicaError {
     /// The state machine panicked, or the runtime shut down.
     #[error("the state machine's task ended unexpectedly")]
     Aborted,
+}
+
+impl Config {
+    /// Starts the member as one copy of a state machine. Every founder's `machine` must be in the
+    /// same state; a joiner's is replaced by the group's.
+    ///
+    /// # Errors
+    /// The order is not total, or [`start`](Self::start) fails.
+    pub async fn replicate<M: StateMachine>(self, machine: M) -> Result<Replica<M>, StartError> {
+        let needs = "a state machine needs a total order: sequencer, vote or consensus";
+        require(self.order.is_total(), needs)?;
+        let (sender, receiver) = self.start().await?;
+        Ok(Replica::new(machine, sender, receiver))
+    }
 }
 
 impl<M: StateMachine> Replica<M> {

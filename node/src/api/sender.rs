@@ -197,6 +197,24 @@ impl<T> Sender<T> {
         self.handoff.close();
     }
 
+    /// Like [`leave`](Self::leave), but a durable consensus member gives up its vote too, so that
+    /// the group no longer counts it. This is how a group shrinks.
+    ///
+    /// # Errors
+    /// The member had stopped already.
+    pub async fn retire(&self) -> Result<(), Stopped> {
+        self.call(Call::Retire).await
+    }
+
+    /// Waits until this member is in a group that can deliver, and has caught up with it. Keep
+    /// receiving meanwhile.
+    ///
+    /// # Errors
+    /// The member stopped first.
+    pub async fn ready(&self) -> Result<(), Stopped> {
+        self.call(Call::Ready).await
+    }
+
     /// Where this member listens, which is how to learn the port after asking for port 0.
     pub fn local_addr(&self) -> SocketAddr {
         self.local_addr

@@ -14,7 +14,7 @@ use tokio::{
 use tracing::Instrument;
 
 use crate::{
-    Address, Config, Exposed, InvalidAddress, Order, Receiver, Replica, Sender, StateMachine,
+    Address, Config, Exposed, InvalidAddress, Order, Receiver, Sender,
     driver::{
         Driver, Harness,
         handoff::Handoff,
@@ -63,6 +63,10 @@ pub enum StartError {
     /// The data directory is locked, damaged, or another's. It was left untouched.
     #[error(transparent)]
     Storage(#[from] StoreError),
+    /// The state machine cannot read its own state, or what the data directory holds. The directory
+    /// was left untouched.
+    #[error(transparent)]
+    Replica(#[from] crate::ReplicaError),
 }
 
 impl Config {
@@ -103,23 +107,11 @@ impl Config {
             max_message_bytes: self.max_message_bytes as u64,
             founders,
         };
-        let handoff = Handoff::new(self.max_message_bytes);
+        let handoff = Handoff::new(self.max_message_bytes, &self.application);
         let (call, calls) = mpsc::channel(QUEUED_CALLS);
         let transport = Transport::new(listener, hello, self.keys.clone(), targets);
         self.launch(Harness { transport, handoff: handoff.clone(), calls }).await?;
         Ok((Sender::new(handoff.clone(), call, bound), Receiver::new(handoff)))
-    }
-
-    /// Starts the member as one copy of a state machine. Every founder's `machine` must be in the
-    /// same state; a joiner's is replaced by the group's.
-    ///
-    /// # Errors
-    /// The order is not total, or [`start`](Self::start) fails.
-    pub async fn replicate<M: StateMachine>(self, machine: M) -> Result<Replica<M>, StartError> {
-        let needs = "a state machine needs a total order: sequencer, vote or consensus";
-        require(self.order.is_total(), needs)?;
-        let (sender, receiver) = self.start().await?;
-        Ok(Replica::new(machine, sender, receiver))
     }
 
     fn check(&self) -> Result<(), StartError> {
@@ -214,7 +206,9 @@ impl Config {
             return Ok(());
         };
         let (name, group) = (me.name.clone(), harness.transport.me().group.clone());
-        let open = move || Store::open(&directory, &name, &group, me.incarnation);
+        let vet = self.application.vet.clone();
+        let vet = move |event: &_| vet.as_ref().map_or(Ok(()), |vet| vet(event));
+        let open = move || Store::open(&directory, (&name, &group), me.incarnation, vet);
         let opened =
             tokio::task::spawn_blocking(open).await.expect("opening a store does not panic");
         let (store, incarnation, stored) = opened?;

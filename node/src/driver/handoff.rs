@@ -14,7 +14,7 @@ use bytes::{Bytes, BytesMut};
 use ordercast_protocol::{Run, SnapshotId};
 use tokio::sync::{Notify, oneshot};
 
-use crate::{CodecError, RecvError, SendError};
+use crate::{CodecError, RecvError, SendError, api::application::ApplicationSettings};
 
 /// A layer's event, with its payload still encoded.
 pub(crate) type RawEvent = ordercast_protocol::Event<Bytes, Run>;
@@ -44,7 +44,8 @@ impl Load {
 
 /// What the application asked for without waiting.
 pub(crate) struct Wishes {
-    pub(crate) snapshots: Vec<(SnapshotId, Bytes)>,
+    /// Answers to requests for the state. `None` says that the application has none.
+    pub(crate) snapshots: Vec<(SnapshotId, Option<Bytes>)>,
     pub(crate) leave: bool,
 }
 
@@ -74,7 +75,7 @@ struct State {
     backlog: bool,
     /// One for each `Barrier` event to come, in order.
     barriers: VecDeque<oneshot::Sender<bool>>,
-    snapshots: Vec<(SnapshotId, Bytes)>,
+    snapshots: Vec<(SnapshotId, Option<Bytes>)>,
     abandoned: bool,
     ended: bool,
     failure: Option<RecvError>,
@@ -90,7 +91,7 @@ fn wake(waker: Option<Waker>, state: MutexGuard<'_, State>) {
 
 /// The application's side.
 impl Handoff {
-    pub(crate) fn new(max_message_bytes: usize) -> Arc<Self> {
+    pub(crate) fn new(max_message_bytes: usize, _settings: &ApplicationSettings) -> Arc<Self> {
         // A `BytesMut` that has been split goes back to its first capacity when it must grow.
         let state = State { encoded: BytesMut::with_capacity(OUTBOX.bytes), ..State::default() };
         Arc::new(Self { state: Mutex::new(state), room: Notify::new(), max_message_bytes })
@@ -160,7 +161,7 @@ impl Handoff {
         }
     }
 
-    pub(crate) fn provide_snapshot(&self, id: SnapshotId, snapshot: Bytes) {
+    pub(crate) fn provide_snapshot(&self, id: SnapshotId, snapshot: Option<Bytes>) {
         let mut state = self.lock();
         state.snapshots.push((id, snapshot));
         wake(state.driver.take(), state);

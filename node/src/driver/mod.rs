@@ -46,6 +46,9 @@ pub(crate) enum Call {
     Status(oneshot::Sender<Status>),
     Remove(Name, oneshot::Sender<bool>),
     Barrier(oneshot::Sender<bool>),
+    /// Answered once the member is ready.
+    Ready(oneshot::Sender<()>),
+    Retire(oneshot::Sender<()>),
 }
 
 /// What a driver needs besides its layer.
@@ -153,7 +156,8 @@ where
     fn serve_application(&mut self, cx: &mut Context<'_>) {
         let wishes = self.application.handoff.wishes(cx);
         for (id, state) in wishes.snapshots {
-            self.layer.provide_snapshot(id, state);
+            self.layer.declare_state(state.is_some());
+            self.layer.provide_snapshot(id, state.unwrap_or_default());
         }
         if wishes.leave && self.phase == Phase::Running {
             self.phase = Phase::Draining { until: self.now + DRAIN };
@@ -167,6 +171,7 @@ where
                     self.application.handoff.await_barrier(answer);
                 }
                 Call::Barrier(answer) => _ = answer.send(false),
+                Call::Ready(answer) | Call::Retire(answer) => drop(answer),
             }
         }
     }

@@ -19,7 +19,8 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use ordercast_protocol::{Incarnation, Name};
+use bytes::Bytes;
+use ordercast_protocol::{Event, Incarnation, Name, Run};
 use ordercast_total::consensus::{Request, Response, Stored};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
@@ -47,20 +48,29 @@ pub(crate) struct Store {
 impl Store {
     /// Opens `dir` for this member, or sets it up with the `fresh` incarnation. Returns the
     /// incarnation that the data belongs to. This blocks, and reads the whole log.
-    pub(crate) fn open(
+    ///
+    /// `vet` sees each stored event that the application will get, and can refuse the start while
+    /// nothing has been written.
+    pub(crate) fn open<E: From<StoreError>>(
         dir: &Path,
-        name: &Name,
-        group: &Name,
+        (name, group): (&Name, &Name),
         fresh: Incarnation,
-    ) -> Result<(Self, Incarnation, Stored), StoreError> {
-        let open = || {
-            let me = Identity { name: name.clone(), group: group.clone(), incarnation: fresh };
-            let (directory, owner) = Directory::claim(dir, me)?;
-            let stored = Tables::inspect(&directory.log())?;
-            let tables = Tables::open(&directory.log())?;
-            Ok((Self::serve(directory, tables)?, owner.incarnation, stored))
+        vet: impl Fn(&Event<Bytes, Run>) -> Result<(), E>,
+    ) -> Result<(Self, Incarnation, Stored), E> {
+        let failed = |fault| StoreError::new(dir, fault);
+        let me = Identity { name: name.clone(), group: group.clone(), incarnation: fresh };
+        let (directory, owner) = Directory::claim(dir, me).map_err(failed)?;
+        let mut verdict = Ok(());
+        let preview = |event| {
+            if verdict.is_ok() {
+                verdict = vet(&event);
+            }
         };
-        open().map_err(|fault| StoreError::new(dir, fault))
+        let stored = Tables::inspect_showing(&directory.log(), preview).map_err(failed)?;
+        verdict?;
+        let tables = Tables::open(&directory.log()).map_err(failed)?;
+        let store = Self::serve(directory, tables).map_err(|error| failed(error.into()))?;
+        Ok((store, owner.incarnation, stored))
     }
 
     fn serve(directory: Directory, tables: Tables) -> io::Result<Self> {

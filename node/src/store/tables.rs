@@ -3,6 +3,7 @@
 use std::{fs::File, ops::RangeInclusive, path::Path};
 
 use bytes::Bytes;
+use ordercast_protocol::{Event, Run};
 use ordercast_total::consensus::{InvalidStored, Request, Response, Stored, Write};
 use redb::{
     Builder, Database, Error, ReadableDatabase, ReadableTable, StorageBackend, Table,
@@ -58,6 +59,14 @@ impl Tables {
 
     /// Verifies every checksum and reads everything, without changing the file.
     pub(super) fn inspect(path: &Path) -> Result<Stored, StoreFault> {
+        Self::inspect_showing(path, |_| ())
+    }
+
+    /// Like [`inspect`](Self::inspect), and shows `preview` what the application will get.
+    pub(super) fn inspect_showing(
+        path: &Path,
+        preview: impl FnMut(Event<Bytes, Run>),
+    ) -> Result<Stored, StoreFault> {
         let file = File::open(path)?;
         if file.metadata()?.len() == 0 {
             return Err(StoreFault::Damaged("the log is an empty file".to_owned()));
@@ -65,10 +74,13 @@ impl Tables {
         let mut builder = builder();
         let database =
             builder.set_check_integrity_on_open(true).create_with_backend(Rehearsal::new(file)?);
-        Ok(Self(database.map_err(Error::from)?).load()??)
+        Ok(Self(database.map_err(Error::from)?).load(preview)??)
     }
 
-    pub(super) fn load(&self) -> Result<Result<Stored, InvalidStored>, Error> {
+    pub(super) fn load(
+        &self,
+        preview: impl FnMut(Event<Bytes, Run>),
+    ) -> Result<Result<Stored, InvalidStored>, Error> {
         let transaction = self.0.begin_read()?;
         let state = transaction.open_table(STATE)?;
         let Some(state) = state.get(())? else { return Ok(Ok(Stored::default())) };
@@ -81,7 +93,12 @@ impl Tables {
         let (entries, mut failure) = (transaction.open_table(ENTRIES)?, None);
         let rows = entries.range(base.saturating_add(1)..)?;
         let rows = rows.map_while(|row| row.map_err(|error| failure = Some(error)).ok());
-        let stored = Stored::load(state, snapshot, rows.map(|(_, entry)| entry.value().to_vec()));
+        let stored = Stored::load_showing(
+            state,
+            snapshot,
+            rows.map(|(_, entry)| entry.value().to_vec()),
+            preview,
+        );
         failure.map_or(Ok(stored), |error| Err(error.into()))
     }
 

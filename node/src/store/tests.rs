@@ -23,7 +23,7 @@ fn name(text: &str) -> Name {
 }
 
 fn open(dir: &Path) -> Result<(Store, Incarnation, Stored), StoreError> {
-    Store::open(dir, &name("a"), &name("default"), Incarnation(crate::random()))
+    Store::open(dir, (&name("a"), &name("default")), Incarnation(crate::random()), |_| Ok(()))
 }
 
 fn ask(store: &mut Store, request: Request) -> Answer {
@@ -131,7 +131,9 @@ fn a_directory_in_use_is_refused_until_it_is_free() {
 fn another_members_or_groups_directory_is_refused() {
     let dir = filled();
     let open_as = |member, group| {
-        refusal(dir.path(), |dir| Store::open(dir, &name(member), &name(group), Incarnation(1)))
+        refusal(dir.path(), |dir| {
+            Store::open(dir, (&name(member), &name(group)), Incarnation(1), |_| Ok(()))
+        })
     };
     assert!(matches!(open_as("b", "default"), StoreFault::OtherMember(a) if a == name("a")));
     assert!(matches!(open_as("a", "other"), StoreFault::OtherGroup(g) if g == name("default")));

@@ -1,16 +1,22 @@
 //! Ordered members over real sockets: through the library, and as processes of the command.
 #![cfg(target_os = "linux")]
 
+mod addresses;
 mod bad_input;
 mod command;
 mod connections;
 mod delivery;
 mod diagnosis;
 mod durable;
+mod founding;
 mod keys;
 mod library;
 mod long;
+mod machine;
 mod namespaces;
+mod operations;
+mod replicas;
 mod restarts;
+mod senders;
 mod storage;
 mod support;

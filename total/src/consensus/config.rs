@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use ordercast_protocol::founding::Policy;
+
 /// Timeouts and limits. Members of one group may differ in all but the message limit.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Config {
@@ -13,6 +15,7 @@ pub struct Config {
     pub(super) cache_bytes: u64,
     pub(super) retain_bytes: Option<u64>,
     pub(super) after: Option<u64>,
+    pub(super) founding: Policy,
 }
 
 /// A setting that cannot work.
@@ -44,6 +47,7 @@ impl Default for Config {
             cache_bytes: 8 << 20,
             retain_bytes: None,
             after: None,
+            founding: Policy::default(),
         }
     }
 }
@@ -115,6 +119,12 @@ impl Config {
     #[must_use]
     pub fn resume_after(self, position: u64) -> Self {
         Self { after: Some(position), ..self }
+    }
+
+    /// Sets when and how this member founds a group. Only a group in memory regroups.
+    #[must_use]
+    pub fn founding(self, founding: Policy) -> Self {
+        Self { founding, ..self }
     }
 
     /// How many bytes may be unacknowledged on one link.

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use ordercast_protocol::{GroupId, Member, Storage, View};
+use ordercast_protocol::{Event, GroupId, Member, Run, Storage, View};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -123,6 +123,20 @@ impl Stored {
         snapshot: Option<Bytes>,
         entries: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<Self, InvalidStored> {
+        Self::load_showing(state, snapshot, entries, |_| ())
+    }
+
+    /// Like [`load`](Self::load), and shows `preview` the snapshot and the committed messages, as
+    /// the events in which the application will get them.
+    ///
+    /// # Errors
+    /// As for `load`.
+    pub fn load_showing(
+        state: &[u8],
+        snapshot: Option<Bytes>,
+        entries: impl IntoIterator<Item = impl AsRef<[u8]>>,
+        mut preview: impl FnMut(Event<Bytes, Run>),
+    ) -> Result<Self, InvalidStored> {
         use InvalidStored::{Damaged, Format};
         let state: State = match state.split_first() {
             Some((&FORMAT, state)) => postcard::from_bytes(state).ok(),
@@ -134,7 +148,11 @@ impl Stored {
         let mut stored = Self { state, ..Self::default() };
         let mut ledger = Ledger::default();
         if let Some(bytes) = snapshot {
-            (ledger, _) = Snapshot::open(&bytes).ok_or(Damaged("the snapshot"))?;
+            let state;
+            (ledger, state) = Snapshot::open(&bytes).ok_or(Damaged("the snapshot"))?;
+            if ledger.at.index > 0 || !state.is_empty() {
+                preview(Event::Snapshot { position: Some(ledger.position), state });
+            }
             stored.positions = (ledger.position, ledger.position);
             stored.snapshot = Some(Snapshot { at: ledger.at, bytes });
             stored.log = Log::new(ledger.at, ledger.roster.clone());
@@ -149,7 +167,11 @@ impl Stored {
             match &body {
                 Body::Term(_) => {}
                 Body::Roster(roster) => ledger.set_roster(Roster::clone(roster)),
-                Body::Batch(batch) => drop(ledger.apply(batch.clone())),
+                Body::Batch(batch) => {
+                    let committed =
+                        ledger.apply(batch.clone()).filter(|_| at.index <= state.commit);
+                    committed.into_iter().flatten().map(Event::Deliver).for_each(&mut preview);
+                }
             }
             let committed = if at.index <= state.commit { ledger.position } else { positions.0 };
             *positions = (committed, ledger.position);
@@ -178,9 +200,25 @@ impl Stored {
         self.positions.1
     }
 
+    /// The term of the last entry. Of the survivors of one group, the one with the highest pair of
+    /// this and [`last_index`](Self::last_index) holds the most, as in an election.
+    pub fn last_term(&self) -> u64 {
+        self.log.last().term
+    }
+
+    /// The index of the last entry, which counts batches and changes of leader and of members.
+    pub fn last_index(&self) -> u64 {
+        self.log.last().index
+    }
+
+    /// The group that this member is in, or was joining.
+    pub fn group(&self) -> Option<GroupId> {
+        self.state.group
+    }
+
     /// The write that commits the whole log, and makes `me` the only member of a new `group`, or
     /// `None` if this member never entered a group. What the old group committed without this
-    /// member is lost.
+    /// member is lost. Make `group` with [`GroupId::recovered`], so that it prevails over the old.
     pub fn recover(&self, me: &Member, group: GroupId) -> Option<Write> {
         let view = self.view()?.id + 1;
         let term = self.state.term + 1;

@@ -17,6 +17,12 @@ use super::{
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Message(pub(super) Kind);
 
+impl ordercast_protocol::Versioned for Message {
+    fn for_wire_1(self) -> Option<Self> {
+        Some(self)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Kind {
     Hello(Hello),

@@ -1,0 +1,1 @@
+//! Names that resolve late, to several addresses or to oneself.

@@ -1,0 +1,1 @@
+//! One group, whoever restarts.

@@ -1,0 +1,1 @@
+//! What the operating system does to a member: signals, permissions, descriptors and slow disks.

@@ -1,0 +1,1 @@
+//! What an operator does to a running group, and is told.

@@ -1,0 +1,1 @@
+//! A replica stops rather than differ from its group.

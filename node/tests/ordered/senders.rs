@@ -1,0 +1,1 @@
+//! What a sender learns of its own messages.

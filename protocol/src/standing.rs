@@ -1,0 +1,141 @@
+//! What happens when two groups of one name meet.
+//!
+//! Groups never merge, so one of the two must stop. The one with the lower [`GroupId`] prevails. An
+//! id starts with the time of founding, so that is the older group, and recovery gives the new
+//! group an id just below that of the one it replaces. Ids never change, so every member of both
+//! groups names the same loser, whenever it is asked.
+
+use core::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{GroupId, Time};
+
+/// Which group a process is in, and how that group is doing. Drivers pass it between linked
+/// processes, and between those that refuse to link because their groups differ.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Standing {
+    /// The group.
+    pub group: GroupId,
+    /// Whether the process is a member, and is in contact with a majority.
+    pub can_deliver: bool,
+    /// The group from which this one took over, by recovery or by regrouping.
+    pub replaces: Option<GroupId>,
+}
+
+impl Standing {
+    /// Describes a process.
+    pub fn new(group: GroupId, can_deliver: bool, replaces: Option<GroupId>) -> Self {
+        Self { group, can_deliver, replaces }
+    }
+}
+
+/// What a member does on meeting another group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It goes on.
+    Stay,
+    /// Its whole group has lost, so it tells the other members and stops.
+    Yield,
+    /// It has long been unable to deliver, so it stops. It cannot speak for the rest of its group.
+    GiveUp,
+    /// The other group has taken over from this one, which cannot deliver, so it joins that.
+    Rejoin,
+}
+
+/// One member's meetings with other groups.
+#[derive(Debug, Clone, Default)]
+pub struct Rivalry {
+    /// The first and the latest meeting, with a group that could deliver, since this member could.
+    outdone: Option<(Time, Time)>,
+}
+
+impl Rivalry {
+    /// How long a member that cannot deliver keeps meeting a younger group before it gives up, in
+    /// failure timeouts. Its own group may only be between two leaders, or healing.
+    const GRACE: u32 = 2;
+    /// Drivers repeat a meeting at least every second. After this long a gap, the count starts over.
+    const GAP: Duration = Duration::from_secs(3);
+
+    /// Decides a meeting. `regroups` says whether this member follows its group's successor.
+    pub fn meet(
+        &mut self,
+        now: Time,
+        (ours, theirs): (Standing, Standing),
+        failure_timeout: Duration,
+        regroups: bool,
+    ) -> Outcome {
+        self.outdone.take_if(|(_, last)| ours.can_deliver || now.since(*last) > Self::GAP);
+        if ours.group == theirs.group || !theirs.can_deliver {
+            return Outcome::Stay;
+        }
+        if regroups && !ours.can_deliver && theirs.replaces == Some(ours.group) {
+            return Outcome::Rejoin;
+        }
+        if theirs.group < ours.group {
+            return Outcome::Yield;
+        }
+        if ours.can_deliver || ours.replaces == Some(theirs.group) {
+            return Outcome::Stay;
+        }
+        let first = self.outdone.map_or(now, |(first, _)| first);
+        self.outdone = Some((first, now));
+        let is_hopeless = now.since(first) >= failure_timeout.saturating_mul(Self::GRACE);
+        if is_hopeless { Outcome::GiveUp } else { Outcome::Stay }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TIMEOUT: Duration = Duration::from_secs(2);
+
+    /// The outcome of meeting once a second for ten seconds.
+    fn in_the_end(ours: Standing, theirs: Standing) -> Outcome {
+        let mut rivalry = Rivalry::default();
+        let times = (0..10).map(|second| Time::ZERO + Duration::from_secs(second));
+        times.map(|now| rivalry.meet(now, (ours, theirs), TIMEOUT, false)).last().unwrap()
+    }
+
+    fn standing(id: u64, can_deliver: bool) -> Standing {
+        Standing::new(GroupId(id), can_deliver, None)
+    }
+
+    #[test]
+    fn of_two_that_deliver_exactly_the_younger_stops() {
+        assert_eq!(in_the_end(standing(1, true), standing(2, true)), Outcome::Stay);
+        assert_eq!(in_the_end(standing(2, true), standing(1, true)), Outcome::Yield);
+    }
+
+    #[test]
+    fn a_group_that_cannot_deliver_stops_nobody_and_in_the_end_gives_up() {
+        let (old, young) = (standing(1, false), standing(2, true));
+        assert_eq!(in_the_end(young, old), Outcome::Stay);
+        assert_eq!(
+            Rivalry::default().meet(Time::ZERO, (old, young), TIMEOUT, false),
+            Outcome::Stay
+        );
+        assert_eq!(in_the_end(old, young), Outcome::GiveUp);
+    }
+
+    #[test]
+    fn a_recovered_group_never_yields_to_the_one_it_replaces() {
+        let old = standing(1 << 40, true);
+        for random in [0, 1, u64::MAX] {
+            for can_deliver in [false, true] {
+                let new = Standing::new(old.group.recovered(random), can_deliver, Some(old.group));
+                assert_eq!(in_the_end(new, old), Outcome::Stay);
+                assert_eq!(in_the_end(old, new) == Outcome::Yield, can_deliver);
+            }
+        }
+    }
+
+    #[test]
+    fn a_later_founding_has_a_higher_id_whatever_is_drawn() {
+        let at = |seconds, random| GroupId::founded_at(Duration::from_secs(seconds), random);
+        assert!(at(1_800_000_000, u64::MAX) < at(1_800_000_001, 0));
+    }
+}

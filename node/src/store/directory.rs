@@ -8,7 +8,7 @@ use std::{
 
 use ordercast_protocol::{Incarnation, Name};
 
-use super::{StoreFault, tables::Tables};
+use super::{StoreFault, tables::Tables, worker};
 
 const FORMAT: u32 = 1;
 const IDENTITY: &str = "identity";
@@ -98,6 +98,7 @@ impl Directory {
     }
 
     fn lock(path: &Path) -> Result<Self, StoreFault> {
+        worker::wait_until_closed(&path.canonicalize()?);
         let lock = File::options().append(true).create(true).open(path.join("lock"))?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock }),

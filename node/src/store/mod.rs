@@ -10,23 +10,22 @@ mod rehearsal;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod worker;
 
 use std::{
     io,
     path::Path,
-    sync::mpsc,
     task::{Context, Poll},
-    thread::{self, JoinHandle},
 };
 
 use bytes::Bytes;
 use ordercast_protocol::{Event, Incarnation, Name, Run};
 use ordercast_total::consensus::{Request, Response, Stored};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use self::{
     directory::{Directory, Identity},
     tables::Tables,
+    worker::Worker,
 };
 pub use self::{
     error::{StoreError, StoreFault},
@@ -35,15 +34,9 @@ pub use self::{
 
 type Answer = Result<Response, StoreError>;
 
-/// The channels need no bound of their own: the layer's windows limit what it asks for.
+/// Dropping it does not block: its thread ends by itself, and holds the lock until then.
 #[derive(Debug)]
-pub(crate) struct Store {
-    requests: Option<mpsc::Sender<Request>>,
-    answers: UnboundedReceiver<Answer>,
-    thread: Option<JoinHandle<()>>,
-    /// Dropped last, since it holds the lock.
-    directory: Directory,
-}
+pub(crate) struct Store(Worker<Request, Response>);
 
 impl Store {
     /// Opens `dir` for this member, or sets it up with the `fresh` incarnation. Returns the
@@ -74,52 +67,21 @@ impl Store {
     }
 
     fn serve(directory: Directory, tables: Tables) -> io::Result<Self> {
-        let (requests, inbox) = mpsc::channel();
-        let (outbox, answers) = unbounded_channel();
-        let dir = directory.path().to_owned();
-        let work = move || {
-            if let Err(fault) = commit_in_groups(tables, &inbox, &outbox) {
-                let _ = outbox.send(Err(StoreError::new(&dir, fault)));
-            }
-        };
-        let thread = thread::Builder::new().name("ordercast-store".to_owned()).spawn(work)?;
-        Ok(Self { requests: Some(requests), answers, thread: Some(thread), directory })
+        Worker::spawn(directory, tables, Tables::serve).map(Self)
     }
 
     pub(crate) fn submit(&mut self, request: Request) {
-        // If the thread has stopped, `poll_response` says why.
-        let _ = self.requests.as_ref().map(|requests| requests.send(request));
+        self.0.submit(request);
     }
 
     /// The answer to the oldest request. After an error, no request is ever answered.
     pub(crate) fn poll_response(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
-        self.answers.poll_recv(cx).map(|answer| {
-            answer.unwrap_or_else(|| {
-                let stopped = io::Error::other("the storage thread has stopped");
-                Err(StoreError::new(self.directory.path(), stopped.into()))
-            })
-        })
+        self.0.poll_answer(cx)
     }
-}
 
-impl Drop for Store {
-    fn drop(&mut self) {
-        self.requests = None;
-        // A panic on the thread has been printed, and reported by `poll_response`.
-        let _ = self.thread.take().map(JoinHandle::join);
+    /// Waits, for at most a second, until the last writes are done and the directory is free.
+    #[allow(dead_code)]
+    pub(crate) async fn close(self) {
+        self.0.close().await;
     }
-}
-
-fn commit_in_groups(
-    mut tables: Tables,
-    requests: &mpsc::Receiver<Request>,
-    answers: &UnboundedSender<Answer>,
-) -> Result<(), StoreFault> {
-    while let Ok(first) = requests.recv() {
-        let group = std::iter::once(first).chain(requests.try_iter()).collect();
-        for response in tables.serve(group)? {
-            let _ = answers.send(Ok(response));
-        }
-    }
-    Ok(())
 }

@@ -69,6 +69,7 @@ fn filled() -> TempDir {
 }
 
 fn files(dir: &Path) -> BTreeMap<std::ffi::OsString, Vec<u8>> {
+    worker::wait_until_closed(&dir.canonicalize().unwrap());
     let paths = fs::read_dir(dir).unwrap().map(|file| file.unwrap());
     paths.map(|file| (file.file_name(), fs::read(file.path()).unwrap())).collect()
 }
@@ -90,6 +91,7 @@ fn refusal<T>(dir: &Path, open: impl FnOnce(&Path) -> Result<T, StoreError>) -> 
 }
 
 fn edit(dir: &Path, file: &str, change: impl FnOnce(&mut Vec<u8>)) {
+    worker::wait_until_closed(&dir.canonicalize().unwrap());
     let mut bytes = fs::read(dir.join(file)).unwrap();
     change(&mut bytes);
     fs::write(dir.join(file), bytes).unwrap();
@@ -180,7 +182,7 @@ fn a_flipped_bit_is_refused_or_harmless() {
     let crashed = copy(closed.path());
     drop(store);
     for original in [closed, crashed] {
-        let len = fs::metadata(original.path().join("log.redb")).unwrap().len() as usize;
+        let len = files(original.path())[std::ffi::OsStr::new("log.redb")].len();
         let mut refused = 0;
         for at in (0..320).step_by(7).chain((4_096 + 9..len).step_by(4_096)) {
             let dir = copy(original.path());

@@ -1,0 +1,121 @@
+//! The thread that owns an open data directory, so that a slow disk never blocks the runtime.
+//!
+//! It takes all requests that are waiting, serves them together, and then answers them. The slower
+//! the disk, the larger the groups.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError, mpsc},
+    task::{Context, Poll},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use tokio::{
+    sync::mpsc::{UnboundedReceiver, unbounded_channel},
+    time::timeout,
+};
+
+use super::{Directory, StoreError, StoreFault};
+
+/// How long a member that stops waits for its disk. What is unwritten by then was never
+/// acknowledged, so losing it is no worse than a crash.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
+
+/// The threads that were told to end and may still hold a lock, by their directory's real path.
+static CLOSING: Mutex<Vec<(PathBuf, JoinHandle<()>)>> = Mutex::new(Vec::new());
+
+fn closing() -> MutexGuard<'static, Vec<(PathBuf, JoinHandle<()>)>> {
+    CLOSING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Blocks while a stopped member of this process still writes to the directory with this real path.
+/// Otherwise a program that drops a member and starts it again could find it locked by itself.
+pub(super) fn wait_until_closed(real_path: &Path) {
+    let threads = Vec::from_iter(closing().extract_if(.., |(path, _)| path == real_path));
+    // A panic on a thread has been printed already.
+    threads.into_iter().for_each(|(_, thread)| _ = thread.join());
+}
+
+/// The channels have no bound of their own, so the caller must limit what it asks for.
+#[derive(Debug)]
+pub(crate) struct Worker<Q, A> {
+    requests: mpsc::Sender<Q>,
+    answers: UnboundedReceiver<Result<A, StoreError>>,
+    dir: PathBuf,
+    thread: Detached,
+}
+
+/// Leaves a thread to end by itself.
+#[derive(Debug)]
+struct Detached(Option<(PathBuf, JoinHandle<()>)>);
+
+impl Drop for Detached {
+    fn drop(&mut self) {
+        let mut closing = closing();
+        closing.retain(|(_, thread)| !thread.is_finished());
+        closing.extend(self.0.take());
+    }
+}
+
+impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
+    /// Starts the thread, which holds the directory's lock until it has closed `tables`.
+    pub(crate) fn spawn<T: Send + 'static, E: Into<StoreFault> + 'static>(
+        directory: Directory,
+        mut tables: T,
+        serve: fn(&mut T, Vec<Q>) -> Result<Vec<A>, E>,
+    ) -> io::Result<Self> {
+        let (requests, inbox) = mpsc::channel();
+        let (outbox, answers) = unbounded_channel();
+        let (dir, real_path) = (directory.path().to_owned(), directory.path().canonicalize()?);
+        let work = move || {
+            while let Ok(first) = inbox.recv() {
+                let group = std::iter::once(first).chain(inbox.try_iter()).collect();
+                match serve(&mut tables, group) {
+                    Ok(answers) => answers.into_iter().for_each(|it| _ = outbox.send(Ok(it))),
+                    Err(fault) => {
+                        let _ = outbox.send(Err(StoreError::new(directory.path(), fault.into())));
+                        break;
+                    }
+                }
+            }
+            // In this order, since the end of the answers says that the directory is free.
+            drop((tables, directory, outbox));
+        };
+        let thread = thread::Builder::new().name("ordercast-store".to_owned()).spawn(work)?;
+        Ok(Self { requests, answers, dir, thread: Detached(Some((real_path, thread))) })
+    }
+
+    pub(crate) fn submit(&self, request: Q) {
+        // If the thread has stopped, `poll_answer` says why.
+        let _ = self.requests.send(request);
+    }
+
+    /// The answer to the oldest request. After an error, no request is ever answered.
+    pub(crate) fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Result<A, StoreError>> {
+        self.answers.poll_recv(cx).map(|answer| {
+            answer.unwrap_or_else(|| {
+                let stopped = io::Error::other("the storage thread has stopped");
+                Err(StoreError::new(&self.dir, stopped.into()))
+            })
+        })
+    }
+
+    /// Waits, for at most [`CLOSING_TIME`], until the thread has ended.
+    pub(crate) async fn close(self) {
+        let Self { requests, mut answers, dir, thread } = self;
+        drop((requests, thread));
+        let ended = async {
+            while let Some(answer) = answers.recv().await {
+                if let Err(error) = answer {
+                    tracing::warn!("a last write failed: {error}");
+                }
+            }
+        };
+        if timeout(CLOSING_TIME, ended).await.is_err() {
+            let dir = dir.display();
+            tracing::warn!("not waiting for the disk any longer: {dir} is locked until it answers");
+        }
+    }
+}

@@ -176,6 +176,10 @@ impl<T: Payload> Stack for Causal<T> {
         self.fifo.held()
     }
 
+    fn unreleased(&self) -> usize {
+        self.fifo.unreleased()
+    }
+
     fn close(&mut self, cut: &[u64]) {
         self.fifo.close(cut);
     }

@@ -21,6 +21,23 @@ pub(crate) enum Content {
     Mark,
 }
 
+impl Chunk {
+    /// How many messages end in it.
+    pub(crate) fn messages(&self) -> u64 {
+        match &self.0 {
+            Content::Batch(Batch(bytes)) => {
+                let (mut rest, mut count) = (&bytes[..], 0);
+                while let Ok(length) = rest.try_get_u32_le() {
+                    (rest, count) = (&rest[length as usize..], count + 1);
+                }
+                count
+            }
+            Content::Part { last, .. } => u64::from(*last),
+            Content::Mark => 0,
+        }
+    }
+}
+
 impl Payload for Chunk {
     fn size(&self) -> usize {
         match &self.0 {

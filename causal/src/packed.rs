@@ -21,6 +21,10 @@ pub struct Packed<L> {
     open: OpenBatch,
     /// Chunks that the layer below has refused so far. No more are made until it has taken them.
     sealed: VecDeque<Chunk>,
+    /// The chunks that it has taken, from the first part of the oldest message that it has not
+    /// released, and how many own messages came before those. Safe delivery needs neither.
+    passed: VecDeque<Chunk>,
+    settled: u64,
     /// The rest of the batch that is being delivered, and its sender.
     unpacking: (MemberId, Batch),
     /// By sender: the parts of its unfinished message, and how many messages were delivered.
@@ -46,6 +50,8 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
             max_message_bytes,
             open: OpenBatch::default(),
             sealed: VecDeque::new(),
+            passed: VecDeque::new(),
+            settled: 0,
             unpacking: (seat.me(), Batch::default()),
             parts: vec![BytesMut::new(); seat.size()],
             delivered: vec![0; seat.size()],
@@ -56,12 +62,45 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
     /// Passes the sealed chunks down, and says whether all were taken.
     fn pass_down(&mut self) -> bool {
         while let Some(chunk) = self.sealed.pop_front() {
-            if let Err(refusal) = self.inner.broadcast(chunk) {
-                self.sealed.push_front(refusal.into_payload());
+            if self.inner.broadcast(chunk.clone()).is_err() {
+                self.sealed.push_front(chunk);
                 return false;
             }
+            self.passed.push_back(chunk);
         }
         true
+    }
+
+    /// Drops the copies of the messages that every application has taken.
+    fn forget_released(&mut self) {
+        let unreleased = if self.inner.is_safe() { 0 } else { self.inner.unreleased() };
+        let released = self.passed.len().saturating_sub(unreleased);
+        let is_inside_message =
+            |chunk: &Chunk| matches!(chunk.0, Content::Part { last: false, .. });
+        let whole = self.passed.range(..released).rposition(|chunk| !is_inside_message(chunk));
+        for chunk in self.passed.drain(..whole.map_or(0, |last| last + 1)) {
+            self.settled += chunk.messages();
+        }
+    }
+
+    /// The own messages that were delivered here, and that some member's application is not known
+    /// to have taken. If this member loses its place now, the group may discard them.
+    pub fn unsettled(&mut self) -> Vec<Bytes> {
+        self.forget_released();
+        let (mut messages, mut parts) = (Vec::new(), BytesMut::new());
+        for Chunk(content) in &self.passed {
+            match content {
+                Content::Batch(batch) => messages.extend(batch.clone()),
+                Content::Part { bytes, last } => {
+                    parts.extend_from_slice(bytes);
+                    messages.extend(last.then(|| parts.split().freeze()));
+                }
+                Content::Mark => {}
+            }
+        }
+        let delivered = self.delivered[self.inner.seat().me().index()];
+        messages.truncate(delivered.saturating_sub(self.settled) as usize);
+        messages
     }
 
     /// Seals the open batch, unless older chunks still wait, in which case it may as well grow.
@@ -126,6 +165,7 @@ impl<L: Stack<Payload = Chunk>> Protocol for Packed<L> {
 
     fn poll_transmit(&mut self, now: Time) -> Option<Transmit<MemberId, L::Message>> {
         self.seal();
+        self.forget_released();
         self.inner.poll_transmit(now)
     }
 

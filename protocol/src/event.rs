@@ -1,6 +1,6 @@
 use bytes::Bytes;
 
-use crate::{Halt, MemberId, View};
+use crate::{GroupId, Halt, MemberId, View};
 
 /// What a layer tells the application. A fixed group gives only `Deliver`, and `Early` on request.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -34,6 +34,9 @@ pub enum Event<T, S = MemberId> {
     Unsettled(T),
     /// The member stops, for this reason. Its unconfirmed messages and `Left` follow.
     Halted(Halt),
+    /// The group has lost its majority, and this one takes over from its best survivor. What only
+    /// the lost members had delivered is gone, and other messages may take those positions.
+    Regrouped(GroupId),
 }
 
 impl<T, S> Event<T, S> {

@@ -36,6 +36,11 @@ pub trait Stack: FifoOrder<Peer = MemberId, Sender = MemberId> {
     /// last has been delivered when [`poll_event`](crate::Broadcast::poll_event) gives `None`.
     fn close(&mut self, cut: &[u64]);
 
+    /// How many of its latest own messages some member's application is not known to have taken.
+    fn unreleased(&self) -> usize {
+        0
+    }
+
     /// Sends a marker that takes no position, and comes back to this member alone as
     /// [`Barrier`](crate::Event::Barrier). Returns false if this layer has no markers, or no room.
     fn mark(&mut self) -> bool {

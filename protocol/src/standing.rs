@@ -48,18 +48,28 @@ pub enum Outcome {
 /// One member's meetings with other groups.
 #[derive(Debug, Clone, Default)]
 pub struct Rivalry {
-    /// The first and the latest meeting, with a group that could deliver, since this member could.
-    outdone: Option<(Time, Time)>,
+    rival: Option<Rival>,
+}
+
+/// The oldest other group that has lately said it can deliver.
+#[derive(Debug, Clone, Copy)]
+struct Rival {
+    group: GroupId,
+    first_met: Time,
+    last_met: Time,
+    /// The latest meeting at which this member could deliver too, or else the first.
+    last_matched: Time,
 }
 
 impl Rivalry {
-    /// How long a member that cannot deliver keeps meeting a younger group before it gives up, in
-    /// failure timeouts. Its own group may only be between two leaders, or healing.
-    const GRACE: u32 = 2;
-    /// Drivers repeat a meeting at least every second. After this long a gap, the count starts over.
+    /// Drivers repeat a meeting at least every second. After this long a gap, it counts as new.
     const GAP: Duration = Duration::from_secs(3);
 
     /// Decides a meeting. `regroups` says whether this member follows its group's successor.
+    ///
+    /// A process that was paused takes a while to notice that its majority is gone, so a rival is
+    /// believed only once it has kept its claim up for half a failure timeout. A member that cannot
+    /// deliver may be between two leaders, so it bears a younger rival for two failure timeouts.
     pub fn meet(
         &mut self,
         now: Time,
@@ -67,23 +77,31 @@ impl Rivalry {
         failure_timeout: Duration,
         regroups: bool,
     ) -> Outcome {
-        self.outdone.take_if(|(_, last)| ours.can_deliver || now.since(*last) > Self::GAP);
-        if ours.group == theirs.group || !theirs.can_deliver {
+        let is_replaced = ours.replaces == Some(theirs.group) && ours.group < theirs.group;
+        if ours.group == theirs.group || !theirs.can_deliver || is_replaced {
             return Outcome::Stay;
         }
         if regroups && !ours.can_deliver && theirs.replaces == Some(ours.group) {
             return Outcome::Rejoin;
         }
-        if theirs.group < ours.group {
-            return Outcome::Yield;
-        }
-        if ours.can_deliver || ours.replaces == Some(theirs.group) {
+        let group = theirs.group;
+        self.rival.take_if(|rival| group < rival.group || now.since(rival.last_met) > Self::GAP);
+        let new = Rival { group, first_met: now, last_met: now, last_matched: now };
+        let rival = self.rival.get_or_insert(new);
+        if rival.group != group {
             return Outcome::Stay;
         }
-        let first = self.outdone.map_or(now, |(first, _)| first);
-        self.outdone = Some((first, now));
-        let is_hopeless = now.since(first) >= failure_timeout.saturating_mul(Self::GRACE);
-        if is_hopeless { Outcome::GiveUp } else { Outcome::Stay }
+        rival.last_met = now;
+        if ours.can_deliver {
+            rival.last_matched = now;
+        }
+        if group < ours.group && now.since(rival.first_met) >= failure_timeout / 2 {
+            Outcome::Yield
+        } else if now.since(rival.last_matched) >= failure_timeout.saturating_mul(2) {
+            Outcome::GiveUp
+        } else {
+            Outcome::Stay
+        }
     }
 }
 
@@ -119,6 +137,15 @@ mod tests {
             Outcome::Stay
         );
         assert_eq!(in_the_end(old, young), Outcome::GiveUp);
+    }
+
+    #[test]
+    fn a_claim_that_is_soon_withdrawn_stops_nobody() {
+        let (mut rivalry, young) = (Rivalry::default(), standing(2, true));
+        for (millis, can_deliver) in [(0, true), (700, true), (1_400, false), (9_000, true)] {
+            let (now, old) = (Time::ZERO + Duration::from_millis(millis), standing(1, can_deliver));
+            assert_eq!(rivalry.meet(now, (young, old), TIMEOUT, false), Outcome::Stay);
+        }
     }
 
     #[test]

@@ -51,6 +51,10 @@ macro_rules! wind_up_through_lower {
             self.lower.fetch(holder, report);
         }
 
+        fn unreleased(&self) -> usize {
+            self.lower.unreleased()
+        }
+
         fn held(&self) -> Vec<u64> {
             self.lower.held()
         }

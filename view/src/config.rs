@@ -82,6 +82,15 @@ impl Config {
         self.safe
     }
 
+    /// An order that is not total promises no single history, so it loses nothing by starting over.
+    pub(crate) fn regroups(&self, is_total: bool) -> bool {
+        !is_total || self.founding.regroup
+    }
+
+    pub(crate) fn failure_timeout(&self) -> Duration {
+        self.heartbeat.saturating_mul(self.patience)
+    }
+
     pub(crate) fn retry(&self) -> Duration {
         self.heartbeat / 10
     }

@@ -5,23 +5,30 @@
 //! 2. Each fetches what the others reported, and its heartbeats say what it now holds.
 //! 3. Once a majority that all hear each other hold all their reports, one proposes that
 //!    [`Decision`]. A failure meanwhile only changes the plan, and agreement picks one.
-
-use std::collections::BTreeMap;
+//!
+//! A view whose majority has restarted can agree on nothing. If it may regroup, those that are left
+//! take the first two steps, and the oldest goes on alone as a new group, which the others join.
 
 use ordercast_causal::Chunk;
+use ordercast_protocol::founding::StateDigest;
 use ordercast_protocol::{
     GroupId, InvalidMessage, Member, MemberId, Name, Seat, Stack, Time, View,
 };
 
 use crate::Config;
 use crate::agreement::Agreement;
+use crate::candidates::Candidates;
 use crate::decision::{Decision, admissible};
 use crate::epoch::{Counts, Epoch};
 use crate::message::{Beat, Flush, Post, Talk};
-use crate::peers::{MAX_CANDIDATES, Peers};
+use crate::peers::Peers;
 
-/// Heartbeats for which a joiner counts as in contact after its last request.
-const CANDIDATE_TICKS: u32 = 3;
+/// How a view ends.
+pub(crate) enum Ending {
+    Agreed(Decision),
+    /// This member goes on alone, as a new group.
+    Regroup(Decision),
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Current<L> {
@@ -33,20 +40,15 @@ pub(crate) struct Current<L> {
     pub(crate) previous: Option<Decision>,
     /// The counts at the start of the view, for its joiners.
     pub(crate) opening: Counts,
-    pub(crate) candidates: BTreeMap<Name, Candidate>,
+    /// In the first view, the state that goes with the charter.
+    pub(crate) founding_state: Option<StateDigest>,
+    pub(crate) candidates: Candidates,
     pub(crate) report: Option<Vec<u64>>,
     agreement: Option<Agreement>,
     /// When to propose, if the member that should does not.
     propose_at: Option<Time>,
     next_tick: Time,
     next_beat: Time,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Candidate {
-    pub(crate) member: Member,
-    two_way: bool,
-    silence: u32,
 }
 
 impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
@@ -64,7 +66,8 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
             epoch,
             peers,
             previous: None,
-            candidates: BTreeMap::new(),
+            founding_state: None,
+            candidates: Candidates::default(),
             report: None,
             agreement: None,
             propose_at: None,
@@ -95,10 +98,20 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
         self.report.clone().map(|report| Flush { report, held: self.epoch.stack.held() })
     }
 
-    pub(crate) fn consider(&mut self, member: Member, two_way: bool) {
-        if self.candidates.len() < MAX_CANDIDATES || self.candidates.contains_key(&member.name) {
-            self.candidates.insert(member.name.clone(), Candidate { member, two_way, silence: 0 });
+    /// Sends `talk` to every other member.
+    pub(crate) fn tell_all(
+        &self,
+        talk: impl Fn() -> Talk<L::Message>,
+        post: &mut Post<L::Message>,
+    ) {
+        for member in self.seat().others() {
+            post.within(self.name(member), self.address(), talk());
         }
+    }
+
+    /// Whether the process that was `member` has restarted, and asks to be let in again.
+    pub(crate) fn is_replaced(&self, member: MemberId) -> bool {
+        self.peers.is_silent(member) && self.candidates.replaces(&self.view.members[member.index()])
     }
 
     pub(crate) fn handle_beat(&mut self, from: MemberId, beat: Beat) -> Result<(), InvalidMessage> {
@@ -124,25 +137,49 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
         own: Beat,
         config: &Config,
         post: &mut Post<L::Message>,
-    ) -> Option<Decision> {
+    ) -> Option<Ending> {
         if self.next_tick <= now {
             (self.next_tick, self.next_beat) = (now + config.heartbeat, now);
             self.peers.tick();
-            self.candidates.retain(|_, candidate| {
-                candidate.silence += 1;
-                candidate.silence <= CANDIDATE_TICKS
-            });
+            self.candidates.tick(&self.peers.beat(self.seat().me()).candidates);
+            self.repeat_notices(post);
         }
         self.beat(now, own.clone(), config, post);
-        if self.report.is_none() && self.wants_change() {
+        let remnant = self.remnant().filter(|_| config.regroups(L::TOTAL));
+        if self.report.is_none() && (remnant.is_some() || self.wants_change()) {
             self.freeze();
             self.beat(now, own, config, post);
+        }
+        if let Some(decision) =
+            remnant.and_then(|it| Decision::alone(&self.peers, &it, self.seat()))
+        {
+            return Some(Ending::Regroup(decision));
         }
         self.propose(now, config);
         let (address, me, flush) = (self.address(), self.seat().me(), self.flush());
         let agreement = self.agreement.as_mut()?;
         agreement.drive(now, |to, vote| post.within(&to, address, Talk::Agree(Box::new(vote))));
-        agreement.decision().filter(|it| it.validate(&self.view, me, flush.as_ref()).is_ok())
+        let is_valid = |it: &Decision| it.validate(&self.view, me, flush.as_ref()).is_ok();
+        agreement.decision().filter(is_valid).map(Ending::Agreed)
+    }
+
+    /// Says what heartbeats have no field for. It goes ahead of the heartbeat, so that a member
+    /// knows of a removal by the time it sees the report that the removal caused.
+    pub(crate) fn repeat_notices(&self, post: &mut Post<L::Message>) {
+        for member in self.peers.condemned_here() {
+            self.tell_all(|| Talk::Remove(member), post);
+        }
+        let has_no_state = self.peers.get(self.seat().me()).has_no_state;
+        if has_no_state && self.seat().others().any(|member| self.peers.beat(member).stateless) {
+            self.tell_all(|| Talk::NoState, post);
+        }
+    }
+
+    /// The members that are left, if they are no majority and all the others have been replaced.
+    fn remnant(&self) -> Option<Vec<MemberId>> {
+        let is_lost = !self.peers.has_majority()
+            && self.peers.out_of_contact().all(|member| self.is_replaced(member));
+        is_lost.then(|| self.seat().members().filter(|&id| !self.is_replaced(id)).collect())
     }
 
     pub(crate) fn deadline(&self) -> Time {
@@ -166,12 +203,13 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
         let is_in_the_way = |member: MemberId| {
             L::TOTAL
                 || self.epoch.stack.is_blocked_by(member)
-                || self.peers.get(member).condemned.is_some()
+                || self.peers.any(|beat| beat.stateless && beat.number > 0)
                 || self.peers.beat(member).behind
                 || !own.candidates.is_empty()
         };
         let everyone: Vec<MemberId> = self.seat().members().collect();
         own.leaving
+            || self.seat().others().any(|member| self.peers.is_condemned(member))
             || (self.peers.is_settled() && self.peers.out_of_contact().any(is_in_the_way))
             || !admissible(&self.view, &self.peers, &everyone).is_empty()
     }
@@ -179,11 +217,13 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
     /// Tells the others how this member stands, if that has changed or a heartbeat is due.
     fn beat(&mut self, now: Time, own: Beat, config: &Config, post: &mut Post<L::Message>) {
         let (seat, last) = (self.seat(), self.peers.beat(self.seat().me()));
-        let two_way = self.candidates.values().filter(|candidate| candidate.two_way);
+        let mut elders = seat.members().take_while(|&member| member != seat.me());
+        let oldest = elders.find(|&member| !self.peers.suspects(member));
+        let preferred = oldest.map_or(&[][..], |oldest| &self.peers.beat(oldest).candidates);
         let mut beat = Beat {
             number: last.number,
             suspects: seat.others().filter(|&member| self.peers.suspects(member)).collect(),
-            candidates: two_way.map(|candidate| candidate.member.clone()).collect(),
+            candidates: self.candidates.to_list(preferred),
             flush: self.flush(),
             ..own
         };
@@ -193,9 +233,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
         beat.number += 1;
         let hurry = self.report.is_some() && self.peers.has_majority();
         self.next_beat = if hurry { now + config.retry() } else { self.next_tick };
-        for member in seat.others() {
-            post.within(self.name(member), self.address(), Talk::Beat(Box::new(beat.clone())));
-        }
+        self.tell_all(|| Talk::Beat(Box::new(beat.clone())), post);
         self.peers.update(seat.me(), beat);
     }
 

@@ -4,7 +4,7 @@
 //! and all that is stable. It is proposed only once every survivor holds it. A cut agreed first
 //! could die with its only holder.
 
-use ordercast_protocol::{InvalidMessage, MAX_MEMBERS, Member, MemberId, View};
+use ordercast_protocol::{InvalidMessage, MAX_MEMBERS, Member, MemberId, Seat, View};
 use serde::{Deserialize, Serialize};
 
 use crate::message::Flush;
@@ -15,7 +15,7 @@ pub(crate) struct Decision {
     pub(crate) cut: Vec<u64>,
     /// The members that deliver the cut: a majority, oldest first.
     pub(crate) survivors: Vec<MemberId>,
-    /// Those of them that are in the next view. The others leave cleanly.
+    /// Those of them that are in the next view. The others leave, or are removed.
     pub(crate) stayers: Vec<MemberId>,
     pub(crate) joiners: Vec<Member>,
 }
@@ -24,17 +24,24 @@ impl Decision {
     /// What this member could propose now, if anything.
     pub(crate) fn plan(view: &View, peers: &Peers) -> Option<Self> {
         let survivors = peers.survivors()?;
-        let flushes = survivors.iter().map(|&member| peers.beat(member).flush.as_ref());
-        let flushes: Vec<&Flush> = flushes.collect::<Option<_>>()?;
-        let most = |origin| flushes.iter().map(|flush| flush.report[origin]).fold(0, u64::max);
-        let cut: Vec<u64> = (0..view.members.len()).map(most).collect();
-        if !flushes.iter().all(|flush| covers(&flush.held, &cut)) {
-            return None;
-        }
+        let cut = held_cut(peers, &survivors)?;
         let mut stayers = survivors.clone();
         stayers.retain(|&member| !peers.beat(member).leaving);
+        // Requests to drop every member must not end the group.
+        let is_wanted = |member: &MemberId| !peers.is_condemned(*member);
+        let spared = stayers.first().copied().filter(|_| !stayers.iter().any(is_wanted));
+        stayers.retain(|member| is_wanted(member) || Some(*member) == spared);
         let joiners = admissible(view, peers, &stayers);
         Some(Self { cut, survivors, stayers, joiners })
+    }
+
+    /// Going on alone with all that the `remnant` of a view holds, if it falls to this member.
+    pub(crate) fn alone(peers: &Peers, remnant: &[MemberId], seat: Seat) -> Option<Self> {
+        let is_able = |&&id: &&MemberId| !peers.beat(id).stateless && !peers.beat(id).leaving;
+        let heir = remnant.iter().filter(is_able).min_by_key(|&&id| peers.get(id).has_no_state);
+        let me = heir.copied().filter(|&heir| heir == seat.me())?;
+        let cut = held_cut(peers, remnant)?;
+        Some(Self { cut, survivors: vec![me], stayers: vec![me], joiners: Vec::new() })
     }
 
     pub(crate) fn next_view(&self, view: &View) -> View {
@@ -61,6 +68,15 @@ impl Decision {
             flush.is_some_and(|own| covers(&self.cut, &own.report) && covers(&own.held, &self.cut));
         InvalidMessage::unless(held || !self.survivors.contains(&me), "its cut is not held here")
     }
+}
+
+/// The most that any of `members` has reported, once all of them have reported and hold it.
+fn held_cut(peers: &Peers, members: &[MemberId]) -> Option<Vec<u64>> {
+    let flushes = members.iter().map(|&member| peers.beat(member).flush.as_ref());
+    let flushes: Vec<&Flush> = flushes.collect::<Option<_>>()?;
+    let most = |origin| flushes.iter().map(|flush| flush.report[origin]).fold(0, u64::max);
+    let cut: Vec<u64> = (0..flushes.first()?.report.len()).map(most).collect();
+    flushes.iter().all(|flush| covers(&flush.held, &cut)).then_some(cut)
 }
 
 pub(crate) fn validate_view(view: &View) -> Result<(), InvalidMessage> {

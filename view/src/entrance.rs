@@ -1,10 +1,11 @@
 //! A process that is not in a view: it founds the group, or asks to be let in.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use ordercast_protocol::founding::{Charter, Founding};
+use ordercast_protocol::founding::{Charter, Founding, Policy, StateDigest};
 use ordercast_protocol::{
-    GroupId, Incarnation, InvalidMessage, Member, Name, Reason, Time, View, Wait,
+    GroupId, Halt, Incarnation, InvalidMessage, Member, Name, Reason, Time, View, Wait,
 };
 
 use crate::decision::{Decision, validate_view};
@@ -18,12 +19,21 @@ const MAX_LINKS: usize = 1024;
 pub(crate) struct Entrance {
     /// Present for a founder that has not been in a view. It rests while a group is known.
     founding: Option<Founding>,
-    /// The group that this process was excluded from, and the only one it will enter.
-    pub(crate) former: Option<GroupId>,
+    pub(crate) former: Option<Former>,
     pub(crate) exclusion: Option<Exclusion>,
     known: Option<Known>,
     links: BTreeSet<Name>,
-    pub(crate) due: Time,
+    due: Time,
+}
+
+/// Where this process was before it was excluded.
+#[derive(Debug, Clone)]
+pub(crate) struct Former {
+    /// The only group that it will enter.
+    pub(crate) group: GroupId,
+    /// Its last view, and who it was in that.
+    view: u64,
+    incarnation: Incarnation,
 }
 
 /// The decision that excluded this process. Its old vote is gone, so a survivor that missed the
@@ -45,6 +55,8 @@ struct Known {
     heard: [BTreeSet<Name>; 2],
     /// The members whose names other incarnations have now.
     replaced: BTreeSet<Name>,
+    /// Rounds of requests since any member answered.
+    silence: u32,
 }
 
 /// The first view of this process.
@@ -53,6 +65,8 @@ pub(crate) struct Admission {
     pub(crate) view: View,
     /// Where the numbering stands, or `None` for a founder.
     pub(crate) counts: Option<Counts>,
+    /// For a founder, the state that the group starts from.
+    pub(crate) state: Option<StateDigest>,
 }
 
 impl Entrance {
@@ -67,14 +81,60 @@ impl Entrance {
         }
     }
 
+    /// For a process that was `me` in `view`.
     pub(crate) fn rejoining(
-        group: GroupId,
-        view: View,
+        (group, view): (GroupId, View),
+        me: &Member,
         exclusion: Option<Exclusion>,
         now: Time,
     ) -> Self {
-        let known = Some(Known::new(group, view));
-        Self { former: Some(group), exclusion, known, ..Self::new(None, now) }
+        let former = Some(Former { group, view: view.id, incarnation: me.incarnation });
+        Self { former, exclusion, known: Some(Known::new(group, view)), ..Self::new(None, now) }
+    }
+
+    /// Turns to the group that has taken over from the former one.
+    pub(crate) fn follow(&mut self, successor: GroupId) {
+        if let Some(former) = &mut self.former {
+            former.group = successor;
+        }
+        if let Some(known) = &mut self.known {
+            *known = Known::new(successor, View::new(0, known.view.members.clone()));
+        }
+    }
+
+    /// There is a running group, so a founder waits to hear from it.
+    pub(crate) fn hear_of_group(&mut self, policy: &Policy, now: Time) {
+        if let Some(founding) = &mut self.founding {
+            founding.listen(policy, now);
+        }
+    }
+
+    /// The group that this process asks to enter.
+    pub(crate) fn sought(&self) -> Option<GroupId> {
+        self.known.as_ref().map(|known| known.group)
+    }
+
+    /// Why a process that was excluded can never get back in, if that is so.
+    pub(crate) fn dead_end(&self, me: &Member, patience: u32) -> Option<Halt> {
+        let (former, known) = self.former.as_ref().zip(self.known.as_ref())?;
+        let is_usurper = |member: &Member| {
+            member.name == me.name
+                && ![me.incarnation, former.incarnation].contains(&member.incarnation)
+        };
+        if known.view.id > former.view && known.view.members.iter().any(is_usurper) {
+            return Some(Halt::Replaced);
+        }
+        (known.silence > patience && known.has_restarted(me)).then_some(Halt::NoDonor)
+    }
+
+    /// Ends a founder's wait, and greets everyone, as far as either is due. Says when to call again.
+    pub(crate) fn advance<M>(&mut self, now: Time, every: Duration, post: &mut Post<M>) -> Time {
+        let founding = self.founding.as_mut();
+        if founding.is_some_and(|founding| founding.handle_timeout(now)) || self.due <= now {
+            self.due = now + every;
+            self.greet_all(post);
+        }
+        self.founding.iter().filter_map(Founding::listening_until).fold(self.due, Time::min)
     }
 
     pub(crate) fn connected<M>(&mut self, peer: Name, post: &mut Post<M>) {
@@ -89,19 +149,20 @@ impl Entrance {
     }
 
     /// Greets everyone who might let this process in.
-    pub(crate) fn greet_all<M>(&mut self, post: &mut Post<M>) {
+    fn greet_all<M>(&mut self, post: &mut Post<M>) {
         let founders = self.founding.iter().flat_map(Founding::others);
         let members = self.contacts().iter().map(|member| &member.name);
         let everyone: BTreeSet<&Name> = founders.chain(members).chain(&self.links).collect();
         everyone.into_iter().for_each(|peer| self.greet(peer, post));
-        if let Some(Known { heard: [recent, earlier], .. }) = &mut self.known {
+        if let Some(Known { heard: [recent, earlier], silence, .. }) = &mut self.known {
+            *silence = if recent.is_empty() { silence.saturating_add(1) } else { 0 };
             *earlier = std::mem::take(recent);
         }
     }
 
     fn greet<M>(&self, peer: &Name, post: &mut Post<M>) {
         let entry = match (&self.known, &self.founding) {
-            (None, Some(founding)) => Entry::Hello(founding.hello()),
+            (None, Some(founding)) => Entry::hello(founding.hello(), founding.own_state()),
             (known, _) => {
                 let heard = known.as_ref().filter(|known| known.has_heard(peer));
                 Entry::Join { member: post.me.clone(), heard: heard.map(|known| known.group) }
@@ -111,28 +172,36 @@ impl Entrance {
     }
 
     /// Founds the group, if this is the first founder and it has met all the others.
-    pub(crate) fn found<M>(&self, post: &mut Post<M>) -> Option<Admission> {
+    pub(crate) fn found<M>(
+        &self,
+        policy: &Policy,
+        now: Time,
+        post: &mut Post<M>,
+    ) -> Option<Admission> {
         let founding = self.founding.as_ref().filter(|_| self.known.is_none())?;
-        let charter = founding.charter()?;
+        let (mut charter, state) = (founding.charter()?, founding.chosen_state());
+        charter.group = policy.group_id(now, charter.group.0);
         for hello in founding.hellos() {
-            let answer = Entry::Charter { charter: charter.clone(), ticket: hello.ticket };
-            post.entry(&hello.member.name, answer);
+            post.entry(&hello.member.name, Entry::charter(charter.clone(), hello.ticket, state));
         }
-        Some(charter.into())
+        Some(Admission::founded(charter, state))
     }
 
     pub(crate) fn handle<M>(
         &mut self,
         (from, incarnation): (&Name, Incarnation),
-        entry: Entry,
+        (entry, state): (Entry, Option<StateDigest>),
         post: &mut Post<M>,
     ) -> Result<Option<Admission>, InvalidMessage> {
-        let is_ours = |group| self.former.is_none_or(|former| former == group);
+        let is_ours = |group| self.former.as_ref().is_none_or(|former| former.group == group);
         match entry {
             Entry::Hello(hello) => {
                 self.note_outsider(from, incarnation, &post.me);
                 let founding = self.founding.as_mut().filter(|_| self.known.is_none());
-                if founding.is_some_and(|founding| founding.handle_hello(hello)) {
+                let Some(founding) = founding else { return Ok(None) };
+                let before = founding.hello();
+                founding.note_state(from, state);
+                if founding.handle_hello(hello) || founding.hello() != before {
                     self.greet(from, post);
                 }
             }
@@ -140,7 +209,7 @@ impl Entrance {
             Entry::Charter { charter, ticket } => {
                 let accepts = |founding: &Founding| founding.accepts(&charter, ticket);
                 let founds = self.known.is_none() && self.founding.as_ref().is_some_and(accepts);
-                return Ok(founds.then(|| charter.into()));
+                return Ok(founds.then(|| Admission::founded(charter, state)));
             }
             Entry::Directory { to, group, view } if to == post.me.incarnation && is_ours(group) => {
                 validate_view(&view)?;
@@ -152,9 +221,9 @@ impl Entrance {
                 validate_view(&view)?;
                 let fits = counts.by_member.len() == view.members.len();
                 InvalidMessage::unless(fits, "its counts do not fit its view")?;
-                return Ok(Some(Admission { group, view, counts: Some(counts) }));
+                return Ok(Some(Admission { group, view, counts: Some(counts), state: None }));
             }
-            Entry::Directory { .. } | Entry::Welcome { .. } => {}
+            _ => {}
         }
         Ok(None)
     }
@@ -182,15 +251,12 @@ impl Entrance {
 
     /// A founder goes back to founding once every member of the group it knew has restarted.
     fn note_outsider(&mut self, from: &Name, incarnation: Incarnation, me: &Member) {
-        let Some(Known { view, replaced, .. }) =
-            self.known.as_mut().filter(|_| self.founding.is_some())
-        else {
-            return;
-        };
-        if view.members.iter().any(|old| old.name == *from && old.incarnation != incarnation) {
-            replaced.insert(from.clone());
+        let Some(known) = &mut self.known else { return };
+        let is_old_self = |old: &Member| old.name == *from && old.incarnation != incarnation;
+        if known.view.members.iter().any(is_old_self) {
+            known.replaced.insert(from.clone());
         }
-        if view.members.iter().all(|old| old.name == me.name || replaced.contains(&old.name)) {
+        if self.founding.is_some() && known.has_restarted(me) {
             self.known = None;
         }
     }
@@ -213,7 +279,12 @@ impl Entrance {
 
 impl Known {
     fn new(group: GroupId, view: View) -> Self {
-        Self { group, view, heard: Default::default(), replaced: BTreeSet::new() }
+        Self { group, view, heard: Default::default(), replaced: BTreeSet::new(), silence: 0 }
+    }
+
+    /// Whether every member has been replaced by a process that is outside.
+    fn has_restarted(&self, me: &Member) -> bool {
+        self.view.members.iter().all(|old| old.name == me.name || self.replaced.contains(&old.name))
     }
 
     fn has_heard(&self, peer: &Name) -> bool {
@@ -221,8 +292,8 @@ impl Known {
     }
 }
 
-impl From<Charter> for Admission {
-    fn from(charter: Charter) -> Self {
-        Self { group: charter.group, view: View::new(1, charter.members), counts: None }
+impl Admission {
+    fn founded(charter: Charter, state: Option<StateDigest>) -> Self {
+        Self { group: charter.group, view: View::new(1, charter.members), counts: None, state }
     }
 }

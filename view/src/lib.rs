@@ -38,6 +38,7 @@
 //! ```
 
 mod agreement;
+mod candidates;
 mod config;
 mod current;
 mod decision;

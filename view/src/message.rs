@@ -1,8 +1,8 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use ordercast_protocol::founding::{Charter, Hello};
-use ordercast_protocol::{GroupId, Incarnation, Member, MemberId, Name, Transmit, View};
+use ordercast_protocol::founding::{Charter, Hello, Origin, StateDigest};
+use ordercast_protocol::{GroupId, Incarnation, Member, MemberId, Name, Transmit, Versioned, View};
 use ordercast_total::consensus;
 use serde::{Deserialize, Serialize};
 
@@ -29,9 +29,26 @@ impl<M> Message<M> {
     }
 }
 
-impl<M> ordercast_protocol::Versioned for Message<M> {
+impl<M> Versioned for Message<M> {
+    #[inline]
     fn for_wire_1(self) -> Option<Self> {
-        Some(self)
+        let body = match self.body {
+            Body::Within {
+                talk: Talk::Remove(_) | Talk::NoState | Talk::Superseded(_), ..
+            } => {
+                return None;
+            }
+            Body::Entry(entry) => Body::Entry(Box::new(match *entry {
+                Entry::HelloWithState { hello, .. } => Entry::Hello(hello),
+                Entry::CharterWithState { charter, ticket, .. } => {
+                    Entry::Charter { charter, ticket }
+                }
+                Entry::Origin { .. } => return None,
+                entry => entry,
+            })),
+            body => body,
+        };
+        Some(Self { body, ..self })
     }
 }
 
@@ -66,6 +83,48 @@ pub(crate) enum Entry {
         view: View,
         counts: Counts,
     },
+    // The rest needs wire version 2.
+    HelloWithState {
+        hello: Hello,
+        state: StateDigest,
+    },
+    CharterWithState {
+        charter: Charter,
+        ticket: u64,
+        state: StateDigest,
+    },
+    /// Follows each directory.
+    Origin {
+        group: GroupId,
+        origin: Origin,
+    },
+}
+
+impl Entry {
+    pub(crate) fn hello(hello: Hello, state: Option<StateDigest>) -> Self {
+        match state {
+            Some(state) => Self::HelloWithState { hello, state },
+            None => Self::Hello(hello),
+        }
+    }
+
+    pub(crate) fn charter(charter: Charter, ticket: u64, state: Option<StateDigest>) -> Self {
+        match state {
+            Some(state) => Self::CharterWithState { charter, ticket, state },
+            None => Self::Charter { charter, ticket },
+        }
+    }
+
+    /// Takes the founding state off a hello or a charter.
+    pub(crate) fn split(self) -> (Self, Option<StateDigest>) {
+        match self {
+            Self::HelloWithState { hello, state } => (Self::Hello(hello), Some(state)),
+            Self::CharterWithState { charter, ticket, state } => {
+                (Self::Charter { charter, ticket }, Some(state))
+            }
+            entry => (entry, None),
+        }
+    }
 }
 
 /// Between members, about the view that the message names.
@@ -93,6 +152,13 @@ pub(crate) enum Talk<M> {
         last: bool,
         bytes: Bytes,
     },
+    // The rest needs wire version 2.
+    /// An operator has asked the sender to have this member dropped.
+    Remove(MemberId),
+    /// The sender's application has no state to give.
+    NoState,
+    /// The group has met this one, which prevails.
+    Superseded(GroupId),
 }
 
 /// A heartbeat. It states all of its sender's part in a view change, so a lost one costs nothing.

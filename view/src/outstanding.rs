@@ -27,7 +27,9 @@ impl Outstanding {
         stack: &mut impl Stack<Payload = Bytes>,
         message: Bytes,
     ) -> Result<(), SendError<Bytes>> {
-        if self.handed < self.messages.len() || self.handed >= MAX_MESSAGES {
+        // A barrier takes the next room, or a sender that never pauses would take it all.
+        let is_overtaking = self.handed < self.messages.len() || self.marked < self.barriers;
+        if is_overtaking || self.handed >= MAX_MESSAGES {
             return Err(SendError::Full(message));
         }
         stack.broadcast(message.clone())?;

@@ -5,31 +5,33 @@
 
 use ordercast_protocol::{InvalidMessage, MemberId, Seat, Time};
 
+use crate::candidates::MAX_LISTED;
 use crate::message::Beat;
-
-/// The most joiners that a member keeps in mind at once. Others wait their turn.
-pub(crate) const MAX_CANDIDATES: usize = 16;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Peer {
     silence: u32,
     /// There is evidence that its process is gone. Hearing it again refutes that.
     gone: bool,
-    /// Heartbeats since an operator asked for its removal.
-    pub(crate) condemned: Option<u32>,
+    /// An operator has asked for its removal.
+    removal: Option<Removal>,
+    /// Its application has said that it has no state.
+    pub(crate) has_no_state: bool,
     pub(crate) last_heard: Option<Time>,
     beat: Beat,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Removal {
+    /// In heartbeats.
+    age: u32,
+    /// The member that was asked is the one that tells the others.
+    asked_here: bool,
 }
 
 impl Peer {
     pub(crate) fn joiner() -> Self {
         Self { beat: Beat { stateless: true, ..Beat::default() }, ..Self::default() }
-    }
-
-    /// What still holds of it in the next view.
-    pub(crate) fn carried_over(&self) -> Self {
-        let Beat { stateless, behind, .. } = self.beat;
-        Self { beat: Beat { stateless, behind, ..Beat::default() }, ..*self }
     }
 }
 
@@ -66,7 +68,9 @@ impl Peers {
         for member in self.seat.others() {
             let peer = &mut self.peers[member.index()];
             peer.silence = peer.silence.saturating_add(1);
-            peer.condemned = peer.condemned.map(|age| age.saturating_add(1));
+            if let Some(removal) = &mut peer.removal {
+                removal.age = removal.age.saturating_add(1);
+            }
         }
     }
 
@@ -78,24 +82,76 @@ impl Peers {
             self.settling = self.patience / 2;
         }
         (peer.silence, peer.gone, peer.last_heard) = (0, false, Some(now));
-        // A removal that has not happened by now lacks a majority, perhaps for want of this member.
-        peer.condemned.take_if(|age| *age > self.patience);
-        suspected && peer.condemned.is_none()
+        // A live member that has not been dropped by now is in a group that lacks a majority.
+        peer.removal.take_if(|removal| removal.age > self.patience);
+        suspected
     }
 
     pub(crate) fn mark_gone(&mut self, member: MemberId) {
         self.peers[member.index()].gone = member != self.seat.me();
     }
 
-    pub(crate) fn condemn(&mut self, member: MemberId) {
-        self.peers[member.index()].condemned = Some(0);
+    /// A request for removal is no suspicion. That would make the member that was asked one end of a
+    /// broken link, and the others might drop that end.
+    pub(crate) fn condemn(&mut self, member: MemberId, asked_here: bool) {
+        let removal = &mut self.peers[member.index()].removal;
+        let asked_here = asked_here || removal.is_some_and(|removal| removal.asked_here);
+        *removal = Some(Removal { age: 0, asked_here });
+    }
+
+    pub(crate) fn is_condemned(&self, member: MemberId) -> bool {
+        self.get(member).removal.is_some()
+    }
+
+    /// The members whose removal an operator has asked this one for.
+    pub(crate) fn condemned_here(&self) -> impl Iterator<Item = MemberId> {
+        self.seat.others().filter(|&id| self.get(id).removal.is_some_and(|it| it.asked_here))
+    }
+
+    /// What still holds of `member` in the next view. One that stays in spite of a request to drop
+    /// it was the last member left.
+    pub(crate) fn carried_over(&self, member: MemberId) -> Peer {
+        let peer = self.get(member);
+        let Beat { stateless, behind, .. } = peer.beat;
+        let removal = peer.removal.filter(|_| member != self.seat.me());
+        Peer { beat: Beat { stateless, behind, ..Beat::default() }, removal, ..*peer }
+    }
+
+    pub(crate) fn note_no_state(&mut self, member: MemberId) {
+        self.peers[member.index()].has_no_state = true;
+    }
+
+    /// Whether `member` has said, in this view, that it has not fetched the state yet.
+    pub(crate) fn still_fetches(&self, member: MemberId) -> bool {
+        self.beat(member).number > 0 && self.beat(member).stateless
+    }
+
+    /// Whether `member` has been silent for the failure timeout.
+    pub(crate) fn is_silent(&self, member: MemberId) -> bool {
+        self.get(member).silence > self.patience
+    }
+
+    /// Whether it is silent, and there is evidence besides that its process is gone.
+    pub(crate) fn is_dead(&self, member: MemberId) -> bool {
+        self.get(member).gone && self.is_silent(member)
+    }
+
+    /// Whether a majority is in contact, and has spoken within a quarter of the failure timeout.
+    pub(crate) fn hears_majority(&self) -> bool {
+        let is_fresh = |&member: &MemberId| {
+            let peer = self.get(member);
+            !self.conflict(self.seat.me(), member)
+                && peer.last_heard.is_some()
+                && peer.silence <= (self.patience / 4).max(1)
+        };
+        self.is_majority(1 + self.seat.others().filter(is_fresh).count())
     }
 
     pub(crate) fn validate(&self, beat: &Beat) -> Result<(), InvalidMessage> {
         let size = self.seat.size();
         let valid = beat.suspects.len() < size
             && beat.suspects.iter().all(|&member| self.seat.contains(member))
-            && beat.candidates.len() <= MAX_CANDIDATES
+            && beat.candidates.len() <= MAX_LISTED
             && beat.candidates.is_sorted_by(|a, b| a.name < b.name)
             && beat.flush.as_ref().is_none_or(|f| f.report.len() == size && f.held.len() == size);
         InvalidMessage::unless(valid, "its heartbeat does not fit the view")
@@ -114,7 +170,7 @@ impl Peers {
 
     pub(crate) fn suspects(&self, member: MemberId) -> bool {
         let peer = self.get(member);
-        peer.gone || peer.condemned.is_some() || peer.silence > self.patience
+        peer.gone || self.is_silent(member)
     }
 
     /// The members with which this one lacks two-way contact.

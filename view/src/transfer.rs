@@ -1,7 +1,10 @@
 //! The application's state, on its way to joiners.
 //!
 //! Every member takes a snapshot at the cut that admits a joiner, so any of them can serve it. Two
-//! applications need not encode one state alike, so a joiner that changes donors starts over.
+//! applications need not encode one state alike, so a joiner that changes donors starts over. A
+//! member whose application has no state gives its empty snapshot only if no other has one.
+
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use ordercast_protocol::{Name, Time};
@@ -9,15 +12,25 @@ use ordercast_protocol::{Name, Time};
 use crate::message::Talk;
 
 const PART_BYTES: usize = 128 << 10;
+/// The next part is asked for while one is on its way, so that the link does not stand idle.
+const PARTS_IN_FLIGHT: usize = 2;
+/// The wait for a part grows to at most this many times the shortest.
+const MOST_BACKOFF: u32 = 160;
 
 /// The state as of the start of view `entry`, once the application has provided it.
 #[derive(Debug, Clone)]
 pub(crate) struct Offer {
     pub(crate) entry: u64,
     pub(crate) state: Option<Bytes>,
+    /// It comes from an application that has no state.
+    pub(crate) is_placeholder: bool,
 }
 
 impl Offer {
+    pub(crate) fn new(entry: u64, state: Option<Bytes>) -> Self {
+        Self { entry, state, is_placeholder: false }
+    }
+
     pub(crate) fn part<M>(&self, entry: u64, offset: u64) -> Option<Talk<M>> {
         let state = self.state.as_ref().filter(|_| entry == self.entry)?;
         let start = usize::try_from(offset).ok().filter(|&start| start <= state.len())?;
@@ -26,6 +39,8 @@ impl Offer {
     }
 }
 
+/// A part is asked for again only after a wait that follows the pace of the link. On a slow link,
+/// repeats would otherwise crowd out the parts that are still missing.
 #[derive(Debug, Clone)]
 pub(crate) struct Download {
     pub(crate) entry: u64,
@@ -35,34 +50,97 @@ pub(crate) struct Download {
     /// The member that sent the first part.
     donor: Option<Name>,
     received: BytesMut,
-    asked: usize,
+    /// The offset up to which parts have been asked for.
+    requested: usize,
+    /// When the last part came, how long to wait for the next, and the least to wait.
+    progressed: Time,
+    wait: Duration,
+    shortest: Duration,
+    turns: usize,
+    /// A part has come since the last request.
+    has_news: bool,
 }
 
 impl Download {
-    pub(crate) fn new(entry: u64, position: Option<u64>, now: Time) -> Self {
-        Self { entry, position, due: now, donor: None, received: BytesMut::new(), asked: 0 }
+    pub(crate) fn new(entry: u64, position: Option<u64>, shortest: Duration, now: Time) -> Self {
+        Self {
+            entry,
+            position,
+            due: now,
+            donor: None,
+            received: BytesMut::new(),
+            requested: 0,
+            progressed: now,
+            wait: shortest,
+            shortest,
+            turns: 0,
+            has_news: false,
+        }
     }
 
-    /// Whom to ask next, and for what. `donors` are the members in contact that have the state.
-    pub(crate) fn request<M>(&mut self, donors: &[&Name]) -> Option<(Name, Talk<M>)> {
+    /// Asks for what is due. `donors` are the members in contact that may have the state.
+    pub(crate) fn request<M>(
+        &mut self,
+        now: Time,
+        donors: &[&Name],
+        mut send: impl FnMut(&Name, Talk<M>),
+    ) {
         if self.donor.take_if(|donor| !donors.contains(&&*donor)).is_some() {
             self.received.clear();
+            (self.due, self.wait) = (now, self.shortest);
         }
-        self.asked += 1;
-        let next_in_turn = || Some(donors[self.asked.checked_rem(donors.len())?].clone());
-        let donor = self.donor.clone().or_else(next_in_turn)?;
-        Some((donor, Talk::Fetch { entry: self.entry, offset: self.received.len() as u64 }))
+        let (entry, held) = (self.entry, self.received.len());
+        let fetch = |offset: usize| Talk::Fetch { entry, offset: offset as u64 };
+        if self.due <= now {
+            self.due = now + self.wait;
+            self.turns += 1;
+            let in_turn = self.turns.checked_rem(donors.len()).map(|index| donors[index]);
+            if let Some(donor) = self.donor.as_ref().or(in_turn) {
+                send(donor, fetch(held));
+                self.requested = held + PART_BYTES;
+                self.wait = self.bounded(self.wait * 2);
+            }
+        }
+        let has_news = std::mem::take(&mut self.has_news);
+        let Some(donor) = self.donor.as_ref().filter(|_| has_news) else { return };
+        self.requested = self.requested.max(held);
+        while self.requested < held + PARTS_IN_FLIGHT * PART_BYTES {
+            send(donor, fetch(self.requested));
+            self.requested += PART_BYTES;
+        }
+    }
+
+    pub(crate) fn is_from(&self, donor: &Name) -> bool {
+        self.donor.as_ref() == Some(donor)
+    }
+
+    /// Asks again at once, since what was on its way belongs to a view that has ended.
+    pub(crate) fn restart(&mut self, now: Time) {
+        self.due = now;
     }
 
     /// Takes a part, if it is the next one.
-    pub(crate) fn accept(&mut self, from: &Name, entry: u64, offset: u64, bytes: &[u8]) -> bool {
+    pub(crate) fn accept(
+        &mut self,
+        now: Time,
+        from: &Name,
+        (entry, offset): (u64, u64),
+        bytes: &[u8],
+    ) -> bool {
         let is_next = entry == self.entry
             && offset == self.received.len() as u64
             && self.donor.get_or_insert_with(|| from.clone()) == from;
         if is_next {
             self.received.extend_from_slice(bytes);
+            let took = now.since(std::mem::replace(&mut self.progressed, now));
+            self.wait = self.bounded((self.wait * 3 / 4).max(took * 3));
+            (self.due, self.has_news) = (now + self.wait, true);
         }
         is_next
+    }
+
+    fn bounded(&self, wait: Duration) -> Duration {
+        wait.clamp(self.shortest, self.shortest * MOST_BACKOFF)
     }
 
     pub(crate) fn finish(self) -> Bytes {

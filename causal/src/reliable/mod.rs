@@ -300,6 +300,10 @@ impl<T: Payload> Stack for Reliable<T> {
         self.streams.iter().map(Stream::held).collect()
     }
 
+    fn unreleased(&self) -> usize {
+        self.room.len()
+    }
+
     fn close(&mut self, cut: &[u64]) {
         self.freeze();
         self.closed = true;

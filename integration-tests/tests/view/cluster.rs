@@ -5,7 +5,9 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ordercast_protocol::{Event, Group, Incarnation, Member, Name, Reason, Start, Time, View};
+use ordercast_protocol::{
+    Event, Group, Halt, Incarnation, Member, Name, Reason, Start, Time, View,
+};
 use ordercast_sim::{Network, Sim};
 use ordercast_view::Config;
 
@@ -28,6 +30,8 @@ pub(crate) struct Application {
     pub(crate) state: Vec<String>,
     pub(crate) views: Vec<View>,
     pub(crate) unconfirmed: Vec<String>,
+    pub(crate) unsettled: Vec<String>,
+    pub(crate) halt: Option<Halt>,
     pub(crate) exclusions: usize,
     pub(crate) barriers: usize,
     pub(crate) left: bool,
@@ -203,6 +207,8 @@ fn take_events(
                 application.state = text(&state).lines().map(String::from).collect()
             }
             Event::Unconfirmed(line) => application.unconfirmed.push(text(&line)),
+            Event::Unsettled(line) => application.unsettled.push(text(&line)),
+            Event::Halted(reason) => application.halt = Some(reason),
             Event::Excluded => application.exclusions += 1,
             Event::Barrier => application.barriers += 1,
             Event::Left => application.left = true,

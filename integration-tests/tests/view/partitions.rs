@@ -133,6 +133,7 @@ fn an_excluded_member_sends_nothing_until_its_application_has_the_new_state() {
     cluster.run_until(|it| it.try_send('c', "fresh"));
     cluster.run(millis(100));
     assert_eq!(cluster.agreed_state("abc"), ["fresh"]);
+    assert_eq!(cluster.app('c').unsettled, ["discarded"]);
 }
 
 #[test]
@@ -164,8 +165,23 @@ fn asking_to_remove_a_live_member_that_the_majority_needs_does_not_stop_the_grou
     cluster.sim.crash(&name('c'));
     cluster.with('b', |layer, now| layer.remove(now, &name('a')));
     cluster.run(millis(8_000));
+    // It votes for its own removal, and joins again as the youngest.
     assert_eq!(
         (cluster.agreed_members("ab"), cluster.agreed_state("ab")),
-        ("ab".into(), vec!["patient".into()])
+        ("ba".into(), vec!["patient".into()])
     );
+}
+
+#[test]
+fn a_removal_that_no_majority_heard_lapses_when_its_member_turns_out_to_live() {
+    let mut cluster = Cluster::new("abc", sequencer);
+    "ab".chars().for_each(|member| cluster.sim.partition(&[name(member)]));
+    cluster.with('b', |layer, now| layer.remove(now, &name('a')));
+    cluster.run(millis(8_000));
+    cluster.sim.heal();
+    cluster.cut("b", "ac");
+    cluster.run(millis(300));
+    cluster.sim.heal();
+    cluster.run(millis(8_000));
+    assert_eq!(cluster.app('a').exclusions, 0);
 }

@@ -30,7 +30,26 @@ pub(super) struct Application {
     pub(super) replay_end: u64,
     /// Barriers that have no marker yet.
     pub(super) barriers: usize,
+    /// The oldest barrier is this member's own, which shows when it has caught up after a restart.
+    pub(super) is_catching_up: bool,
+    /// `events` tells of unconfirmed messages. Nothing may be sent before the application knows.
+    pub(super) has_unread_gap: bool,
     pub(super) applied_at: Time,
+}
+
+impl Application {
+    /// For a log that is committed up to `commit` at the start.
+    pub(super) fn resuming(commit: u64) -> Self {
+        let is_catching_up = commit > 0;
+        let barriers = usize::from(is_catching_up);
+        Self { replay_end: commit, is_catching_up, barriers, ..Self::default() }
+    }
+
+    /// Keeps only what the application is still owed, for a member that starts with a new log.
+    pub(super) fn into_unread(self) -> Self {
+        let Self { deliveries, events, barriers, has_unread_gap, .. } = self;
+        Self { deliveries, events, barriers, has_unread_gap, ..Self::default() }
+    }
 }
 
 impl Consensus {
@@ -44,6 +63,7 @@ impl Consensus {
                     return Some(Event::Unconfirmed(delivery.payload));
                 }
             } else if let Some(event) = self.application.events.pop_front() {
+                self.application.has_unread_gap &= !self.application.events.is_empty();
                 return Some(event);
             } else if !self.step() {
                 return None;
@@ -110,13 +130,15 @@ impl Consensus {
 
     fn apply_batch(&mut self, batch: Batch) {
         let origin = (batch.sender, batch.run);
-        let Application { ledger, deliveries, events, .. } = &mut self.application;
+        let Application { ledger, deliveries, events, is_catching_up, .. } = &mut self.application;
         *deliveries = ledger.apply(batch);
         let proposer = self.proposer.as_mut().filter(|proposer| (self.key, proposer.run) == origin);
         if let (Some(deliveries), Some(proposer)) = (deliveries, proposer) {
             deliveries.own = true;
             if proposer.pop().is_some_and(|sealed| sealed.is_barrier()) {
-                events.extend((0..std::mem::take(&mut proposer.barriers)).map(|_| Event::Barrier));
+                let own = usize::from(std::mem::take(is_catching_up));
+                events
+                    .extend((own..std::mem::take(&mut proposer.barriers)).map(|_| Event::Barrier));
             }
         }
     }
@@ -129,7 +151,9 @@ impl Consensus {
         };
         self.stirred = true;
         let (events, position) = (&mut self.application.events, Some(ledger.position));
-        if ledger.at.index > 0 && position > self.config.after {
+        let founded_otherwise =
+            !state.is_empty() && self.config.founding.state.as_ref() != Some(&state);
+        if (ledger.at.index > 0 || founded_otherwise) && position > self.config.after {
             events.push_back(Event::Snapshot { position, state });
         }
         if let Some(proposer) = &mut self.proposer {
@@ -173,8 +197,9 @@ impl Consensus {
     }
 
     pub(super) fn open_run(&mut self, since: u64) {
-        let epoch = Epoch { since, start: self.start };
-        self.proposer = Some(Proposer::new(self.key, epoch, RunId(self.rng.next_u64())));
+        let (epoch, run) = (Epoch { since, start: self.start }, RunId(self.rng.next_u64()));
+        self.runs.push(run);
+        self.proposer = Some(Proposer::new(self.key, epoch, run));
     }
 
     fn exclude(&mut self) {
@@ -192,6 +217,17 @@ impl Consensus {
         while let Some(sealed) = proposer.pop() {
             self.application.events.extend(sealed.into_messages().map(Event::Unconfirmed));
         }
+        self.application.has_unread_gap = !self.application.events.is_empty();
+    }
+
+    pub(super) fn has_caught_up(&self) -> bool {
+        let Application { ledger, events, is_catching_up, .. } = &self.application;
+        let is_news =
+            |event: &Event<_, _>| matches!(event, Event::View(_) | Event::Snapshot { .. });
+        self.proposer.is_some()
+            && !is_catching_up
+            && ledger.at.index >= self.log.base().index
+            && !events.iter().any(is_news)
     }
 
     /// Whether the application is close enough behind the log for the log to grow.

@@ -127,6 +127,11 @@ impl Config {
         Self { founding, ..self }
     }
 
+    /// About how long a member may be silent before the group has gone on without it.
+    pub(super) fn failure_timeout(&self) -> Duration {
+        self.election * 3
+    }
+
     /// How many bytes may be unacknowledged on one link.
     pub(super) fn window(&self) -> u64 {
         (self.buffer_bytes as u64).saturating_mul(2)

@@ -17,6 +17,8 @@ use super::{
 pub(super) struct Election {
     /// Timeouts since a leader was last heard. The waits between them double.
     attempts: u32,
+    /// Terms since then. In a group so busy that votes come late, the waits for them must grow.
+    terms: u32,
     /// Who would vote for this member, while it canvasses.
     support: Option<BTreeSet<Key>>,
     /// A leader that is said to be gone. Until then, its messages may be its last ones.
@@ -33,6 +35,7 @@ impl Consensus {
         }
         self.engine.campaign(&mut self.log);
         self.forget_leader();
+        self.election.terms = self.election.terms.saturating_add(1);
         self.wait_for_votes();
         self.call_voters(&Call::Candidacy { last: self.log.last() });
         self.assume_role();
@@ -43,8 +46,15 @@ impl Consensus {
         self.election.attempts = self.election.attempts.saturating_add(1);
         self.wait(self.backoff());
         self.retract_own_removal();
-        self.seek_group();
-        if self.log.roster().votes(self.key) {
+        // Every member answers with its roster, which is too much to ask in the midst of an election.
+        let is_at_a_loss = self.backoff() == self.config.election;
+        if is_at_a_loss || !self.log.roster().votes(self.key) {
+            self.seek_group();
+        }
+        if is_at_a_loss {
+            self.regroup_if_due();
+        }
+        if self.leading.is_none() && self.log.roster().votes(self.key) {
             self.election.support = Some(BTreeSet::new());
             self.call_voters(&Call::Canvass { last: self.log.last() });
             self.handle_support(self.key, 0);
@@ -66,6 +76,7 @@ impl Consensus {
     }
 
     pub(super) fn handle_canvass(&mut self, from: &Peer, last: Point) {
+        self.note_log(from.key, last);
         let is_loyal = self.leading.is_some()
             || self.following.as_ref().is_some_and(|following| {
                 following.leader.key != from.key
@@ -117,6 +128,7 @@ impl Consensus {
     /// Moves to a later term.
     pub(super) fn enter_term(&mut self, from: Key, term: u64) {
         self.engine.observe(from, term);
+        self.election.terms = self.election.terms.saturating_add(1);
         self.assume_role();
         if self.following.is_some() {
             self.wait_for_votes();
@@ -128,7 +140,7 @@ impl Consensus {
     pub(super) fn assume_role(&mut self) {
         if self.engine.is_leader() && self.leading.is_none() {
             self.forget_leader();
-            self.election.attempts = 0;
+            (self.election.attempts, self.election.terms) = (0, 0);
             self.leading = Some(Leader::default());
             self.deadline = self.now + self.config.heartbeat;
         } else if !self.engine.is_leader() && self.leading.take().is_some() {
@@ -140,7 +152,7 @@ impl Consensus {
         self.following = None;
         self.election.support = None;
         if let Some(proposer) = &mut self.proposer {
-            proposer.rewind();
+            proposer.rewind(self.config.piece_bytes);
         }
     }
 
@@ -178,7 +190,9 @@ impl Consensus {
     }
 
     fn wait_for_votes(&mut self) {
-        self.wait(self.backoff().max(self.config.heartbeat * 2));
+        let round_trip =
+            self.config.heartbeat.saturating_mul(1 << self.election.terms.clamp(1, 16));
+        self.wait(self.backoff().max(round_trip.min(self.config.election * 4)));
     }
 
     /// Sets the timer to between one and two times `span`.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use ordercast_protocol::{
-    GroupId, InvalidMessage, MAX_MEMBERS, Member, Name, Start,
-    founding::{Charter, Founding, Hello},
+    GroupId, Halt, InvalidMessage, MAX_MEMBERS, Member, Name, Start,
+    founding::{Charter, Founding, Hello, Origin, StateDigest},
 };
 use rand::Rng;
 
@@ -20,7 +20,11 @@ use super::{
 pub(super) struct Entrance {
     founders: Option<Vec<Name>>,
     pub(super) founding: Option<Founding>,
+    /// The state that the group was founded with, while this founder has yet to fetch it.
+    awaited_state: Option<StateDigest>,
     links: BTreeSet<Name>,
+    /// Those of the referred voters whose processes are gone.
+    gone: BTreeSet<Name>,
     /// The voters that have answered.
     met: BTreeSet<Name>,
     /// The latest roster that a peer has reported.
@@ -37,12 +41,25 @@ impl Entrance {
         if self.links.len() == 4 * MAX_MEMBERS {
             self.links.pop_first();
         }
+        self.gone.remove(&name);
         self.links.insert(name);
+    }
+
+    /// For a member that drops its log. Its application has a state, so it must not found anew.
+    pub(super) fn into_joining(self, roster: &Roster) -> Self {
+        Self {
+            links: self.links,
+            referred: Roster { view: 1, ..roster.clone() },
+            ..Self::default()
+        }
     }
 
     pub(super) fn unlink(&mut self, name: &Name) {
         self.links.remove(name);
         self.met.remove(name);
+        let lists = |name: &Name| self.referred.electorate().any(|voter| voter.name == *name);
+        self.gone.insert(name.clone());
+        self.gone.retain(lists);
     }
 }
 
@@ -50,79 +67,139 @@ impl Consensus {
     pub(super) fn start_founding(&mut self) {
         let Some(founders) = self.entrance.founders.clone() else { return };
         let founding = Founding::new(self.me.clone(), founders, GroupId(self.rng.next_u64()));
-        self.entrance.founding = Some(founding);
-        (self.group, self.entrance.referred) = (None, Roster::default());
+        self.entrance.founding = Some(founding.under(&self.config.founding, self.now));
         self.issue_charter();
+    }
+
+    /// Ends a founder's wait for a running group, if that is due.
+    pub(super) fn handle_founding_timeout(&mut self) {
+        let founding = self.entrance.founding.as_mut();
+        if founding.is_some_and(|founding| founding.handle_timeout(self.now)) {
+            self.seek_group();
+            self.issue_charter();
+        }
+    }
+
+    /// Drops all that a member without a log has been told, none of which holds for another group.
+    pub(super) fn forget_group(&mut self) {
+        (self.group, self.following, self.application.dismissed) = (None, None, 0);
+        (self.origin, self.entrance.referred, self.entrance.awaited_state) = Default::default();
+        self.entrance.met.clear();
+        self.outbox.clear();
+        self.save_notes();
+        self.start_founding();
+    }
+
+    /// Whether this member only joins, and the voters that were to give it the state are all gone,
+    /// with nothing on disk to come back from.
+    fn has_lost_donors(&self) -> bool {
+        let Entrance { founders, gone, referred, .. } = &self.entrance;
+        let mut voters = referred.electorate().filter(|it| it.name != self.me.name).peekable();
+        founders.is_none()
+            && self.journal.is_none()
+            && voters.peek().is_some()
+            && voters.all(|voter| gone.contains(&voter.name))
     }
 
     /// Speaks to everyone who might lead to the group.
     pub(super) fn seek_group(&mut self) {
-        // The group that turned this founder away may have died before letting it in.
-        let is_forsaken = self.now.since(self.heard_group) > self.config.election * 8;
-        if self.is_blank() && self.entrance.founding.is_none() && is_forsaken {
-            self.start_founding();
+        // The group that answered this member may have died before letting it in.
+        let is_silent = self.now.since(self.heard_group) > self.config.election * 8;
+        if self.is_blank() && self.group.is_some() && is_silent {
+            if self.has_lost_donors() {
+                return self.halt(Halt::NoDonor);
+            }
+            self.forget_group();
         }
-        let Entrance { founders, founding, links, referred, .. } = &self.entrance;
-        let mut names: BTreeSet<Name> = founders.iter().flatten().cloned().collect();
-        if founding.is_none() {
-            let known = self.log.roster().everyone().chain(referred.everyone());
-            names.extend(known.map(|member| &member.name).chain(links).cloned());
-        }
-        names.into_iter().for_each(|name| self.introduce(name));
+        let Entrance { founders, links, referred, .. } = &self.entrance;
+        let known = self.log.roster().everyone().chain(referred.everyone());
+        let known = known.map(|member| &member.name).chain(links).chain(founders.iter().flatten());
+        known.cloned().collect::<BTreeSet<_>>().into_iter().for_each(|name| self.introduce(name));
     }
 
     pub(super) fn introduce(&mut self, to: Name) {
         if let Some(founding) = &self.entrance.founding {
-            self.send(to, Kind::Hello(founding.hello()));
+            self.send(to, Kind::hello(founding.hello(), founding.own_state()));
         } else if !self.is_fixed && self.leaving.is_none() {
             self.send(to, Kind::Join { member: self.me.clone(), group: self.group });
         }
     }
 
-    pub(super) fn handle_hello(&mut self, hello: Hello) {
+    pub(super) fn handle_hello(&mut self, hello: Hello, state: Option<StateDigest>) {
         if let Some(founding) = &mut self.entrance.founding {
             let (name, before) = (hello.member.name.clone(), founding.hello());
+            founding.note_state(&name, state);
             if founding.handle_hello(hello) || founding.hello() != before {
                 self.introduce(name);
             }
             return self.issue_charter();
         }
         self.notice(&hello.member);
-        let roster = self.log.committed_roster();
-        let members = roster.to_view().members;
-        match self.group {
-            Some(group) if roster.view == 1 && members.contains(&hello.member) => {
-                let charter = Charter { group, members };
-                self.send(hello.member.name, Kind::Charter { charter, ticket: hello.ticket });
+        match self.charter().filter(|(charter, _)| charter.members.contains(&hello.member)) {
+            Some((charter, state)) => {
+                self.send(hello.member.name, Kind::charter(charter, hello.ticket, state));
             }
-            _ => self.refer(hello.member.name, Some(hello.ticket)),
+            None => {
+                self.refer(hello.member.name.clone(), Some(hello.ticket));
+                self.tell_origin(hello.member.name);
+            }
         }
+    }
+
+    /// The group's charter and founding state, if this member knows both and is in the first view.
+    fn charter(&self) -> Option<(Charter, Option<StateDigest>)> {
+        let (roster, state) = match &self.snapshots.base {
+            Some(base) if base.at.index == 0 => {
+                let (_, state) = Snapshot::open(&base.bytes)?;
+                (self.log.committed_roster(), (!base.is_empty).then(|| StateDigest::of(&state)))
+            }
+            Some(_) => return None,
+            None => (&self.entrance.referred, Some(self.entrance.awaited_state?)),
+        };
+        let charter = Charter { group: self.group?, members: roster.to_view().members };
+        (roster.view == 1).then_some((charter, state))
     }
 
     fn issue_charter(&mut self) {
         let Some(founding) = &self.entrance.founding else { return };
-        let Some(charter) = founding.charter() else { return };
+        let Some(mut charter) = founding.charter() else { return };
+        charter.group = self.config.founding.group_id(self.now, charter.group.0);
         let hellos: Vec<_> = founding.hellos().cloned().collect();
-        self.found(charter);
-        hellos.into_iter().for_each(|hello| self.handle_hello(hello));
+        self.found(charter, founding.chosen_state());
+        hellos.into_iter().for_each(|hello| self.handle_hello(hello, None));
         self.campaign(self.now);
     }
 
-    pub(super) fn handle_charter(&mut self, charter: Charter, ticket: u64) {
+    pub(super) fn handle_charter(
+        &mut self,
+        charter: Charter,
+        ticket: u64,
+        state: Option<StateDigest>,
+    ) {
         if self.entrance.founding.as_ref().is_some_and(|f| f.accepts(&charter, ticket)) {
-            self.found(charter);
+            self.found(charter, state);
             self.wait(self.config.heartbeat * 2);
         }
     }
 
-    pub(super) fn found(&mut self, charter: Charter) {
+    /// A founder whose own state is not the chosen one starts without a log, and can vote but not
+    /// lead until a leader has sent it the first snapshot.
+    pub(super) fn found(&mut self, charter: Charter, state: Option<StateDigest>) {
         (self.group, self.entrance.founding) = (Some(charter.group), None);
+        (self.origin, self.heard_group) = (Origin::new(charter.members.clone(), None), self.now);
+        self.save_notes();
         let ledger = Ledger::new(Roster::first(charter.members));
-        self.install(Snapshot::new(&ledger, &[]), ledger);
+        let own = self.config.founding.state.as_deref().filter(|_| state.is_some());
+        if own.map(StateDigest::of) == state {
+            self.install(Snapshot::new(&ledger, own.unwrap_or_default()), ledger);
+        } else {
+            (self.entrance.referred, self.entrance.awaited_state) = (ledger.roster, state);
+        }
     }
 
     /// Takes a new incarnation under the leader's name as a sign that the leader is gone.
     pub(super) fn notice(&mut self, member: &Member) {
+        self.note_knock(member);
         if self.following.as_ref().is_some_and(|f| f.leader.key != Key::of(member)) {
             self.suspect(&member.name);
         }
@@ -136,6 +213,19 @@ impl Consensus {
         }
     }
 
+    pub(super) fn tell_origin(&mut self, to: Name) {
+        if let Some(group) = self.group.filter(|_| self.origin != Origin::default()) {
+            self.send(to, Kind::Origin { group, origin: self.origin.clone() });
+        }
+    }
+
+    /// Whether `roster` has admitted another process under this name since the last view known here.
+    fn is_replaced_in(&self, roster: &Roster) -> bool {
+        let known = self.log.committed_roster().view;
+        let namesake = roster.voters.iter().find(|voter| voter.member.name == self.me.name);
+        !self.is_blank() && namesake.is_some_and(|it| it.key() != self.key && it.since > known)
+    }
+
     pub(super) fn handle_refer(
         &mut self,
         from: Name,
@@ -146,6 +236,10 @@ impl Consensus {
         InvalidMessage::unless(roster.is_valid(), "a roster is malformed")?;
         self.check_group(group)?;
         if self.entrance.founding.as_ref().is_some_and(|f| Some(f.hello().ticket) != ticket) {
+            return Ok(());
+        }
+        if self.is_replaced_in(&roster) {
+            self.halt(Halt::Replaced);
             return Ok(());
         }
         let is_first = self.group.replace(group).is_none();

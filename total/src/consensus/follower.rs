@@ -56,6 +56,10 @@ impl Consensus {
         let (known, last_known) = self.known_prefix(prev, &bodies);
         let rewrites = fits && known < bodies.len() && last_known.index < self.log.commit().index;
         InvalidMessage::unless(!rewrites, "an append contradicts a committed entry")?;
+        if self.has_unknown_run(&bodies) {
+            self.halt_as_old_copy();
+            return Ok(());
+        }
         self.follow(from, round)?;
         if fits {
             let held = bodies.iter().fold(prev, Point::then);
@@ -75,14 +79,13 @@ impl Consensus {
         if let Some(proposer) = &mut self.proposer {
             let taken = taken.filter(|(run, _)| *run == proposer.run);
             proposer.set_taken(taken.map_or(0, |(_, count)| count));
-            if beat {
-                proposer.handle_beat();
-            }
+            proposer.check_progress(self.now, self.config.heartbeat);
         }
         if beat {
             self.save_commit();
             self.remind(from);
             self.meet_voters();
+            self.tell_state();
         }
         Ok(())
     }
@@ -124,10 +127,14 @@ impl Consensus {
                 return Ok(());
             }
             let bytes = Bytes::from(std::mem::take(download));
-            let (ledger, _) = Snapshot::open(&bytes)
+            let (ledger, state) = Snapshot::open(&bytes)
                 .filter(|(ledger, _)| ledger.at == at)
                 .ok_or(InvalidMessage::new("a snapshot does not decode"))?;
-            self.install(Snapshot { at, bytes }, ledger);
+            if self.ends_in_unknown_run(&ledger) {
+                self.halt_as_old_copy();
+                return Ok(());
+            }
+            self.install(Snapshot { at, is_empty: state.is_empty(), bytes }, ledger);
         }
         self.log.commit_through(at.index);
         self.hold(self.log.commit(), true);

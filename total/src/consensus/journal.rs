@@ -8,7 +8,7 @@ use super::{
     Consensus,
     log::Entry,
     roster::Key,
-    storage::{Request, Response, State, Write},
+    storage::{Notes, Request, Response, State, Write},
 };
 
 /// Writes are numbered from 1. All changes since the last one go into the next.
@@ -72,6 +72,11 @@ impl Journal {
         }
     }
 
+    pub(super) fn save_notes(&mut self, notes: Notes) {
+        self.dirty |= self.state.notes != notes;
+        self.state.notes = notes;
+    }
+
     pub(super) fn save_snapshot(&mut self) {
         (self.dirty, self.snapshot_write) = (true, self.writes + 1);
     }
@@ -97,6 +102,13 @@ impl Consensus {
     pub(super) fn deliverable(&self) -> u64 {
         let durable = self.journal.as_ref().map_or(u64::MAX, |journal| journal.durable);
         durable.min(self.log.commit().index)
+    }
+
+    pub(super) fn save_notes(&mut self) {
+        if let Some(journal) = &mut self.journal {
+            journal
+                .save_notes(Notes { origin: self.origin.clone(), is_old_copy: self.is_old_copy });
+        }
     }
 
     /// Stores the commit index, which otherwise only rides along with other writes.
@@ -127,9 +139,9 @@ impl Consensus {
     fn next_write(&mut self) -> Option<Write> {
         self.journal.as_ref().filter(|journal| self.is_dirty(journal))?;
         let journal = self.journal.as_mut()?;
-        let (group, term, vote) = (self.group, self.engine.term(), self.engine.vote());
-        journal.state =
-            State { group, term, vote, commit: self.log.commit().index, ..journal.state };
+        let State { group, term, vote, commit, .. } = &mut journal.state;
+        (*group, *term, *vote) = (self.group, self.engine.term(), self.engine.vote());
+        *commit = self.log.commit().index;
         let snapshot =
             self.snapshots.base.as_ref().filter(|_| journal.snapshot_write > journal.writes);
         let snapshot = snapshot.map(|snapshot| (snapshot.at.index, snapshot.bytes.clone()));

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use ordercast_protocol::{
     Broadcast, Event, FifoOrder, Group, GroupId, InvalidMessage, Member, Name, Protocol, Run,
-    SendError, SnapshotId, Status, Time, TotalOrder, Transmit,
+    SendError, SnapshotId, Status, Time, TotalOrder, Transmit, founding::Founding,
+    standing::Standing,
 };
 
 use super::{
@@ -80,9 +81,24 @@ impl Consensus {
             Call::Propose { first, batch } => {
                 InvalidMessage::unless(batch.sender == from.key, "a proposal has another sender")?;
                 if term == self.engine.term() {
+                    // On a slow link, its acknowledgements queue up behind its proposals.
+                    let now = self.now;
+                    self.follower(from.key)
+                        .into_iter()
+                        .for_each(|it| it.heard = it.heard.and(Some(now)));
                     self.handle_propose(first, batch);
                 }
             }
+            Call::Superseded(winner) => {
+                let is_older = self.group.is_some_and(|ours| winner < ours);
+                InvalidMessage::unless(is_older, "the sender yields to a younger group")?;
+                match self.is_blank() {
+                    true => self.forget_group(),
+                    false => self.yield_to(winner),
+                }
+            }
+            Call::StateQuery => self.handle_state_query(from),
+            Call::HasState(has_state) => self.handle_has_state(from.key, has_state),
             Call::Support => self.handle_support(from.key, term),
             Call::Candidacy { .. } | Call::Append(_) | Call::Chunk(_)
                 if term < self.engine.term() =>
@@ -107,7 +123,8 @@ impl Consensus {
         match call {
             Call::Append(append) => self.handle_append(from, append)?,
             Call::Chunk(chunk) => self.handle_chunk(from, chunk)?,
-            Call::Ack(ack) => self.handle_ack(from.key, &ack)?,
+            Call::Ack(ack) => self.handle_ack(from, &ack)?,
+            Call::Acknowledged(index) => self.handle_acknowledged(index),
             Call::ChunkAck { round, received, gap } => {
                 let now = self.now;
                 if let Some(follower) = self.follower(from.key) {
@@ -146,7 +163,8 @@ impl Protocol for Consensus {
         let is_sender = |member: &Member| {
             InvalidMessage::unless(member.name == from, "the sender speaks for another member")
         };
-        match message.0 {
+        let (kind, state) = message.0.split();
+        match kind {
             Kind::Call { group, from: incarnation, to, term, call } => {
                 self.check_group(group)?;
                 InvalidMessage::unless(call.is_valid(term), "a call is malformed")?;
@@ -159,21 +177,23 @@ impl Protocol for Consensus {
             }
             Kind::Hello(hello) => {
                 is_sender(&hello.member)?;
-                self.handle_hello(hello);
+                self.handle_hello(hello, state);
             }
             Kind::Charter { charter, ticket } => {
                 let is_valid = Roster::first(charter.members.clone()).is_valid();
                 InvalidMessage::unless(is_valid, "a charter is malformed")?;
-                self.handle_charter(charter, ticket);
+                self.handle_charter(charter, ticket, state);
             }
             Kind::Join { member, group } => {
                 is_sender(&member)?;
                 group.map_or(Ok(()), |group| self.check_group(group))?;
-                self.handle_join(member);
+                self.handle_join(member, group.is_some());
             }
             Kind::Refer { group, roster, ticket } => {
                 self.handle_refer(from, group, *roster, ticket)?
             }
+            Kind::Origin { group, origin } => self.learn_origin(group, origin)?,
+            Kind::HelloWithState { .. } | Kind::CharterWithState { .. } => {}
         }
         Ok(())
     }
@@ -181,6 +201,9 @@ impl Protocol for Consensus {
     fn handle_timeout(&mut self, now: Time) {
         self.touch(now);
         self.handle_leave_timeout();
+        if !self.has_left() {
+            self.handle_founding_timeout();
+        }
         if self.has_left() || self.now < self.deadline {
         } else if self.leading.is_some() {
             self.handle_heartbeat_timeout();
@@ -200,7 +223,8 @@ impl Protocol for Consensus {
 
     fn poll_timeout(&self) -> Option<Time> {
         let retry = self.leaving.as_ref().map_or(self.deadline, |leaving| leaving.retry);
-        (!self.has_left()).then(|| self.deadline.min(retry))
+        let founding = self.entrance.founding.iter().filter_map(Founding::listening_until);
+        (!self.has_left()).then(|| founding.fold(self.deadline.min(retry), Time::min))
     }
 }
 
@@ -213,6 +237,7 @@ impl Broadcast for Consensus {
         match &mut self.proposer {
             _ if self.leaving.is_some() => Err(SendError::Closed(payload)),
             _ if payload.len() > limit => Err(SendError::TooLarge { payload, limit }),
+            _ if self.application.has_unread_gap => Err(SendError::Full(payload)),
             Some(proposer) if proposer.has_room(payload.len(), &self.config) => {
                 proposer.push(payload, self.config.piece_bytes);
                 self.stirred = true;
@@ -244,6 +269,12 @@ impl Group for Consensus {
         } else if self.following.is_none() && !self.has_left() {
             self.introduce(peer.clone());
         }
+        if let (Some(proposer), Some(following)) = (&mut self.proposer, &self.following)
+            && following.leader.name == peer
+        {
+            proposer.resend();
+        }
+        self.donors.link(&peer);
         self.entrance.link(peer);
     }
 
@@ -284,6 +315,35 @@ impl Group for Consensus {
 
     fn leave(&mut self, now: Time) {
         self.touch(now);
-        self.start_leave();
+        self.start_leave(false);
+    }
+
+    fn retire(&mut self, now: Time) {
+        self.touch(now);
+        self.start_leave(true);
+    }
+
+    fn standing(&self) -> Option<Standing> {
+        self.own_standing()
+    }
+
+    fn handle_standing(&mut self, now: Time, theirs: Standing) {
+        if !self.has_left() && !self.is_fixed {
+            self.touch(now);
+            self.meet(theirs);
+        }
+    }
+
+    fn founders(&self) -> Vec<Member> {
+        self.origin.founders.clone()
+    }
+
+    fn declare_state(&mut self, has_state: bool) {
+        self.stirred = true;
+        self.donors.own.get_or_insert(has_state);
+    }
+
+    fn is_ready(&self) -> bool {
+        self.leaving.is_none() && self.can_deliver() && self.has_caught_up()
     }
 }

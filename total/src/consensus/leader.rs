@@ -11,6 +11,7 @@ use super::{
     Consensus,
     batch::{Batch, Epoch},
     journal::Reader,
+    ledger::Snapshot,
     log::{Body, Entry, Point},
     progress::Progress,
     roster::Key,
@@ -29,6 +30,8 @@ pub(super) struct Leader {
     intake: VecDeque<Batch>,
     intake_bytes: usize,
     handover: Option<Handover>,
+    /// Since when a follower has needed a snapshot that this leader cannot give.
+    lacks_state: Option<Time>,
     /// The committed view whose predecessor's members have been told about it.
     pub(super) announced: u64,
 }
@@ -74,7 +77,8 @@ impl Consensus {
         }
     }
 
-    pub(super) fn handle_ack(&mut self, from: Key, ack: &Ack) -> Result<(), InvalidMessage> {
+    pub(super) fn handle_ack(&mut self, peer: &Peer, ack: &Ack) -> Result<(), InvalidMessage> {
+        let from = peer.key;
         let Some(follower) = self.leading.as_mut().and_then(|l| l.followers.get_mut(&from)) else {
             return Ok(());
         };
@@ -83,6 +87,16 @@ impl Consensus {
         let valid = is_ours(claimed) && is_ours(ack.commit);
         InvalidMessage::unless(valid, "an acknowledgement names an entry that was never sent")?;
         let held = follower.handle_ack(self.now, ack, &self.log);
+        let matched = follower.matched;
+        let is_short = match ack.outcome {
+            Outcome::Holds(_) => false,
+            Outcome::EndsAt(at) => at.index < matched,
+            Outcome::Blank => matched > 0,
+        };
+        // It may only be a late message, which the follower can tell and the leader cannot.
+        if is_short && !self.is_fixed && self.log.roster().votes(from) {
+            self.call(peer, Call::Acknowledged(matched));
+        }
         self.engine.count_ack(from, held, &mut self.log);
         if !self.engine.is_leader() {
             // It has committed the roster that drops it.
@@ -117,7 +131,11 @@ impl Consensus {
         leader.followers.values_mut().for_each(|follower| follower.beat_due = true);
         leader.handover.take_if(|handover| handover.until <= self.now);
         self.deadline = self.now + self.config.heartbeat;
+        if leader.lacks_state.is_some() {
+            self.ask_for_donors();
+        }
         self.save_commit();
+        self.tell_state();
     }
 
     pub(super) fn advance_leader(&mut self) {
@@ -143,7 +161,15 @@ impl Consensus {
         }
         self.track_followers();
         let Some(mut leader) = self.leading.take() else { return };
+        self.offer_snapshots(&mut leader);
+        // Handing over and changing the roster must not wait for an application that is behind.
+        let urgent = match leader.handover {
+            Some(_) => self.log.last().index,
+            None => self.log.roster_index().max(self.log.term_index()),
+        };
         for follower in leader.followers.values_mut() {
+            let is_needed = follower.acked.index >= self.log.commit().index;
+            follower.urgent = if is_needed { urgent } else { 0 };
             let taken = leader.taken.get(&follower.peer.key).map(|&(_, run, count)| (run, count));
             self.replicate(follower, taken);
         }
@@ -180,7 +206,10 @@ impl Consensus {
         let snapshot = self.snapshots.newest().map_or(0, |snapshot| snapshot.bytes.len() as u64);
         let slack = self.config.window().saturating_add(snapshot).saturating_add(self.retain / 2);
         let lag = self.slowest_awaited().map_or(0, |held| self.log.last().bytes_since(held));
-        if lag > self.retain.saturating_add(slack) || !self.has_room() {
+        // Every follower gets every entry. Beyond this, a large group would drown its heartbeats.
+        let share = self.config.window().saturating_mul(8) / self.log.roster().voters.len() as u64;
+        let is_congested = self.log.last().bytes_since(self.log.commit()) > share;
+        if lag > self.retain.saturating_add(slack) || is_congested || !self.has_room() {
             return None;
         }
         let leader = self.leading.as_mut()?;
@@ -199,7 +228,6 @@ impl Consensus {
     }
 
     fn replicate(&mut self, follower: &mut Progress, taken: Option<(RunId, u64)>) {
-        self.offer_snapshot(follower);
         while let Some(chunk) = follower.next_chunk(&self.config) {
             self.call(&follower.peer, Call::Chunk(chunk));
         }
@@ -222,52 +250,90 @@ impl Consensus {
         }
     }
 
-    /// Starts sending a snapshot to a follower that the log cannot serve.
-    fn offer_snapshot(&mut self, follower: &mut Progress) {
-        let is_behind = follower.blank || follower.sent.index < self.log.base().index;
+    /// Starts sending a snapshot to each follower that the log cannot serve.
+    fn offer_snapshots(&mut self, leader: &mut Leader) {
+        let mut offers = Vec::new();
+        for follower in leader.followers.values_mut() {
+            offers.extend(self.snapshot_for(follower).map(|it| (follower.peer.key, it.clone())));
+        }
+        let wanted = offers.len();
+        offers.retain(|(_, snapshot)| self.may_donate(snapshot, leader));
+        self.donors.is_asked |= offers.len() < wanted;
+        leader.lacks_state =
+            (offers.len() < wanted).then(|| leader.lacks_state.unwrap_or(self.now));
+        for (key, snapshot) in offers {
+            leader.followers.entry(key).and_modify(|it| it.start_upload(self.now, snapshot));
+        }
+    }
+
+    fn snapshot_for(&mut self, follower: &mut Progress) -> Option<&Snapshot> {
         let is_heard = follower.heard.is_some_and(|at| self.now.since(at) < self.config.election);
         if !is_heard {
             // It may be gone for good, and must not pin an old snapshot in memory.
             follower.upload = None;
         }
+        let is_behind = follower.needs_snapshot(&self.log);
         if !is_behind || !is_heard || !follower.room || follower.upload.is_some() {
-            return;
+            return None;
         }
         // A joiner starts from the present. Any other member skips as little as it can.
-        let snapshot = if follower.blank && !self.log.roster().votes(follower.peer.key) {
+        if follower.blank && !self.log.roster().votes(follower.peer.key) {
             let present = *follower.present.get_or_insert(self.log.roster_index());
             self.snapshots.needed = self.snapshots.needed.max(present);
             self.snapshots.newest().filter(|snapshot| snapshot.at.index >= present)
         } else {
             self.snapshots.base.as_ref()
-        };
-        if let Some(snapshot) = snapshot {
-            follower.start_upload(self.now, snapshot.clone());
         }
     }
 
-    /// Gives up the lead if this member is leaving, or its application holds up the group.
+    /// Gives up the lead if this member is leaving, its application holds up the group, or it has
+    /// no state to give.
     fn advance_handover(&mut self) {
         let idle = self.now.since(self.application.applied_at);
         let is_stalled = !self.has_room() && idle > self.config.patience.max(self.config.heartbeat);
-        if !is_stalled && !self.wants_to_resign() || self.heir().is_none() {
+        let is_unfit = is_stalled || self.lacks_state().is_some();
+        if !is_unfit && !self.wants_to_resign() {
             return;
         }
-        let caught_up = self.heir().is_some_and(|heir| heir.acked == self.log.last());
-        let may_go = caught_up && (is_stalled || self.followers_can_deliver());
+        let Some(heir) = self.heir() else { return };
+        // An heir that is leaving would hand the lead straight back.
+        if !self.wants_to_resign() && self.removals.contains_key(&heir.peer.key) {
+            return;
+        }
+        let may_go = heir.acked == self.log.last()
+            && (is_unfit || self.is_past_grace() || self.followers_can_deliver());
         let Some(leader) = &mut self.leading else { return };
         let until = self.now + self.config.election;
+        self.stirred |= leader.handover.is_none();
         let handover = leader.handover.get_or_insert(Handover { until, asked: false });
         if may_go && !std::mem::replace(&mut handover.asked, true) {
             self.name_heir();
         }
     }
 
+    /// For how long a follower has waited for a state that this leader is known not to have.
+    fn lacks_state(&self) -> Option<Duration> {
+        let since =
+            self.leading.as_ref()?.lacks_state.filter(|_| self.donors.own == Some(false))?;
+        Some(self.now.since(since))
+    }
+
     /// The voter best placed to lead next.
     pub(super) fn heir(&self) -> Option<&Progress> {
         let heard = self.leading.as_ref()?.heard(self.now, self.config.heartbeat * 3);
-        let able = heard.filter(|f| f.room && self.log.roster().voter(f.peer.key).is_some());
-        able.max_by_key(|heir| (!self.removals.contains_key(&heir.peer.key), heir.acked))
+        // One that does not answer the question may speak only wire version 1.
+        let may_have_state = |heir: &Progress, waited| {
+            let is_late = waited > self.config.election;
+            self.donors.has_state(heir.peer.key).unwrap_or(is_late)
+                && !heir.needs_snapshot(&self.log)
+        };
+        let is_able = |heir: &&Progress| {
+            self.log.roster().voter(heir.peer.key).is_some()
+                && (self.is_past_grace()
+                    || heir.room && self.lacks_state().is_none_or(|it| may_have_state(heir, it)))
+        };
+        let rank = |heir: &&Progress| (!self.removals.contains_key(&heir.peer.key), heir.acked);
+        heard.filter(is_able).max_by_key(rank)
     }
 
     fn name_heir(&mut self) {

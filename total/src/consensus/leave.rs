@@ -2,27 +2,52 @@
 
 use std::time::Duration;
 
-use ordercast_protocol::{Event, Time};
+use ordercast_protocol::{Event, Halt, Time};
 
 use super::{Consensus, wire::Call};
 
 /// How long a leaver waits for a group that does not answer.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// How long it lets its own messages and slow members finish. The rest of its patience is needed to
+/// get out of the roster, or it would leave a dead voter behind, and perhaps no majority.
+const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
 pub(super) struct Leaving {
-    until: Time,
+    since: Time,
     /// When to ask again for removal.
     pub(super) retry: Time,
-    /// The commit index when the last own message had come back.
+    /// The commit index when the last own message had come back, or the grace had run out.
     drained_at: Option<u64>,
+    /// It gives up its vote, though it has storage.
+    retires: bool,
     done: bool,
 }
 
 impl Consensus {
-    pub(super) fn start_leave(&mut self) {
-        let (until, retry) = (self.now + PATIENCE, self.now);
-        self.leaving.get_or_insert(Leaving { until, retry, drained_at: None, done: false });
+    pub(super) fn start_leave(&mut self, retires: bool) {
+        let (since, retry) = (self.now, self.now);
+        self.leaving.get_or_insert(Leaving {
+            since,
+            retry,
+            drained_at: None,
+            retires,
+            done: false,
+        });
+    }
+
+    /// Stops at once, and without asking the group for anything.
+    pub(super) fn halt(&mut self, reason: Halt) {
+        if !self.has_left() {
+            self.application.events.push_back(Event::Halted(reason));
+            (self.leading, self.following) = (None, None);
+            self.start_leave(false);
+            self.finish_leave();
+        }
+    }
+
+    pub(super) fn is_past_grace(&self) -> bool {
+        self.leaving.as_ref().is_some_and(|leaving| leaving.since + GRACE <= self.now)
     }
 
     pub(super) fn has_left(&self) -> bool {
@@ -30,7 +55,8 @@ impl Consensus {
     }
 
     fn stays_voter(&self) -> bool {
-        self.journal.is_some() || self.is_fixed
+        let retires = self.leaving.as_ref().is_some_and(|leaving| leaving.retires);
+        self.journal.is_some() && !retires || self.is_fixed
     }
 
     /// Whether this leader should hand over. It first removes the others that are leaving, or
@@ -51,11 +77,17 @@ impl Consensus {
     }
 
     pub(super) fn handle_leave_timeout(&mut self) {
+        let is_past_grace = self.is_past_grace();
         let Some(leaving) = self.leaving.as_mut().filter(|l| l.retry <= self.now) else { return };
-        if leaving.until <= self.now {
+        let until = leaving.since + PATIENCE;
+        if until <= self.now {
             return self.finish_leave();
         }
-        leaving.retry = leaving.until.min(self.now + self.config.heartbeat);
+        if is_past_grace {
+            leaving.drained_at.get_or_insert(self.log.commit().index);
+        }
+        let next_step = if is_past_grace { until } else { leaving.since + GRACE };
+        leaving.retry = next_step.min(self.now + self.config.heartbeat);
         if leaving.drained_at.is_some() && !self.stays_voter() {
             self.removals.insert(self.key, u64::MAX);
             self.call_voters(&Call::Remove { member: self.key, view: u64::MAX });

@@ -73,6 +73,11 @@ impl Ledger {
         self.streams.get(&sender).filter(|stream| stream.run == run).map_or(0, |s| s.batches)
     }
 
+    /// The latest run of `sender` that has been applied.
+    pub(super) fn latest_run(&self, sender: Key) -> Option<(Epoch, RunId)> {
+        self.streams.get(&sender).map(|stream| (stream.epoch, stream.run))
+    }
+
     /// Applies `batch` if it is the next of a voter's latest run.
     pub(super) fn apply(&mut self, batch: Batch) -> Option<Deliveries> {
         let Batch { sender, epoch, run, number, piece } = batch;
@@ -106,13 +111,15 @@ impl Ledger {
 #[derive(Debug, Clone)]
 pub(super) struct Snapshot {
     pub(super) at: Point,
+    /// The application's part has no bytes, so it may come from one that has no state.
+    pub(super) is_empty: bool,
     pub(super) bytes: Bytes,
 }
 
 impl Snapshot {
     pub(super) fn new(ledger: &Ledger, state: &[u8]) -> Self {
         let bytes = [&super::storage::encode(ledger), state].concat().into();
-        Self { at: ledger.at, bytes }
+        Self { at: ledger.at, is_empty: state.is_empty(), bytes }
     }
 
     /// The ledger and the state in `bytes`, if they are a snapshot.

@@ -130,6 +130,11 @@ impl Log {
         self.roster_at(u64::MAX).0
     }
 
+    /// The index of the entry that opened the latest term.
+    pub(super) fn term_index(&self) -> u64 {
+        in_force(&self.terms, u64::MAX).0
+    }
+
     pub(super) fn committed_roster(&self) -> &Roster {
         &self.roster_at(self.commit.index).1
     }

@@ -18,9 +18,12 @@ use super::{
 const LEARNER_TIMEOUTS: u32 = 8;
 
 impl Consensus {
-    pub(super) fn handle_join(&mut self, member: Member) {
+    pub(super) fn handle_join(&mut self, member: Member, knows_group: bool) {
         self.notice(&member);
         self.refer(member.name.clone(), None);
+        if !knows_group || !self.log.roster().votes(Key::of(&member)) {
+            self.tell_origin(member.name.clone());
+        }
         // The joiner asks again, but the sooner the better when many come at once.
         self.joiners.retain(|joiner| joiner.name != member.name);
         if self.leading.is_some() && self.joiners.len() < MAX_MEMBERS {

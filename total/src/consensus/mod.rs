@@ -23,6 +23,7 @@
 mod application;
 mod batch;
 mod config;
+mod donors;
 mod election;
 mod engine;
 mod entrance;
@@ -34,8 +35,11 @@ mod leave;
 mod ledger;
 mod log;
 mod membership;
+mod old_copy;
 mod progress;
 mod proposer;
+mod regroup;
+mod rivals;
 mod roster;
 mod snapshots;
 mod status;
@@ -44,14 +48,19 @@ mod wire;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use ordercast_protocol::{GroupId, Member, Name, Start, Time, Transmit, founding::Charter};
+use ordercast_protocol::{
+    GroupId, Halt, Member, Name, RunId, Start, Time, Transmit,
+    founding::{Charter, Origin},
+    standing::Rivalry,
+};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use self::{
-    application::Application, election::Election, engine::Engine, entrance::Entrance,
-    follower::Following, journal::Journal, leader::Leader, leave::Leaving, log::Log,
-    proposer::Proposer, roster::Key, snapshots::Snapshots, storage::State,
+    application::Application, donors::Donors, election::Election, engine::Engine,
+    entrance::Entrance, follower::Following, journal::Journal, leader::Leader, leave::Leaving,
+    log::Log, proposer::Proposer, regroup::Survivors, roster::Key, snapshots::Snapshots,
+    storage::State,
 };
 pub use self::{
     config::{Config, InvalidConfig},
@@ -74,11 +83,18 @@ pub struct Consensus {
     rng: ChaCha8Rng,
     /// How often this incarnation has started.
     start: u64,
+    /// The runs that this process has opened.
+    runs: Vec<RunId>,
+    is_old_copy: bool,
     group: Option<GroupId>,
+    origin: Origin,
+    rivalry: Rivalry,
+    survivors: Survivors,
 
     engine: Engine,
     log: Log,
     snapshots: Snapshots,
+    donors: Donors,
     /// `None` in memory.
     journal: Option<Journal>,
 
@@ -141,7 +157,7 @@ impl Consensus {
         now: Time,
     ) -> Self {
         let mut member = Self { is_fixed: true, ..Self::assemble(me, config, seed, now, None) };
-        member.found(Charter { group, members: voters });
+        member.found(Charter { group, members: voters }, None);
         let roster = member.log.roster();
         assert!(
             roster.is_valid() && roster.votes(member.key),
@@ -156,8 +172,7 @@ impl Consensus {
         let is_durable = stored.is_some();
         let Stored { state, snapshot, log, .. } = stored.unwrap_or_default();
         let (key, state) = (Key::of(&me), State { starts: state.starts + 1, ..state });
-        let mut application = Application::default();
-        application.replay_end = state.commit;
+        let application = Application::resuming(state.commit);
         Self {
             me,
             key,
@@ -167,11 +182,17 @@ impl Consensus {
             // Members that are given one seed must still time out at different moments.
             rng: ChaCha8Rng::seed_from_u64(seed ^ key.0),
             start: state.starts,
+            runs: Vec::new(),
+            is_old_copy: state.notes.is_old_copy,
             group: state.group,
+            origin: state.notes.origin.clone(),
+            rivalry: Rivalry::default(),
+            survivors: Survivors::default(),
             engine: Engine::new(key, state.term, state.vote, &log),
             journal: is_durable.then(|| Journal::new(state, log.last().index)),
             log,
             snapshots: Snapshots::new(snapshot),
+            donors: Donors::default(),
             election: Election::default(),
             leading: None,
             following: None,
@@ -192,7 +213,9 @@ impl Consensus {
 
     fn enter(mut self, start: Start) -> Self {
         self.entrance = Entrance::new(start);
-        if self.group.is_none() {
+        if self.is_old_copy {
+            self.halt(Halt::OldCopy);
+        } else if self.group.is_none() {
             self.start_founding();
         }
         self

@@ -21,6 +21,10 @@ pub(super) struct Progress {
     pub(super) sent: Point,
     /// Where the window starts. It is a guess until the follower has answered.
     pub(super) acked: Point,
+    /// The highest index that it has acknowledged to this leader.
+    pub(super) matched: u64,
+    /// Entries up to this index are sent even if it has no room.
+    pub(super) urgent: u64,
     /// The commit index that it has been sent, and the one that it has confirmed.
     pub(super) commit_sent: u64,
     pub(super) commit: u64,
@@ -54,6 +58,8 @@ impl Progress {
             round: 0,
             sent: start,
             acked: start,
+            matched: 0,
+            urgent: 0,
             commit_sent: 0,
             commit: 0,
             room: true,
@@ -84,6 +90,7 @@ impl Progress {
             (self.room, self.blank) = (ack.room, ack.outcome == Outcome::Blank);
         }
         if matches!(ack.outcome, Outcome::Holds(_)) {
+            self.matched = self.matched.max(held.index);
             let is_installed = |upload: &mut Upload| held.index >= upload.snapshot.at.index;
             if self.upload.take_if(is_installed).is_some() || held.index > self.acked.index {
                 (self.acked, self.gained, self.blank) = (held, Some(now), false);
@@ -133,8 +140,14 @@ impl Progress {
         })
     }
 
+    pub(super) fn needs_snapshot(&self, log: &Log) -> bool {
+        self.blank || self.sent.index < log.base().index
+    }
+
     pub(super) fn may_send(&self, config: &Config) -> bool {
-        self.room && !self.blank && self.sent.bytes_since(self.acked) < config.window()
+        (self.room || self.sent.index < self.urgent)
+            && !self.blank
+            && self.sent.bytes_since(self.acked) < config.window()
     }
 
     /// The entries for the next append, as far as they are at hand and the window allows.

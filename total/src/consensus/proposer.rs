@@ -1,15 +1,18 @@
 //! This member's own messages, from `broadcast` until they come back.
 
-use std::collections::VecDeque;
+use std::{cmp::Ordering, collections::VecDeque, ops::Range, time::Duration};
 
 use bytes::Bytes;
-use ordercast_protocol::RunId;
+use ordercast_protocol::{RunId, Time};
 
 use super::{
     Config,
     batch::{Batch, Epoch, Pack, Piece},
     roster::Key,
 };
+
+/// The longest wait before a repair, in heartbeats.
+const LONGEST_WAIT: u32 = 16;
 
 /// One run's stream. Invariant: `first <= taken <= sent <= first + sealed.len()`.
 #[derive(Debug, Clone)]
@@ -26,11 +29,27 @@ pub(super) struct Proposer {
     first: u64,
     taken: u64,
     sent: u64,
-    /// `taken` and `sent` at the last heartbeat.
-    at_beat: (u64, u64),
+    /// How many bytes may be on their way, until that reaches the window. Under a new leader it
+    /// starts small and grows with what the leader takes, since all members start over at once.
+    allowance: u64,
+    repair: Repair,
     pub(super) load: Load,
     /// How many barriers the marker under way stands for.
     pub(super) barriers: usize,
+}
+
+/// Sends batches again when the leader has taken none for a while.
+///
+/// They may only be queued on a slow link, where repeats would crowd out new ones. So the wait
+/// follows the pace at which the leader has been taking them, and at first only one is repeated.
+#[derive(Debug, Clone, Default)]
+struct Repair {
+    /// What the leader had taken when the present wait began, and when that was.
+    waiting: Option<(u64, Time)>,
+    wait: Duration,
+    /// The batches to send again, and where the last repair ended, with its length.
+    due: Range<u64>,
+    last: (u64, u64),
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -73,7 +92,8 @@ impl Proposer {
             first: 0,
             taken: 0,
             sent: 0,
-            at_beat: (0, 0),
+            allowance: u64::MAX,
+            repair: Repair::default(),
             load: Load::default(),
             barriers: 0,
         }
@@ -139,37 +159,71 @@ impl Proposer {
 
     /// The next batch for the leader, unless `window` bytes are on their way to it.
     pub(super) fn next_batch(&mut self, window: u64) -> Option<Batch> {
+        self.repair.due.start = self.repair.due.start.max(self.taken);
+        let number = self.repair.due.next().or_else(|| self.next_unsent(window))?;
+        let piece = self.sealed[(number - self.first) as usize].piece.clone();
+        Some(Batch { sender: self.sender, epoch: self.epoch, run: self.run, number, piece })
+    }
+
+    fn next_unsent(&mut self, window: u64) -> Option<u64> {
         if self.sent == self.first + self.sealed.len() as u64 {
             self.seal_open();
         }
-        let next = self.sealed.get((self.sent - self.first) as usize)?;
-        let oldest = &self.sealed[(self.taken - self.first) as usize];
-        if next.offset - oldest.offset >= window {
+        self.sealed.get((self.sent - self.first) as usize)?;
+        if self.offset_of(self.sent) - self.offset_of(self.taken) >= window.min(self.allowance) {
             return None;
         }
-        let (number, piece) = (self.sent, next.piece.clone());
         self.sent += 1;
-        Some(Batch { sender: self.sender, epoch: self.epoch, run: self.run, number, piece })
+        Some(self.sent - 1)
+    }
+
+    /// The weight of the pieces before the batch with this number.
+    fn offset_of(&self, number: u64) -> u64 {
+        self.sealed.get((number - self.first) as usize).map_or(self.offset, |it| it.offset)
     }
 
     /// Notes that the leader has the first `count` batches.
     pub(super) fn set_taken(&mut self, count: u64) {
+        let before = self.offset_of(self.taken.max(self.first));
         self.taken = self.taken.max(count.min(self.first + self.sealed.len() as u64));
         self.sent = self.sent.max(self.taken);
+        self.allowance = self.allowance.saturating_add(self.offset_of(self.taken) - before);
     }
 
-    /// Goes back to a batch that the leader has not taken in a whole heartbeat.
-    pub(super) fn handle_beat(&mut self) {
-        let (taken, sent) = self.at_beat;
-        if self.taken == taken && taken < sent {
-            self.sent = self.taken;
+    /// Looks for loss. Call it whenever the leader has said what it has taken.
+    pub(super) fn check_progress(&mut self, now: Time, heartbeat: Duration) {
+        let Repair { waiting, wait, due, last } = &mut self.repair;
+        let (taken, since) = *waiting.get_or_insert((self.taken, now));
+        let (waited, longest) = (now.since(since), heartbeat * LONGEST_WAIT);
+        if taken < self.taken {
+            // Progress after a repair says nothing about the pace of the link.
+            let pace = if self.taken > last.0 { waited * 2 } else { Duration::ZERO };
+            *wait = (*wait * 3 / 4).max(pace).min(longest);
+        } else if taken < self.sent && waited >= heartbeat.max(*wait) {
+            // If the leader took just what was repeated, the rest was lost too.
+            let length = match taken.cmp(&last.0) {
+                Ordering::Equal => last.1.saturating_mul(8).max(1),
+                Ordering::Less => last.1,
+                Ordering::Greater => 1,
+            };
+            *wait = if taken < last.0 { (waited * 2).min(longest) } else { *wait };
+            *due = taken..self.sent.min(taken.saturating_add(length));
+            *last = (due.end, due.end - taken);
+        } else if taken < self.sent {
+            return;
         }
-        self.at_beat = (self.taken, self.sent);
+        *waiting = (self.taken < self.sent).then_some((self.taken, now));
+    }
+
+    /// Sends again all that the leader has not taken, since the link to it has been broken.
+    pub(super) fn resend(&mut self) {
+        (self.sent, self.repair) = (self.taken, Repair::default());
     }
 
     /// Starts over for a new leader, whose log may lack whatever has not come back.
-    pub(super) fn rewind(&mut self) {
-        (self.taken, self.sent, self.at_beat) = (self.first, self.first, (0, 0));
+    pub(super) fn rewind(&mut self, piece_bytes: usize) {
+        (self.taken, self.allowance) = (self.first, piece_bytes as u64);
+        self.resend();
     }
 
     /// Takes the oldest piece out of the buffer.

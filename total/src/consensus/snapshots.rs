@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use ordercast_protocol::SnapshotId;
+use ordercast_protocol::{Halt, SnapshotId};
 
 use super::{
     Consensus,
@@ -51,20 +51,31 @@ impl Consensus {
         // A large state is taken less often, so that its cost a message stays constant.
         let interval = (self.retain / 2).max(newest.bytes.len() as u64);
         let is_due = ledger.at.bytes_since(newest.at) > interval
-            || (newest.at.index + 1..=ledger.at.index).contains(&self.snapshots.needed);
-        // An application that resumes is ahead of the ledger until the replay reaches it.
-        (is_due && Some(ledger.position) >= self.config.after).then(|| {
+            || (newest.at.index + 1..=ledger.at.index).contains(&self.snapshots.needed)
+            || self.donors.is_asked
+                && self.donors.own.is_none()
+                && ledger.at.index > newest.at.index;
+        // An application that resumes is ahead of the ledger until the replay reaches it. That is
+        // nothing to one without a state, and a leader's own term shows that it never will.
+        let is_replayed = Some(ledger.position) >= self.config.after
+            || self.donors.own == Some(false)
+            || self.leading.is_some() && ledger.at.term == self.engine.term();
+        (is_due && is_replayed).then(|| {
             self.snapshots.asked = Some(ledger.clone());
             SnapshotId(ledger.at.index)
         })
     }
 
     pub(super) fn take_snapshot(&mut self, id: SnapshotId, state: &Bytes) {
+        let has_state = *self.donors.own.get_or_insert(true);
         let Snapshots { asked, waiting, .. } = &mut self.snapshots;
-        if let Some(ledger) = asked.take_if(|ledger| ledger.at.index == id.0) {
-            waiting.truncate(MOST_WAITING - 1);
-            waiting.push_back(Snapshot::new(&ledger, state));
+        let Some(ledger) = asked.take_if(|ledger| ledger.at.index == id.0) else { return };
+        if let Some(after) = self.config.after.filter(|after| has_state && ledger.position < *after)
+        {
+            return self.halt(Halt::AheadOfLog { after, last: ledger.position });
         }
+        waiting.truncate(MOST_WAITING - 1);
+        waiting.push_back(Snapshot::new(&ledger, state));
     }
 
     pub(super) fn compact(&mut self) {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use ordercast_protocol::{Event, GroupId, Member, Run, Storage, View};
+use ordercast_protocol::{Event, GroupId, Member, Run, Storage, View, founding::Origin};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -76,11 +76,31 @@ pub(super) struct State {
     pub(super) vote: Option<Key>,
     /// May lag behind. It lets a restarted member deliver before it hears a leader.
     pub(super) commit: u64,
+    #[serde(skip)]
+    pub(super) notes: Notes,
+}
+
+/// What follows the state record, unless it is the default. A reader of the record alone skips it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Notes {
+    pub(super) origin: Origin,
+    /// The group has shown that this storage lacks what its member once said.
+    pub(super) is_old_copy: bool,
 }
 
 impl State {
     pub(super) fn encode(&self) -> Bytes {
-        encode(&(FORMAT, self)).into()
+        match self.notes == Notes::default() {
+            true => encode(&(FORMAT, self)).into(),
+            false => encode(&(FORMAT, self, &self.notes)).into(),
+        }
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        match postcard::take_from_bytes(bytes).ok()? {
+            (state, []) => Some(state),
+            (state, notes) => Some(Self { notes: postcard::from_bytes(notes).ok()?, ..state }),
+        }
     }
 }
 
@@ -139,7 +159,7 @@ impl Stored {
     ) -> Result<Self, InvalidStored> {
         use InvalidStored::{Damaged, Format};
         let state: State = match state.split_first() {
-            Some((&FORMAT, state)) => postcard::from_bytes(state).ok(),
+            Some((&FORMAT, state)) => State::decode(state),
             Some((&format, _)) => return Err(Format(format)),
             None => None,
         }
@@ -150,11 +170,12 @@ impl Stored {
         if let Some(bytes) = snapshot {
             let state;
             (ledger, state) = Snapshot::open(&bytes).ok_or(Damaged("the snapshot"))?;
-            if ledger.at.index > 0 || !state.is_empty() {
+            let is_empty = state.is_empty();
+            if ledger.at.index > 0 || !is_empty {
                 preview(Event::Snapshot { position: Some(ledger.position), state });
             }
             stored.positions = (ledger.position, ledger.position);
-            stored.snapshot = Some(Snapshot { at: ledger.at, bytes });
+            stored.snapshot = Some(Snapshot { at: ledger.at, is_empty, bytes });
             stored.log = Log::new(ledger.at, ledger.roster.clone());
         }
         let Self { state, snapshot, log, positions } = &mut stored;
@@ -230,7 +251,9 @@ impl Stored {
             Entry { at, body }.encode()
         });
         let (group, vote) = (Some(group), Some(Key::of(me)));
-        let state = State { group, term, vote, commit: at.index, ..self.state }.encode();
+        let origin = Origin::new(self.state.notes.origin.founders.clone(), self.state.group);
+        let notes = Notes { origin, is_old_copy: false };
+        let state = State { group, term, vote, commit: at.index, notes, ..self.state }.encode();
         Some(Write { state, snapshot: None, keep: self.log.last().index, entries: entries.into() })
     }
 }

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    GroupId, Incarnation, MAX_MEMBERS, Member, Name, RunId,
-    founding::{Charter, Hello},
+    GroupId, Incarnation, MAX_MEMBERS, Member, Name, RunId, Versioned,
+    founding::{Charter, Hello, Origin, StateDigest},
 };
 use serde::{Deserialize, Serialize};
 
@@ -17,9 +17,18 @@ use super::{
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Message(pub(super) Kind);
 
-impl ordercast_protocol::Versioned for Message {
+impl Versioned for Message {
+    #[inline]
     fn for_wire_1(self) -> Option<Self> {
-        Some(self)
+        match self.0 {
+            Kind::Origin { .. }
+            | Kind::Call {
+                call:
+                    Call::Superseded(_) | Call::Acknowledged(_) | Call::StateQuery | Call::HasState(_),
+                ..
+            } => None,
+            kind => Some(Self(kind.split().0)),
+        }
     }
 }
 
@@ -48,6 +57,49 @@ pub(super) enum Kind {
         term: u64,
         call: Call,
     },
+    // The rest needs wire version 2.
+    HelloWithState {
+        hello: Hello,
+        state: StateDigest,
+    },
+    CharterWithState {
+        charter: Charter,
+        ticket: u64,
+        state: StateDigest,
+    },
+    /// Follows a referral.
+    Origin {
+        group: GroupId,
+        origin: Origin,
+    },
+}
+
+impl Kind {
+    pub(super) fn hello(hello: Hello, state: Option<StateDigest>) -> Self {
+        match state {
+            Some(state) => Self::HelloWithState { hello, state },
+            None => Self::Hello(hello),
+        }
+    }
+
+    pub(super) fn charter(charter: Charter, ticket: u64, state: Option<StateDigest>) -> Self {
+        match state {
+            Some(state) => Self::CharterWithState { charter, ticket, state },
+            None => Self::Charter { charter, ticket },
+        }
+    }
+
+    /// Takes the founding state off a hello or a charter.
+    #[inline]
+    pub(super) fn split(self) -> (Self, Option<StateDigest>) {
+        match self {
+            Self::HelloWithState { hello, state } => (Self::Hello(hello), Some(state)),
+            Self::CharterWithState { charter, ticket, state } => {
+                (Self::Charter { charter, ticket }, Some(state))
+            }
+            kind => (kind, None),
+        }
+    }
 }
 
 /// A message between two given incarnations of one group.
@@ -87,6 +139,15 @@ pub(super) enum Call {
         member: Key,
         view: u64,
     },
+    // The rest needs wire version 2, so a group with fixed members, which may travel inside
+    // another layer's messages, uses none of it.
+    /// The group has met this one, which prevails.
+    Superseded(GroupId),
+    /// In this term, the receiver has acknowledged the log up to this index.
+    Acknowledged(u64),
+    /// Asks whether the receiver's application has a state, and answers that.
+    StateQuery,
+    HasState(bool),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -1,6 +1,8 @@
 //! The layer itself: what it keeps across views, and its public face.
 
 mod receive;
+mod rivals;
+mod state;
 mod status;
 mod transition;
 
@@ -9,7 +11,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ordercast_causal::Chunk;
-use ordercast_protocol::founding::Founding;
+use ordercast_protocol::founding::{Founding, Origin};
+use ordercast_protocol::standing::{Rivalry, Standing};
 use ordercast_protocol::{
     Broadcast, CausalOrder, Event, FifoOrder, Group, GroupId, InvalidMessage, MAX_MEMBERS, Member,
     Name, Protocol, Run, Seat, SendError, SnapshotId, Stack, Start, Status, Time, TotalOrder,
@@ -48,6 +51,11 @@ pub struct Views<L: Stack<Payload = Chunk>> {
     outstanding: Outstanding,
     offer: Option<Offer>,
     download: Option<Download>,
+    /// Whether the application has a state, once it has said.
+    has_state: Option<bool>,
+    /// The origin of the group that this member is in, or asks to enter.
+    origin: Option<(GroupId, Origin)>,
+    rivalry: Rivalry,
     /// When the application asked to leave.
     leaving: Option<Time>,
     /// Whether the application may send. It is worked out with membership, off the fast path.
@@ -105,7 +113,8 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let founding = match start {
             Start::Found(founders) => {
-                Some(Founding::new(me.clone(), founders, GroupId(rng.random())))
+                let founding = Founding::new(me.clone(), founders, GroupId(rng.random()));
+                Some(founding.under(&config.founding, now))
             }
             Start::Join => None,
         };
@@ -122,6 +131,9 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             outstanding: Outstanding::default(),
             offer: None,
             download: None,
+            has_state: None,
+            origin: None,
+            rivalry: Rivalry::default(),
             leaving: None,
             open: false,
             stirred: true,
@@ -218,6 +230,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Broadcast for Views<L> {
             Phase::Inside(current) if self.open => {
                 self.outstanding.send(&mut current.epoch.stack, payload)
             }
+            Phase::Gone => Err(SendError::Closed(payload)),
             _ => Err(SendError::Full(payload)),
         }
     }
@@ -271,11 +284,9 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
             Phase::Outside(entrance) => entrance.contacts().to_vec(),
             Phase::Inside(current) => {
                 // A name that has come back at another address is to be reached there.
-                let joiners = current.candidates.values().map(|candidate| &candidate.member);
                 let members = current.view.members.iter();
-                let members =
-                    members.filter(|member| !current.candidates.contains_key(&member.name));
-                members.chain(joiners).cloned().collect()
+                let members = members.filter(|member| !current.candidates.has(&member.name));
+                members.chain(current.candidates.members()).cloned().collect()
             }
             Phase::Parting(parting) => parting.uninformed.clone(),
             Phase::Gone => Vec::new(),
@@ -286,7 +297,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
 
     fn group_id(&self) -> Option<GroupId> {
         match &self.phase {
-            Phase::Outside(entrance) => entrance.former,
+            Phase::Outside(entrance) => entrance.former.as_ref().map(|former| former.group),
             Phase::Inside(current) => Some(current.group),
             Phase::Parting(parting) => Some(parting.address.0),
             Phase::Gone => None,
@@ -294,9 +305,30 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
     }
 
     fn provide_snapshot(&mut self, id: SnapshotId, state: Bytes) {
-        if let Some(offer) = self.offer.as_mut().filter(|offer| offer.entry == id.0) {
-            offer.state.get_or_insert(state);
-        }
+        self.take_snapshot(id, state);
+    }
+
+    fn declare_state(&mut self, has_state: bool) {
+        self.has_state.get_or_insert(has_state);
+        self.stirred = true;
+    }
+
+    fn standing(&self) -> Option<Standing> {
+        self.own_standing()
+    }
+
+    fn handle_standing(&mut self, now: Time, theirs: Standing) {
+        self.meet(now, theirs);
+    }
+
+    fn founders(&self) -> Vec<Member> {
+        self.origin().map_or_else(Vec::new, |origin| origin.founders.clone())
+    }
+
+    fn is_ready(&self) -> bool {
+        matches!(&self.phase, Phase::Inside(current) if current.peers.has_majority())
+            && self.unread_views == 0
+            && self.leaving.is_none()
     }
 
     /// The marker is delivered only once every member of the view holds it, so this member was not
@@ -312,7 +344,8 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
     fn remove(&mut self, _: Time, name: &Name) -> bool {
         let Phase::Inside(current) = &mut self.phase else { return false };
         let Some((member, _)) = current.find(name) else { return false };
-        current.peers.condemn(member);
+        current.peers.condemn(member, true);
+        current.repeat_notices(&mut self.post);
         self.stirred = true;
         true
     }

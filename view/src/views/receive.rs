@@ -3,12 +3,11 @@
 use ordercast_causal::Chunk;
 use ordercast_protocol::founding::Charter;
 use ordercast_protocol::{
-    Event, GroupId, Incarnation, InvalidMessage, MemberId, Name, Protocol, Stack, Time,
+    GroupId, Incarnation, InvalidMessage, MemberId, Name, Protocol, Stack, Time,
 };
 
-use super::{Phase, Unread, Views};
+use super::{Phase, Views};
 use crate::message::{Entry, Talk};
-use crate::transfer::Offer;
 
 /// The name that the driver vouches for, and the incarnation that the message states.
 type Sender<'a> = (&'a Name, Incarnation);
@@ -20,6 +19,10 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         sender: Sender,
         entry: Entry,
     ) -> Result<(), InvalidMessage> {
+        let (entry, state) = entry.split();
+        if let Entry::Origin { group, origin } = entry {
+            return self.learn_origin(group, origin);
+        }
         let newcomer = match &entry {
             Entry::Hello(hello) => Some(&hello.member),
             Entry::Join { member, .. } => Some(member),
@@ -29,7 +32,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         InvalidMessage::unless(honest, "it introduces someone other than its sender")?;
         self.stirred = true;
         if let Phase::Outside(entrance) = &mut self.phase {
-            if let Some(admission) = entrance.handle(sender, entry, &mut self.post)? {
+            if let Some(admission) = entrance.handle(sender, (entry, state), &mut self.post)? {
                 self.enter(now, admission);
             }
         } else if newcomer.is_some() {
@@ -53,18 +56,21 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             _ if is_member && joiners.any(|joiner| joiner.name == *from) => {
                 Entry::Welcome { group, view, counts: current.opening.clone() }
             }
-            Entry::Hello(hello) if is_member && view.id == 1 => Entry::Charter {
-                charter: Charter { group, members: view.members },
-                ticket: hello.ticket,
-            },
+            Entry::Hello(hello) if is_member && view.id == 1 => {
+                let charter = Charter { group, members: view.members };
+                Entry::charter(charter, hello.ticket, current.founding_state)
+            }
             entry => {
                 if let Entry::Join { member, heard } = entry {
-                    current.consider(member, heard == Some(group));
+                    current.candidates.consider(member, heard == Some(group));
                 }
                 Entry::Directory { to: incarnation, group, view }
             }
         };
         self.post.entry(from, answer);
+        if let Some(origin) = self.origin().cloned() {
+            self.post.entry(from, Entry::Origin { group, origin });
+        }
     }
 
     pub(super) fn handle_talk(
@@ -79,6 +85,11 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             return Ok(());
         };
         if address.0 != current.group {
+            return Ok(());
+        }
+        if let Talk::Superseded(winner) = talk {
+            InvalidMessage::unless(winner < current.group, "it yields to a younger group")?;
+            self.yield_to(winner);
             return Ok(());
         }
         let member = current.find(sender.0).filter(|(_, member)| member.incarnation == sender.1);
@@ -124,34 +135,22 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
                 self.conclude(now, *decision);
                 self.handle_talk_outside(&name, address, &Talk::Learned);
             }
-            Talk::Fetch { entry, offset } => {
-                if let Some(part) = self.offer.as_ref().and_then(|offer| offer.part(entry, offset))
-                {
-                    self.post.within(&name, address, part);
-                }
-            }
+            Talk::Fetch { entry, offset } => self.serve_part(from, entry, offset),
             Talk::Part { entry, offset, last, bytes } => {
                 let download = self.download.as_mut();
-                if download.is_some_and(|download| download.accept(&name, entry, offset, &bytes)) {
-                    self.continue_download(now, last);
+                if download.is_some_and(|it| it.accept(now, &name, (entry, offset), &bytes)) && last
+                {
+                    self.finish_download();
                 }
             }
-            Talk::Data(_) | Talk::Learned | Talk::Excluded { .. } => {}
+            Talk::Remove(member) => {
+                InvalidMessage::unless(current.seat().contains(member), "it removes no member")?;
+                current.peers.condemn(member, false);
+            }
+            Talk::NoState => current.peers.note_no_state(from),
+            Talk::Data(_) | Talk::Learned | Talk::Excluded { .. } | Talk::Superseded(_) => {}
         }
         Ok(())
-    }
-
-    fn continue_download(&mut self, now: Time, complete: bool) {
-        if let Some(download) = &mut self.download {
-            download.due = now;
-        }
-        let Some(download) = self.download.take_if(|_| complete) else { return };
-        let (entry, position, state) = (download.entry, download.position, download.finish());
-        // Joiners that came with this one may outlive the donors.
-        self.offer = Some(Offer { entry, state: Some(state.clone()) });
-        if let Some(place) = self.unread.iter_mut().find(|unread| matches!(unread, Unread::State)) {
-            *place = Unread::Event(Event::Snapshot { position, state });
-        }
     }
 
     /// Tells a process in an earlier view what became of it. Only its heartbeats are answered.

@@ -2,11 +2,14 @@
 
 use bytes::Bytes;
 use ordercast_causal::{Chunk, Packed};
-use ordercast_protocol::{Event, GroupId, Incarnation, Run, Seat, SnapshotId, Stack, Time, View};
+use ordercast_protocol::founding::{Origin, StateDigest};
+use ordercast_protocol::{
+    Event, Group, GroupId, Halt, Incarnation, Run, Seat, SnapshotId, Stack, Time, View,
+};
 use rand::RngExt;
 
 use super::{LEAVE_GRACE, LEAVE_LIMIT, Parting, Phase, Unread, Views};
-use crate::current::Current;
+use crate::current::{Current, Ending};
 use crate::decision::Decision;
 use crate::entrance::{Admission, Entrance, Exclusion};
 use crate::epoch::{Counts, Epoch};
@@ -41,15 +44,16 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             self.depart();
             return None;
         }
-        if let Some(admission) = entrance.found(&mut self.post) {
+        if let Some(reason) = entrance.dead_end(&self.post.me, self.config.patience) {
+            self.halt(reason);
+            return None;
+        }
+        let due = entrance.advance(now, self.config.heartbeat, &mut self.post);
+        if let Some(admission) = entrance.found(&self.config.founding, now, &mut self.post) {
             self.enter(now, admission);
             return None;
         }
-        if entrance.due <= now {
-            entrance.due = now + self.config.heartbeat;
-            entrance.greet_all(&mut self.post);
-        }
-        Some(entrance.due)
+        Some(due)
     }
 
     fn advance_inside(&mut self, now: Time) -> Option<Time> {
@@ -61,26 +65,23 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let (stateless, behind) = (self.download.is_some(), self.unread_views > 1);
         let own = Beat { leaving, stateless, behind, ..Beat::default() };
         self.offer.take_if(|_| !serving);
-        if let Some(decision) = current.advance(now, own, &self.config, &mut self.post) {
-            self.conclude(now, decision);
+        if self.has_state == Some(false) && !current.peers.get(seat.me()).has_no_state {
+            current.peers.note_no_state(seat.me());
+            current.repeat_notices(&mut self.post);
+        }
+        if let Some(ending) = current.advance(now, own, &self.config, &mut self.post) {
+            match ending {
+                Ending::Agreed(decision) => self.conclude(now, decision),
+                Ending::Regroup(decision) => self.regroup(now, decision),
+            }
             return None;
         }
         // Until the application takes the state, it would send on the strength of an old one, with
         // deliveries in it that the group may have discarded.
         let outdated = self.unread.iter().any(Unread::is_state);
         self.open = current.report.is_none() && !outdated && !current.peers.any(|beat| beat.behind);
-        let Some(download) = &mut self.download else { return Some(current.deadline()) };
-        if download.due <= now {
-            download.due = now + self.config.retry();
-            let peers = &current.peers;
-            let donors =
-                seat.others().filter(|&id| !peers.suspects(id) && !peers.beat(id).stateless);
-            let donors: Vec<_> = donors.map(|member| current.name(member)).collect();
-            if let Some((donor, request)) = download.request(&donors) {
-                self.post.within(&donor, current.address(), request);
-            }
-        }
-        Some(current.deadline().min(download.due))
+        let due = current.deadline();
+        Some(self.advance_download(now).map_or(due, |download| download.min(due)))
     }
 
     fn advance_parting(&mut self, now: Time) -> Option<Time> {
@@ -99,16 +100,25 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         Some(parting.due)
     }
 
-    pub(super) fn enter(&mut self, now: Time, Admission { group, view, counts }: Admission) {
-        let size = view.members.len();
-        // A joiner cannot tell who else is new, and keeps its copy of the state until each has said.
-        let peer = if counts.is_some() { Peer::joiner() } else { Peer::default() };
-        self.download =
-            counts.as_ref().map(|at| Download::new(view.id, L::TOTAL.then_some(at.position), now));
+    pub(super) fn enter(&mut self, now: Time, admission: Admission) {
+        let Admission { group, view, counts, state } = admission;
+        let (size, own_state) = (view.members.len(), self.config.founding.state.take());
+        let mut fetches = counts.is_some();
+        if !fetches {
+            self.origin = Some((group, Origin::new(view.members.clone(), None)));
+            fetches = state.is_some() && state != own_state.as_deref().map(StateDigest::of);
+            self.offer = (state.is_some() && !fetches).then(|| Offer::new(view.id, own_state));
+        }
+        // It cannot tell who else lacks the state, and keeps its copy until each has said.
+        let peer = if fetches || state.is_some() { Peer::joiner() } else { Peer::default() };
         let counts = counts.unwrap_or(Counts { position: 0, by_member: vec![0; size] });
+        let position = L::TOTAL.then_some(counts.position);
+        self.download = fetches.then(|| Download::new(view.id, position, self.config.retry(), now));
         // The state comes first, so that a view tells the application that it is in step.
-        self.unread.extend(self.download.is_some().then_some(Unread::State));
-        self.phase = Phase::Inside(self.install(now, group, view, counts, vec![peer; size]));
+        self.unread.extend(fetches.then_some(Unread::State));
+        let mut current = self.install(now, group, view, counts, vec![peer; size]);
+        current.founding_state = state;
+        self.phase = Phase::Inside(current);
     }
 
     fn install(
@@ -127,6 +137,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         self.unread.push_back(Unread::Event(Event::View(view.clone())));
         self.unread_views += 1;
         (self.open, self.stirred) = (false, true);
+        self.download.iter_mut().for_each(|download| download.restart(now));
         Box::new(Current::new(
             group,
             view,
@@ -139,19 +150,36 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     /// Ends the current view as `decision` says.
     pub(super) fn conclude(&mut self, now: Time, decision: Decision) {
         let Phase::Inside(old) = &self.phase else { return };
-        let (me, address, next) = (old.seat().me(), old.address(), decision.next_view(&old.view));
-        for member in &old.view.members {
-            self.post.within(&member.name, address, Talk::Decided(Box::new(decision.clone())));
-        }
+        let (me, address) = (old.seat().me(), old.address());
+        old.tell_all(|| Talk::Decided(Box::new(decision.clone())), &mut self.post);
         if !decision.survivors.contains(&me)
             || !(decision.stayers.contains(&me) || self.leaving.is_some())
         {
             let incarnation = self.post.me.incarnation;
             return self.be_excluded(now, Some(Exclusion { address, incarnation, decision }));
         }
+        self.pass_on(now, address.0, decision);
+    }
+
+    /// Goes on under a new id. Members that restarted may have agreed on a later view before they
+    /// did, and the new id tells this history from any that follows that view.
+    fn regroup(&mut self, now: Time, decision: Decision) {
+        let Some(old) = self.group_id() else { return };
+        let group = self.config.founding.successor_id(old, now, self.rng.random());
+        self.origin = Some((group, Origin::new(self.founders(), Some(old))));
+        self.unread.push_back(Unread::Event(Event::Regrouped(group)));
+        self.pass_on(now, group, decision);
+        if let Phase::Inside(current) = &mut self.phase {
+            (current.previous, current.candidates) = Default::default();
+        }
+    }
+
+    /// Delivers the cut of `decision`, and takes this member's place in the next view of `group`.
+    fn pass_on(&mut self, now: Time, group: GroupId, decision: Decision) {
         let Phase::Inside(mut old) = std::mem::replace(&mut self.phase, Phase::Gone) else {
             return;
         };
+        let (me, address, next) = (old.seat().me(), old.address(), decision.next_view(&old.view));
         let remainder = old.epoch.close(&decision.cut);
         self.outstanding.carry_over(&remainder);
         self.unread.push_back(Unread::Closed(Box::new(old.epoch)));
@@ -164,17 +192,17 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             self.phase = Phase::Parting(Box::new(Parting { address, decision, uninformed, due }));
             return;
         }
-        let (group, counts) = (old.group, remainder.counts.carried_over(&decision));
+        let counts = remainder.counts.carried_over(&decision);
         for joiner in &decision.joiners {
             let welcome = Entry::Welcome { group, view: next.clone(), counts: counts.clone() };
             self.post.entry(&joiner.name, welcome);
-            old.candidates.remove(&joiner.name);
+            old.candidates.forget(&joiner.name);
         }
-        let stayers = decision.stayers.iter().map(|&member| old.peers.get(member).carried_over());
+        let stayers = decision.stayers.iter().map(|&member| old.peers.carried_over(member));
         let peers = stayers.chain(decision.joiners.iter().map(|_| Peer::joiner())).collect();
         let mut current = self.install(now, group, next, counts, peers);
         if !decision.joiners.is_empty() {
-            self.offer = Some(Offer { entry: current.view.id, state: None });
+            self.offer = Some(Offer::new(current.view.id, None));
             self.unread
                 .push_back(Unread::Event(Event::SnapshotWanted(SnapshotId(current.view.id))));
         }
@@ -187,21 +215,29 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         if self.leaving.is_some() {
             return self.depart();
         }
-        let Phase::Inside(old) = std::mem::replace(&mut self.phase, Phase::Gone) else { return };
-        self.abandon(Event::Excluded);
+        let Phase::Inside(current) = &self.phase else { return };
+        let former = (current.group, current.view.clone());
+        let entrance = Entrance::rejoining(former, &self.post.me, exclusion, now);
+        self.abandon(None, Event::Excluded);
         self.post.me.incarnation = Incarnation(self.rng.random());
-        self.phase =
-            Phase::Outside(Box::new(Entrance::rejoining(old.group, old.view, exclusion, now)));
+        self.phase = Phase::Outside(Box::new(entrance));
     }
 
     fn depart(&mut self) {
-        if !matches!(std::mem::replace(&mut self.phase, Phase::Gone), Phase::Gone) {
-            self.abandon(Event::Left);
-        }
+        self.abandon(None, Event::Left);
+    }
+
+    pub(super) fn halt(&mut self, reason: Halt) {
+        self.abandon(Some(reason), Event::Left);
     }
 
     /// Hands back the own messages of unknown outcome, and ends the run with `last`.
-    fn abandon(&mut self, last: Event<Bytes, Run>) {
+    fn abandon(&mut self, halt: Option<Halt>, last: Event<Bytes, Run>) {
+        let unsettled = match std::mem::replace(&mut self.phase, Phase::Gone) {
+            Phase::Gone => return,
+            Phase::Inside(mut current) => current.epoch.stack.unsettled(),
+            _ => Vec::new(),
+        };
         // Without the state, what was to follow it means nothing. None of that was sent from here.
         if let Some(at) = self.unread.iter().position(|unread| matches!(unread, Unread::State)) {
             let views =
@@ -209,7 +245,9 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             self.unread_views -= views.count();
         }
         let unconfirmed = self.outstanding.abandon().map(Event::Unconfirmed);
-        self.unread.extend(unconfirmed.chain([last]).map(Unread::Event));
+        let doubts = unsettled.into_iter().map(Event::Unsettled).chain(unconfirmed);
+        let events = halt.map(Event::Halted).into_iter().chain(doubts).chain([last]);
+        self.unread.extend(events.map(Unread::Event));
         (self.offer, self.download, self.open, self.stirred) = (None, None, false, true);
     }
 }

@@ -9,61 +9,52 @@
 //! accepted. A founder takes a new ticket whenever it pledges anew, and accepts only an answer to
 //! its current ticket, so after pledging to the successor it is deaf to the dead predecessor. And
 //! had it accepted the old charter first, the successor would lack its pledge.
+//!
+//! A founder cannot tell its first start from a later one, at which the group may be running on
+//! other members. Those keep dialling the founders' addresses, which they know from the group's
+//! [`Origin`]. So a founder first listens, for as long as its [`Policy`] says, and meanwhile
+//! neither pledges nor issues a charter.
+
+mod policy;
 
 use alloc::{collections::BTreeMap, vec::Vec};
 
-use core::time::Duration;
-
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{GroupId, Incarnation, Member, Name, Time};
+pub use self::policy::Policy;
+use crate::{GroupId, Incarnation, MAX_MEMBERS, Member, Name, Time};
 
-/// When and how a member founds a group. The default founds at once, and never regroups.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// Where a group came from. Members pass it on to joiners.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Policy {
-    /// How long a founder first listens for a running group. It must exceed the longest that the
-    /// members of one take to dial the founder's address again.
-    pub wait: Duration,
-    /// What the calendar showed at [`Time::ZERO`], counted from 1970. It dates the [`GroupId`].
-    pub calendar: Duration,
-    /// Whether a total order starts over from its best survivor, once so many members have
-    /// restarted without their state that no majority is left. Other orders always do.
-    pub regroup: bool,
-    /// The application's state before any message. All founders start from that of the first, by
-    /// name, that has one.
-    pub state: Option<Bytes>,
+pub struct Origin {
+    /// The members that founded it, or founded the group that it replaces.
+    pub founders: Vec<Member>,
+    /// The group from which it took over, by recovery or by regrouping.
+    pub replaces: Option<GroupId>,
 }
 
-impl Policy {
-    /// Sets [`wait`](Self::wait).
-    #[must_use]
-    pub fn wait(self, wait: Duration) -> Self {
-        Self { wait, ..self }
+impl Origin {
+    /// Describes an origin.
+    pub fn new(founders: Vec<Member>, replaces: Option<GroupId>) -> Self {
+        Self { founders, replaces }
     }
 
-    /// Sets [`calendar`](Self::calendar).
-    #[must_use]
-    pub fn calendar(self, calendar: Duration) -> Self {
-        Self { calendar, ..self }
+    /// Whether a group could have this origin.
+    pub fn is_valid(&self) -> bool {
+        self.founders.len() <= MAX_MEMBERS
     }
+}
 
-    /// Sets [`regroup`](Self::regroup).
-    #[must_use]
-    pub fn regroup(self, regroup: bool) -> Self {
-        Self { regroup, ..self }
-    }
+/// Stands for a founding state, so that only a founder whose own differs has to fetch it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StateDigest(u64);
 
-    /// Sets [`state`](Self::state).
-    #[must_use]
-    pub fn state(self, state: Option<Bytes>) -> Self {
-        Self { state, ..self }
-    }
-
-    /// The id of a group that is founded `now`.
-    pub fn group_id(&self, now: Time, random: u64) -> GroupId {
-        GroupId::founded_at(self.calendar.saturating_add(now.since(Time::ZERO)), random)
+impl StateDigest {
+    /// The 64-bit FNV-1a hash of `state`. Members are trusted, so it need only catch accidents.
+    pub fn of(state: &[u8]) -> Self {
+        let mix = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+        Self(state.iter().fold(0xcbf2_9ce4_8422_2325, mix))
     }
 }
 
@@ -93,6 +84,9 @@ pub struct Founding {
     group: GroupId,
     /// The latest hello of each other founder.
     others: BTreeMap<Name, Option<Hello>>,
+    /// The founders that have a state, this one included.
+    states: BTreeMap<Name, StateDigest>,
+    listening_until: Option<Time>,
 }
 
 impl Founding {
@@ -101,12 +95,56 @@ impl Founding {
     pub fn new(me: Member, founders: impl IntoIterator<Item = Name>, group: GroupId) -> Self {
         let others = founders.into_iter().filter(|name| *name != me.name);
         let others = others.map(|name| (name, None)).collect();
-        Self { hello: Hello { member: me, ticket: group.0, pledge: None }, group, others }
+        let hello = Hello { member: me, ticket: group.0, pledge: None };
+        Self { hello, group, others, states: BTreeMap::new(), listening_until: None }
+    }
+
+    /// Applies `policy` to a founding that starts `now`.
+    #[must_use]
+    pub fn under(mut self, policy: &Policy, now: Time) -> Self {
+        let me = self.hello.member.name.clone();
+        self.states.extend(policy.state.as_deref().map(|state| (me, StateDigest::of(state))));
+        self.listen(policy, now);
+        self
+    }
+
+    /// Starts the wait for a running group, or starts it over because there is a sign of one.
+    pub fn listen(&mut self, policy: &Policy, now: Time) {
+        self.listening_until = (!policy.wait.is_zero()).then(|| now + policy.wait);
+    }
+
+    /// When the wait for a running group ends, unless it is over.
+    pub fn listening_until(&self) -> Option<Time> {
+        self.listening_until
+    }
+
+    /// Ends the wait if it is due. Returns whether it did, so that the others deserve a greeting.
+    pub fn handle_timeout(&mut self, now: Time) -> bool {
+        self.listening_until.take_if(|until| *until <= now).is_some()
+    }
+
+    /// Notes the state that goes with the latest greeting of `founder`.
+    pub fn note_state(&mut self, founder: &Name, state: Option<StateDigest>) {
+        if self.others.contains_key(founder) {
+            self.states.remove(founder);
+            self.states.extend(state.map(|state| (founder.clone(), state)));
+        }
+    }
+
+    /// This founder's own state, which goes with its greeting.
+    pub fn own_state(&self) -> Option<StateDigest> {
+        self.states.get(&self.hello.member.name).copied()
+    }
+
+    /// The state that goes with the charter: that of the first founder that has one.
+    pub fn chosen_state(&self) -> Option<StateDigest> {
+        self.states.values().next().copied()
     }
 
     /// The greeting to send, now and then, to [`others`](Self::others) and on every new link.
     pub fn hello(&self) -> Hello {
-        self.hello.clone()
+        let pledge = self.hello.pledge.filter(|_| self.listening_until.is_none());
+        Hello { pledge, ..self.hello.clone() }
     }
 
     /// The other founders.
@@ -145,7 +183,8 @@ impl Founding {
             members.push(pledged.member.clone());
         }
         let is_first = members.is_sorted_by_key(|member| &member.name);
-        is_first.then_some(Charter { group: self.group, members })
+        let has_listened = self.listening_until.is_none();
+        (is_first && has_listened).then_some(Charter { group: self.group, members })
     }
 
     /// The latest greeting of each founder that has been met.
@@ -200,6 +239,21 @@ mod tests {
         assert!(!b.accepts(&late_charter, ticket));
         b.handle_hello(a.hello());
         assert!(!b.accepts(&late_charter, ticket), "a late hello must not revive the ticket");
+    }
+
+    #[test]
+    fn no_charter_is_issued_while_any_founder_still_listens() {
+        let policy = Policy::default().wait(core::time::Duration::from_secs(1));
+        let (mut a, mut b) = (founder("a", 1).under(&policy, Time::ZERO), founder("b", 2));
+        let mut c = founder("c", 3).under(&policy, Time::ZERO);
+        for late in [true, false] {
+            greet(&mut a, &mut b);
+            greet(&mut a, &mut c);
+            assert_eq!(a.charter(), None);
+            assert!(if late { &mut a } else { &mut c }.handle_timeout(Time::ZERO + policy.wait));
+        }
+        greet(&mut a, &mut c);
+        assert!(a.charter().is_some());
     }
 
     #[test]

@@ -1,0 +1,75 @@
+//! What happens when this member meets another group of its name.
+
+use ordercast_protocol::{
+    GroupId, Halt, InvalidMessage,
+    founding::Origin,
+    standing::{Outcome, Standing},
+};
+
+use super::{
+    Consensus,
+    wire::{Call, Peer},
+};
+
+impl Consensus {
+    pub(super) fn own_standing(&self) -> Option<Standing> {
+        let group = self.group.filter(|_| !self.is_blank())?;
+        Some(Standing::new(group, self.can_deliver(), self.origin.replaces))
+    }
+
+    /// Whether it has lately heard a leader, or as the leader a majority.
+    pub(super) fn can_deliver(&self) -> bool {
+        let span = self.config.election;
+        let is_heard = match (&self.leading, &self.following) {
+            (Some(leader), _) => self.log.roster().is_quorum(|key| {
+                key == self.key || leader.heard(self.now, span).any(|f| f.peer.key == key)
+            }),
+            (None, following) => following.as_ref().is_some_and(|f| self.now.since(f.heard) < span),
+        };
+        is_heard && !self.has_left()
+    }
+
+    pub(super) fn learn_origin(
+        &mut self,
+        group: GroupId,
+        origin: Origin,
+    ) -> Result<(), InvalidMessage> {
+        InvalidMessage::unless(origin.is_valid(), "an origin has too many founders")?;
+        if self.group == Some(group) && self.origin == Origin::default() {
+            self.origin = origin;
+            self.save_notes();
+        }
+        Ok(())
+    }
+
+    pub(super) fn meet(&mut self, theirs: Standing) {
+        let Some(ours) = self.own_standing() else {
+            if self.group.is_some() && theirs.replaces == self.group {
+                self.forget_group();
+            }
+            if let Some(founding) = self.entrance.founding.as_mut().filter(|_| theirs.can_deliver) {
+                founding.listen(&self.config.founding, self.now);
+            }
+            return;
+        };
+        let (timeout, regroups) = (self.config.failure_timeout(), self.may_regroup());
+        match self.rivalry.meet(self.now, (ours, theirs), timeout, regroups) {
+            Outcome::Yield => self.yield_to(theirs.group),
+            Outcome::GiveUp => {
+                self.halt(Halt::Superseded { ours: ours.group, winner: theirs.group });
+            }
+            Outcome::Rejoin => self.rejoin(theirs.group),
+            _ => {}
+        }
+    }
+
+    /// Stops, and tells the other members, each of which tells the rest in turn.
+    pub(super) fn yield_to(&mut self, winner: GroupId) {
+        let Some(ours) = self.group else { return };
+        let others = self.log.roster().everyone().filter(|member| member.name != self.me.name);
+        for peer in others.map(Peer::of).collect::<Vec<_>>() {
+            self.call_now(&peer, Call::Superseded(winner));
+        }
+        self.halt(Halt::Superseded { ours, winner });
+    }
+}

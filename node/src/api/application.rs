@@ -1,6 +1,6 @@
 //! The settings that concern the application rather than the network.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use bytes::Bytes;
 
@@ -20,6 +20,8 @@ pub(crate) struct ApplicationSettings {
     pub(crate) vet: Option<Vet>,
     /// Send nothing after an unconfirmed message until the application says so.
     pub(crate) stop_at_gap: bool,
+    /// The positions whose commands a replica does not apply.
+    pub(crate) skipped: BTreeSet<u64>,
 }
 
 impl crate::Config {
@@ -32,8 +34,20 @@ impl crate::Config {
 
     /// Sends nothing that follows an unconfirmed message, so that the group delivers this member's
     /// messages without a gap.
+    ///
+    /// Once a message is [unconfirmed](crate::Event::Unconfirmed), all that are still queued come
+    /// back unconfirmed too, in order. Sends then fail with [`Gap`](crate::SendError::Gap) until
+    /// [`Sender::resume`](crate::Sender::resume).
     pub fn stop_at_gap(mut self, stop: bool) -> Self {
         self.application.stop_at_gap = stop;
+        self
+    }
+
+    /// Makes a [`Replica`](crate::Replica) pass over the commands at these positions, whether or
+    /// not it can decode them. Give every member the same, or their states differ. Each call adds
+    /// to the list. A plain [`Receiver`](crate::Receiver) still gets every message.
+    pub fn skip_positions(mut self, positions: impl IntoIterator<Item = u64>) -> Self {
+        self.application.skipped.extend(positions);
         self
     }
 }
@@ -42,6 +56,6 @@ impl fmt::Debug for ApplicationSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("ApplicationSettings");
         fields.field("has_state", &self.has_state).field("stop_at_gap", &self.stop_at_gap);
-        fields.finish_non_exhaustive()
+        fields.field("skipped", &self.skipped).finish_non_exhaustive()
     }
 }

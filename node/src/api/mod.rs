@@ -2,6 +2,8 @@
 
 pub(crate) mod application;
 pub(crate) mod config;
+mod follower;
+pub(crate) mod pace;
 pub(crate) mod receiver;
 pub(crate) mod remote;
 pub(crate) mod replica;

@@ -1,12 +1,13 @@
 //! Receiving the group's messages and changes, in order.
 
-use std::{collections::VecDeque, fmt, future::poll_fn, marker::PhantomData, sync::Arc};
+use std::{collections::VecDeque, fmt, future::poll_fn, marker::PhantomData, mem, sync::Arc};
 
 use bytes::Bytes;
 use ordercast_protocol::{self as protocol, Halt, Name, Run, SnapshotId, View};
 use serde::de::DeserializeOwned;
-use tokio::task::coop::consume_budget;
+use tokio::task::{coop::consume_budget, yield_now};
 
+use super::pace::Pace;
 use crate::{
     CodecError, StoreError, codec,
     driver::handoff::{Handoff, RawEvent},
@@ -35,47 +36,58 @@ pub enum Event<T> {
     SnapshotWanted(SnapshotRequest),
     /// The group went on without this member, which now rejoins by itself.
     Excluded,
-    /// An own message that the group may or may not have delivered. It is never resent.
+    /// An own message that the group may or may not have delivered. It is never resent, and it
+    /// comes before any later own message is delivered. Without safe delivery, it may be one that
+    /// this member had delivered before it lost its place in the group.
     Unconfirmed(T),
 }
 
-/// Asks for the application's state. Dropping it answers with no bytes, which suits an application
-/// that has no state.
+/// Asks for the application's state.
+///
+/// Dropping it says that the application has no state, so that others get theirs from another
+/// member. An application that has provided a state before must answer every request: if it drops
+/// one, its member stops with [`RecvError::StateWithheld`].
 pub struct SnapshotRequest {
-    id: SnapshotId,
-    /// What dropping answers with.
-    state: Option<Bytes>,
+    /// Taken once no answer is left to give.
+    id: Option<SnapshotId>,
     handoff: Arc<Handoff>,
 }
 
 impl SnapshotRequest {
-    /// Answers. This may come later and from another thread, while events go on.
+    /// Answers. This may come later and from another thread, while events go on. No bytes at all
+    /// are a state like any other.
     pub fn provide(mut self, state: impl Into<Bytes>) {
-        self.state = Some(state.into());
+        self.answer(Some(state.into()));
     }
 
-    /// Gives no answer if `make` fails, because an empty one would pass for the state.
+    /// Gives no answer at all if `make` fails.
     pub(crate) fn provide_with<E>(
         mut self,
         make: impl FnOnce() -> Result<Bytes, E>,
     ) -> Result<(), E> {
-        self.state = None;
-        self.state = Some(make()?);
+        let state = make().inspect_err(|_| self.id = None)?;
+        self.provide(state);
         Ok(())
+    }
+
+    fn answer(&mut self, state: Option<Bytes>) {
+        if let Some(id) = self.id.take() {
+            self.handoff.provide_snapshot(id, state);
+        }
     }
 }
 
 impl Drop for SnapshotRequest {
     fn drop(&mut self) {
-        if let Some(state) = self.state.take().filter(|_| !std::thread::panicking()) {
-            self.handoff.provide_snapshot(self.id, Some(state));
+        if !std::thread::panicking() {
+            self.answer(None);
         }
     }
 }
 
 impl fmt::Debug for SnapshotRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SnapshotRequest").field(&self.id.0).finish()
+        f.debug_tuple("SnapshotRequest").field(&self.id.map_or(0, |id| id.0)).finish()
     }
 }
 
@@ -111,6 +123,10 @@ pub enum RecvError {
     /// The member's task panicked, or its runtime shut down.
     #[error("the member's task ended unexpectedly")]
     Aborted,
+    /// The application has a state, and dropped a [`SnapshotRequest`]. The member left, since an
+    /// empty answer would have passed for the state.
+    #[error("the application has given its state before, but dropped a request for it")]
+    StateWithheld,
 }
 
 /// The events of one member, with messages of type `T`. Dropping it makes the member leave.
@@ -119,6 +135,11 @@ pub enum RecvError {
 pub struct Receiver<T> {
     handoff: Arc<Handoff>,
     taken: VecDeque<RawEvent>,
+    pace: Pace,
+    /// The last call gave an event, so the time since then was the application's.
+    is_busy: bool,
+    /// Whether an own message that was delivered may come back again, as unconfirmed.
+    shows_unsettled: bool,
     message: PhantomData<fn() -> T>,
 }
 
@@ -134,7 +155,21 @@ impl<T: DeserializeOwned> Receiver<T> {
 
 impl<T> Receiver<T> {
     pub(crate) fn new(handoff: Arc<Handoff>) -> Self {
-        Self { handoff, taken: VecDeque::new(), message: PhantomData }
+        let (taken, pace) = (VecDeque::new(), Pace::default());
+        Self { handoff, taken, pace, is_busy: false, shows_unsettled: true, message: PhantomData }
+    }
+
+    /// Gives back each own message exactly once, for a reader that pairs them with their senders.
+    pub(crate) fn once_each(mut self) -> Self {
+        self.shows_unsettled = false;
+        self
+    }
+
+    /// Leaves the group with no further event handled, and waits until the member has stopped.
+    pub(crate) async fn abandon(&mut self) {
+        self.handoff.abandon();
+        while let Ok(true) = poll_fn(|cx| self.handoff.poll_events(cx, &mut self.taken)).await {}
+        self.taken.clear();
     }
 
     /// Like [`recv`](Self::recv), with each message as the bytes that were sent.
@@ -144,13 +179,19 @@ impl<T> Receiver<T> {
     #[inline]
     pub async fn recv_raw(&mut self) -> Result<Option<Event<Bytes>>, RecvError> {
         // However long the application takes over a backlog, the driver must get its turns.
+        let was_busy = mem::take(&mut self.is_busy);
+        if self.pace.has_ticked() && was_busy {
+            yield_now().await;
+        }
         consume_budget().await;
         loop {
             while let Some(event) = self.taken.pop_front() {
                 if let RawEvent::Deliver(delivery) = event {
+                    self.is_busy = true;
                     return Ok(Some(Event::Deliver(delivery)));
                 }
                 if let Some(event) = self.translate(event) {
+                    self.is_busy = true;
                     return Ok(Some(event));
                 }
             }
@@ -162,7 +203,9 @@ impl<T> Receiver<T> {
 
     /// Whether the next `recv` may have to wait, which is the moment to flush buffered output.
     pub fn is_idle(&self) -> bool {
-        self.taken.iter().all(|event| matches!(event, RawEvent::Barrier | RawEvent::Left))
+        let is_hidden =
+            |event| matches!(event, &RawEvent::Barrier | &RawEvent::Left | &RawEvent::Halted(_));
+        self.taken.iter().all(is_hidden)
     }
 
     /// For any event but a delivery.
@@ -173,10 +216,11 @@ impl<T> Receiver<T> {
             RawEvent::Snapshot { position, state } => Event::Snapshot { position, state },
             RawEvent::SnapshotWanted(id) => {
                 let handoff = self.handoff.clone();
-                Event::SnapshotWanted(SnapshotRequest { id, state: Some(Bytes::new()), handoff })
+                Event::SnapshotWanted(SnapshotRequest { id: Some(id), handoff })
             }
             RawEvent::Excluded => Event::Excluded,
             RawEvent::Unconfirmed(payload) => Event::Unconfirmed(payload),
+            RawEvent::Unsettled(payload) if self.shows_unsettled => Event::Unconfirmed(payload),
             RawEvent::Barrier => {
                 self.handoff.pass_barrier();
                 return None;

@@ -1,13 +1,7 @@
 //! A user's state machine, kept the same at every member by a total order.
 
-use std::{
-    collections::VecDeque,
-    fmt,
-    sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
-use bytes::BytesMut;
 use ordercast_protocol::Name;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
@@ -15,17 +9,21 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::start::require;
+use super::{
+    follower::{self, Follower, Phase, Shared},
+    start::require,
+};
 use crate::{
-    BarrierError, CodecError, Config, Event, Receiver, RecvError, SendError, Sender, StartError,
-    Status, Stopped, codec,
+    BarrierError, CodecError, Config, RecvError, SendError, Sender, StartError, Status, Stopped,
+    codec,
 };
 
 /// State that every member changes by the same commands in the same order.
 ///
-/// The methods run on the member's runtime, so they should not block.
+/// The methods run on the member's runtime, so they should not block. Commands and snapshots travel
+/// as postcard, and one that postcard cannot read back is refused before it is sent or stored.
 pub trait StateMachine: Send + 'static {
-    /// What members send. A command that does not decode is logged and skipped, so upgrade every
+    /// What members send. A replica stops at a command that it cannot decode, so upgrade every
     /// member before any sends a new kind of command.
     type Command: Serialize + DeserializeOwned + Send + 'static;
     /// What applying a command tells the member that sent it.
@@ -60,18 +58,6 @@ impl<T> Drop for Lease<T> {
     }
 }
 
-enum Phase {
-    Outside,
-    Inside,
-    Ended(Result<(), ReplicaError>),
-}
-
-struct Shared<M: StateMachine> {
-    machine: Mutex<M>,
-    /// One for each own command under way, oldest first. Dropping one means "outcome unknown".
-    callers: Mutex<VecDeque<oneshot::Sender<M::Output>>>,
-}
-
 /// Why [`Replica::execute`] gave no output.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -94,45 +80,73 @@ pub enum ReplicaError {
     /// The member failed.
     #[error(transparent)]
     Member(Arc<RecvError>),
-    /// A snapshot could not be encoded, or one that came is of another type.
+    /// The machine's snapshot could not be encoded and read back, or one that came is of another
+    /// type.
     #[error("cannot encode or decode a snapshot: {0}")]
     Snapshot(#[from] CodecError),
     /// The state machine panicked, or the runtime shut down.
     #[error("the state machine's task ended unexpectedly")]
     Aborted,
+    /// A command in the group's order is not of this replica's type. Nothing from there on was
+    /// applied.
+    #[error(
+        "the command at position {position} does not decode ({cause}): run code that can read it, \
+         or start every member with `Config::skip_positions([{position}])`"
+    )]
+    #[non_exhaustive]
+    Command {
+        /// Its place in the order.
+        position: u64,
+        /// What was wrong with it.
+        cause: CodecError,
+    },
+    /// The group's snapshot is empty, because no member that made it had a state.
+    #[error("the group has no state to give: its snapshot was made by a member that keeps none")]
+    NoState,
 }
 
 impl Config {
-    /// Starts the member as one copy of a state machine. Every founder's `machine` must be in the
-    /// same state; a joiner's is replaced by the group's.
+    /// Starts the member as one copy of a state machine.
+    ///
+    /// Every member starts from the state of the first founder's `machine`, which a data directory
+    /// keeps. So a joiner's or a restarted member's `machine` is replaced by the group's.
     ///
     /// # Errors
-    /// The order is not total, or [`start`](Self::start) fails.
-    pub async fn replicate<M: StateMachine>(self, machine: M) -> Result<Replica<M>, StartError> {
+    /// The order is not total, the machine cannot read back its own snapshot or what the data
+    /// directory holds, or [`start`](Self::start) fails.
+    pub async fn replicate<M: StateMachine>(
+        mut self,
+        machine: M,
+    ) -> Result<Replica<M>, StartError> {
         let needs = "a state machine needs a total order: sequencer, vote or consensus";
         require(self.order.is_total(), needs)?;
-        let (sender, receiver) = self.start().await?;
-        Ok(Replica::new(machine, sender, receiver))
+        let state = codec::encode_checked(&machine.snapshot()).map_err(ReplicaError::Snapshot)?;
+        let (after, settings) = (self.after, &mut self.application);
+        let skipped = Arc::new(settings.skipped.clone());
+        settings.has_state = Some(true);
+        // A machine that resumes has applied commands already.
+        settings.founding_state = after.is_none_or(|position| position == 0).then_some(state);
+        settings.safe_here = true;
+        settings.vet = Some(Arc::new({
+            let skipped = skipped.clone();
+            move |event| Ok(follower::vet::<M>(event, after, &skipped)?)
+        }));
+
+        let (sender, events) = self.start().await?;
+        let (events, shared) = (events.once_each(), Shared::new(machine));
+        let (announce, phase) = watch::channel(Phase::Outside);
+        tokio::spawn(Follower { events, shared: shared.clone(), phase: announce, skipped }.run());
+        Ok(Replica { lease: Arc::new(Lease(sender)), shared, phase })
     }
 }
 
 impl<M: StateMachine> Replica<M> {
-    pub(crate) fn new(
-        machine: M,
-        sender: Sender<M::Command>,
-        events: Receiver<M::Command>,
-    ) -> Self {
-        let shared = Arc::new(Shared { machine: Mutex::new(machine), callers: Mutex::default() });
-        let (announce, phase) = watch::channel(Phase::Outside);
-        tokio::spawn(Follower { events, shared: shared.clone(), phase: announce }.run());
-        Self { lease: Arc::new(Lease(sender)), shared, phase }
-    }
-
     fn sender(&self) -> &Sender<M::Command> {
         &self.lease.0
     }
 
     /// Waits until this member is in the group, and has been given the group's state if it joined.
+    /// A durable member may still be replaying its log, which [`ready`](Self::ready) waits for.
     ///
     /// # Errors
     /// The member stopped first. [`stopped`](Self::stopped) says why.
@@ -140,6 +154,16 @@ impl<M: StateMachine> Replica<M> {
         let mut phase = self.phase.clone();
         let phase = phase.wait_for(|phase| !matches!(phase, Phase::Outside)).await;
         phase.is_ok_and(|phase| matches!(*phase, Phase::Inside)).then_some(()).ok_or(Stopped)
+    }
+
+    /// Waits until this member is in a group that can deliver, and the machine has applied all that
+    /// it had to catch up on.
+    ///
+    /// # Errors
+    /// The member stopped first. [`stopped`](Self::stopped) says why.
+    pub async fn ready(&self) -> Result<(), Stopped> {
+        self.sender().ready().await?;
+        self.sender().handled().await
     }
 
     /// Waits until this member has stopped. A service should watch this, and end when it fails.
@@ -156,6 +180,8 @@ impl<M: StateMachine> Replica<M> {
 
     /// Has every member apply `command`, and gives the output of applying it here.
     ///
+    /// After `Ok` the group cannot discard the command, whatever [`Config::safe`] says.
+    ///
     /// # Errors
     /// The command was not sent, or its outcome is unknown after `timeout`.
     pub async fn execute(
@@ -165,9 +191,11 @@ impl<M: StateMachine> Replica<M> {
     ) -> Result<M::Output, ExecuteError> {
         const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
         let deadline = Instant::now() + timeout.min(YEAR);
+        let command = codec::encode_checked(command).map_err(SendError::Encode)?;
         let (caller, output) = oneshot::channel();
         let mut caller = Some(caller);
-        let send = self.sender().send_then(command, || self.shared.callers().extend(caller.take()));
+        let send =
+            self.sender().send_raw_then(&command, || self.shared.callers().extend(caller.take()));
         timeout_at(deadline, send).await.map_err(|_| ExecuteError::Busy)??;
         let output = timeout_at(deadline, output).await;
         output.ok().and_then(Result::ok).ok_or(ExecuteError::OutcomeUnknown)
@@ -206,6 +234,11 @@ impl<M: StateMachine> Replica<M> {
         self.sender().remove(member).await
     }
 
+    /// See [`Sender::resume`].
+    pub fn resume(&self) {
+        self.sender().resume();
+    }
+
     /// See [`Sender::local_addr`].
     pub fn local_addr(&self) -> std::net::SocketAddr {
         self.sender().local_addr()
@@ -219,6 +252,16 @@ impl<M: StateMachine> Replica<M> {
         self.sender().leave();
         self.stopped().await
     }
+
+    /// Leaves the group for good. See [`Sender::retire`].
+    ///
+    /// # Errors
+    /// The replica had stopped already, for this reason.
+    pub async fn retire(&self) -> Result<(), ReplicaError> {
+        // If the member has stopped, `stopped` says why.
+        let _ = self.sender().retire().await;
+        self.stopped().await
+    }
 }
 
 impl<M: StateMachine> Clone for Replica<M> {
@@ -230,72 +273,5 @@ impl<M: StateMachine> Clone for Replica<M> {
 impl<M: StateMachine> fmt::Debug for Replica<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Replica").field("local_addr", &self.local_addr()).finish_non_exhaustive()
-    }
-}
-
-impl<M: StateMachine> Shared<M> {
-    fn machine(&self) -> MutexGuard<'_, M> {
-        self.machine.lock().expect("the state machine has panicked")
-    }
-
-    fn callers(&self) -> MutexGuard<'_, VecDeque<oneshot::Sender<M::Output>>> {
-        self.callers.lock().expect("nothing panics while it holds the callers")
-    }
-}
-
-/// The task that applies events to the machine.
-struct Follower<M: StateMachine> {
-    events: Receiver<M::Command>,
-    shared: Arc<Shared<M>>,
-    phase: watch::Sender<Phase>,
-}
-
-impl<M: StateMachine> Follower<M> {
-    async fn run(mut self) {
-        let mut outcome = Ok(());
-        while outcome.is_ok()
-            && let Some(event) = self.events.recv().await.transpose()
-        {
-            outcome = self.handle(event);
-        }
-        let outcome = outcome.inspect_err(|error| tracing::error!("the replica stops: {error}"));
-        self.phase.send_replace(Phase::Ended(outcome));
-    }
-
-    fn handle(&self, event: Result<Event<M::Command>, RecvError>) -> Result<(), ReplicaError> {
-        let next_caller = || self.shared.callers().pop_front();
-        match event {
-            Ok(Event::Deliver(delivery)) => {
-                let output = self.shared.machine().apply(delivery.payload);
-                if let Some(caller) = delivery.own.then(next_caller).flatten() {
-                    let _ = caller.send(output);
-                }
-            }
-            Ok(Event::Snapshot { state, .. }) => {
-                self.shared.machine().restore(codec::decode(&state)?);
-            }
-            Ok(Event::SnapshotWanted(request)) => request.provide_with(|| {
-                let mut state = BytesMut::new();
-                codec::encode(&self.shared.machine().snapshot(), &mut state).map(|_| state.freeze())
-            })?,
-            Ok(Event::Unconfirmed(_)) | Err(RecvError::UndecodableUnconfirmed { .. }) => {
-                next_caller();
-            }
-            Ok(Event::View(_)) => drop(self.phase.send_replace(Phase::Inside)),
-            Ok(Event::Excluded) => drop(self.phase.send_replace(Phase::Outside)),
-            // Every replica of this type skips it too, and stopping would stop them all.
-            Err(ref error @ RecvError::Undecodable { ref delivery, .. }) => {
-                tracing::error!(position = delivery.position, "skipped a command: {error}");
-                delivery.own.then(next_caller);
-            }
-            Err(failure) => return Err(ReplicaError::Member(Arc::new(failure))),
-        }
-        Ok(())
-    }
-}
-
-impl<M: StateMachine> Drop for Follower<M> {
-    fn drop(&mut self) {
-        self.shared.callers().clear();
     }
 }

@@ -14,7 +14,7 @@ use ordercast_protocol::Name;
 use serde::Serialize;
 use tokio::{
     sync::{mpsc, oneshot},
-    task::coop::consume_budget,
+    task::{coop::consume_budget, yield_now},
 };
 
 use crate::{
@@ -26,6 +26,10 @@ use crate::{
 ///
 /// A message keeps its room until every member's application has received it. So keep calling
 /// [`recv`](crate::Receiver::recv), in another task or in the same `select!`, while you send.
+///
+/// Messages travel as postcard, which does not describe its data. It can write but not read
+/// `serde_json::Value`, or an enum with serde's `tag` or `untagged`. Such a message is sent, and is
+/// [`Undecodable`](crate::RecvError::Undecodable) at every member.
 pub struct Sender<T> {
     handoff: Arc<Handoff>,
     calls: mpsc::Sender<Call>,
@@ -45,12 +49,16 @@ pub enum SendError {
         /// See [`Config::max_message_bytes`](crate::Config::max_message_bytes).
         limit: usize,
     },
-    /// Its type does something that postcard cannot, such as `#[serde(flatten)]`.
+    /// It is [nested too deeply](CodecError::MAX_DEPTH), or does something that postcard cannot,
+    /// such as `#[serde(flatten)]` or leaving out a field by `skip_serializing_if`.
     #[error("the message cannot be encoded: {0}")]
     Encode(CodecError),
     /// This member is leaving, or has stopped.
     #[error("this member is leaving, or has stopped")]
     Closed,
+    /// An earlier message is unconfirmed, and [`stop_at_gap`](crate::Config::stop_at_gap) is set.
+    #[error("an earlier message is unconfirmed, and nothing may follow it until `resume`")]
+    Gap,
 }
 
 /// The member has left its group or failed, and answers no more.
@@ -93,12 +101,14 @@ impl<T: Serialize> Sender<T> {
     /// Queues a message, and waits only if the group is full. It then comes back from
     /// [`recv`](crate::Receiver::recv), either delivered or unconfirmed.
     ///
+    /// Senders that wait are served in turn.
+    ///
     /// Cancel-safe: if the future is dropped before it completes, nothing was sent.
     ///
     /// # Errors
     /// The message was not accepted.
     pub async fn send(&self, message: &T) -> Result<(), SendError> {
-        self.send_then(message, || ()).await
+        self.offer(|buffer| codec::encode(message, buffer), || None).await
     }
 
     /// Like [`send`](Self::send), and gives a [`Receipt`] to await the message's position with.
@@ -110,19 +120,6 @@ impl<T: Serialize> Sender<T> {
         let mut claim = Some(claim);
         self.offer(|buffer| codec::encode(message, buffer), || claim.take()).await?;
         Ok(Receipt(receipt))
-    }
-
-    /// Calls `accepted` in the order in which the messages of all clones are accepted.
-    pub(crate) async fn send_then(
-        &self,
-        message: &T,
-        mut accepted: impl FnMut(),
-    ) -> Result<(), SendError> {
-        let unclaimed = || {
-            accepted();
-            None
-        };
-        self.offer(|buffer| codec::encode(message, buffer), unclaimed).await
     }
 }
 
@@ -137,11 +134,24 @@ impl<T> Sender<T> {
     /// # Errors
     /// The message was not accepted.
     pub async fn send_raw(&self, payload: &[u8]) -> Result<(), SendError> {
+        self.send_raw_then(payload, || ()).await
+    }
+
+    /// Calls `accepted` in the order in which the messages of all clones are accepted.
+    pub(crate) async fn send_raw_then(
+        &self,
+        payload: &[u8],
+        mut accepted: impl FnMut(),
+    ) -> Result<(), SendError> {
         let copy = |buffer: &mut BytesMut| {
             buffer.extend_from_slice(payload);
             Ok(payload.len())
         };
-        self.offer(copy, || None).await
+        let unclaimed = || {
+            accepted();
+            None
+        };
+        self.offer(copy, unclaimed).await
     }
 
     async fn offer(
@@ -150,18 +160,34 @@ impl<T> Sender<T> {
         mut accepted: impl FnMut() -> Option<oneshot::Sender<Option<u64>>>,
     ) -> Result<(), SendError> {
         // A sender that never has to wait must still let the driver run.
+        if self.handoff.is_driver_overdue() {
+            yield_now().await;
+        }
         consume_budget().await;
-        if let Some(outcome) = self.handoff.offer(&encode, &mut accepted) {
+        let mut ticket = None;
+        if let Some(outcome) = self.handoff.offer(&mut ticket, &encode, &mut accepted) {
             return outcome;
         }
         loop {
             // This hears of all room made from here on, though it has not been polled.
             let room = self.handoff.room.notified();
-            match self.handoff.offer(&encode, &mut accepted) {
+            match self.handoff.offer(&mut ticket, &encode, &mut accepted) {
                 Some(outcome) => return outcome,
                 None => room.await,
             }
         }
+    }
+
+    /// Accepts messages again after a [`Gap`](SendError::Gap). Call it once the application has
+    /// seen its unconfirmed messages, and knows which to send again. A send that was waiting at
+    /// the gap still fails.
+    pub fn resume(&self) {
+        self.handoff.resume();
+    }
+
+    /// Waits until the application has handled every event that the member has passed on so far.
+    pub(crate) async fn handled(&self) -> Result<(), Stopped> {
+        self.handoff.watch_inbox().await.map_err(|_| Stopped)
     }
 
     /// Waits until the application has handled every message that any member had delivered before

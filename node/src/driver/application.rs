@@ -1,9 +1,12 @@
 //! Moves the application's messages into the layer, and the layer's events out.
 
+#[cfg(test)]
+mod tests;
+
 use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
-use ordercast_protocol::{Event, Group, View};
+use ordercast_protocol::{Broadcast, Event, Halt, Run, View};
 
 use super::handoff::{Claim, Handoff, RawEvent};
 use crate::{RecvError, metrics::Ordering};
@@ -18,6 +21,9 @@ pub(super) struct Application {
     claims: VecDeque<Claim>,
     /// Own messages come back in the order they were sent, so counting them pairs them with claims.
     returned: u64,
+    /// A message is unconfirmed, and what the layer has not taken is to be handed back behind it.
+    at_gap: bool,
+    halt: Option<Halt>,
     ready: VecDeque<RawEvent>,
     pub(super) view: Option<View>,
     /// The number of the latest view, which outlasts an exclusion.
@@ -37,6 +43,8 @@ impl Application {
             in_layer: 0,
             claims: VecDeque::new(),
             returned: 0,
+            at_gap: false,
+            halt: None,
             ready: VecDeque::new(),
             view: None,
             latest_view: None,
@@ -52,7 +60,13 @@ impl Application {
     }
 
     /// Gives the layer what it will take of one outbox. Returns whether it took any.
-    pub(super) fn feed(&mut self, layer: &mut impl Group<Payload = Bytes>) -> bool {
+    pub(super) fn feed(
+        &mut self,
+        layer: &mut impl Broadcast<Payload = Bytes, Sender = Run>,
+    ) -> bool {
+        if self.at_gap {
+            return false;
+        }
         if !self.is_refused() {
             self.handoff.take_outbox(&mut self.outstanding, &mut self.claims);
         }
@@ -66,13 +80,20 @@ impl Application {
     }
 
     /// Passes on as many events as the inbox has room for. Returns whether there were any.
-    pub(super) fn deliver(&mut self, layer: &mut impl Group<Payload = Bytes>) -> bool {
+    pub(super) fn deliver(
+        &mut self,
+        layer: &mut impl Broadcast<Payload = Bytes, Sender = Run>,
+    ) -> bool {
         let (before, delivered_before) = (self.handoff.inbox(), self.delivered);
         let mut load = before;
-        while load.fits_inbox()
-            && !self.has_left
-            && let Some(event) = layer.poll_event()
-        {
+        while load.fits_inbox() && !self.has_left {
+            let event = layer.poll_event();
+            // The layer's messages are older than the queued ones, so they all come back first.
+            if self.at_gap && self.in_layer == 0 && !matches!(event, Some(Event::Unsettled(_))) {
+                load.messages += self.outstanding.len();
+                load.bytes += self.hand_back();
+            }
+            let Some(event) = event else { break };
             load.messages += 1;
             load.bytes += self.note(&event);
             self.ready.push_back(event);
@@ -103,9 +124,18 @@ impl Application {
     fn note_change(&mut self, event: &RawEvent) -> usize {
         match event {
             Event::Unconfirmed(payload) => {
-                self.metrics.unconfirmed.increment(1);
                 self.retire();
+                self.note_gap();
                 return payload.len();
+            }
+            // It was retired when it was delivered.
+            Event::Unsettled(payload) => {
+                self.note_gap();
+                return payload.len();
+            }
+            Event::Halted(halt) => {
+                tracing::error!("this member stops: {halt}");
+                self.halt = Some(*halt);
             }
             Event::Snapshot { state, .. } => return state.len(),
             Event::View(view) => {
@@ -124,6 +154,29 @@ impl Application {
         0
     }
 
+    fn note_gap(&mut self) {
+        self.metrics.unconfirmed.increment(1);
+        if self.handoff.stop_at_gap && !self.at_gap {
+            self.at_gap = true;
+            // What the application sends after it resumes stays in the outbox meanwhile.
+            self.handoff.stop_sends();
+            self.handoff.take_outbox(&mut self.outstanding, &mut self.claims);
+        }
+    }
+
+    /// Gives up on all outstanding messages. Returns their size.
+    #[cold]
+    fn hand_back(&mut self) -> usize {
+        let (count, bytes) =
+            (self.outstanding.len(), self.outstanding.iter().map(Bytes::len).sum());
+        self.ready.extend(self.outstanding.drain(..).map(Event::Unconfirmed));
+        self.metrics.unconfirmed.increment(count as u64);
+        self.returned += count as u64;
+        self.claims.clear();
+        (self.in_layer, self.at_gap) = (0, false);
+        bytes
+    }
+
     /// The oldest own message has come back. Gives the claim on it, if there is one.
     fn retire(&mut self) -> Option<Claim> {
         self.outstanding.pop_front();
@@ -136,10 +189,9 @@ impl Application {
     pub(super) fn finish(mut self, failure: Option<RecvError>) {
         self.handoff.close();
         self.handoff.take_outbox(&mut self.outstanding, &mut self.claims);
-        self.ready.extend(self.outstanding.drain(..).map(Event::Unconfirmed));
-        self.metrics.unconfirmed.increment(self.ready.len() as u64);
+        self.hand_back();
         self.handoff.publish(&mut self.ready, 0, false);
-        self.handoff.end(failure);
+        self.handoff.end(failure.or(self.halt.map(RecvError::Halted)));
     }
 }
 

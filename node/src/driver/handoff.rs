@@ -4,7 +4,7 @@
 //! or full. Under load a message thus costs one uncontended lock to send, and none to receive.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     mem,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::{Context, Poll, Waker},
@@ -14,7 +14,10 @@ use bytes::{Bytes, BytesMut};
 use ordercast_protocol::{Run, SnapshotId};
 use tokio::sync::{Notify, oneshot};
 
-use crate::{CodecError, RecvError, SendError, api::application::ApplicationSettings};
+use crate::{
+    CodecError, RecvError, SendError,
+    api::{application::ApplicationSettings, pace::Pace},
+};
 
 /// A layer's event, with its payload still encoded.
 pub(crate) type RawEvent = ordercast_protocol::Event<Bytes, Run>;
@@ -54,6 +57,24 @@ pub(crate) struct Handoff {
     /// Notified when the outbox has room again, or closes.
     pub(crate) room: Notify,
     max_message_bytes: usize,
+    pub(super) stop_at_gap: bool,
+    /// Shared by all senders.
+    pace: Pace,
+}
+
+/// A sender's place among those that wait for room.
+///
+/// Each time the outbox is emptied, the oldest ticket is called, and its message is then admitted
+/// even if others have filled the outbox first. No sender waits for another to be polled.
+pub(crate) struct Ticket<'a> {
+    handoff: &'a Handoff,
+    number: u64,
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        self.handoff.lock().uncalled.remove(&self.number);
+    }
 }
 
 #[derive(Default)]
@@ -68,6 +89,13 @@ struct State {
     accepted: u64,
     claims: VecDeque<Claim>,
     closed: bool,
+    /// How many tickets have been given out, and those that still wait for their turn.
+    tickets: u64,
+    uncalled: BTreeSet<u64>,
+    /// Sends are refused until the application resumes.
+    at_gap: bool,
+    /// The tickets below this were waiting at a gap.
+    first_valid_ticket: u64,
 
     events: VecDeque<RawEvent>,
     event_bytes: usize,
@@ -75,10 +103,31 @@ struct State {
     backlog: bool,
     /// One for each `Barrier` event to come, in order.
     barriers: VecDeque<oneshot::Sender<bool>>,
+    /// Those who wait until the application has handled the inbox, and what it took from there last.
+    inbox_watchers: Vec<oneshot::Sender<()>>,
+    taken_watchers: Vec<oneshot::Sender<()>>,
     snapshots: Vec<(SnapshotId, Option<Bytes>)>,
+    has_state: Option<bool>,
     abandoned: bool,
     ended: bool,
     failure: Option<RecvError>,
+}
+
+impl State {
+    /// The application has handled what it took last, and is about to take the inbox.
+    fn pass_watchers(&mut self) {
+        let Self { inbox_watchers, taken_watchers, .. } = self;
+        taken_watchers.drain(..).for_each(|watcher| _ = watcher.send(()));
+        mem::swap(inbox_watchers, taken_watchers);
+        if self.events.is_empty() {
+            taken_watchers.drain(..).for_each(|watcher| _ = watcher.send(()));
+        }
+    }
+
+    fn dismiss_watchers(&mut self) {
+        self.inbox_watchers.clear();
+        self.taken_watchers.clear();
+    }
 }
 
 /// Wakes after the lock is released, so that the woken thread does not run into it.
@@ -91,10 +140,16 @@ fn wake(waker: Option<Waker>, state: MutexGuard<'_, State>) {
 
 /// The application's side.
 impl Handoff {
-    pub(crate) fn new(max_message_bytes: usize, _settings: &ApplicationSettings) -> Arc<Self> {
+    pub(crate) fn new(max_message_bytes: usize, settings: &ApplicationSettings) -> Arc<Self> {
         // A `BytesMut` that has been split goes back to its first capacity when it must grow.
-        let state = State { encoded: BytesMut::with_capacity(OUTBOX.bytes), ..State::default() };
-        Arc::new(Self { state: Mutex::new(state), room: Notify::new(), max_message_bytes })
+        let encoded = BytesMut::with_capacity(OUTBOX.bytes);
+        Arc::new(Self {
+            state: Mutex::new(State { encoded, has_state: settings.has_state, ..State::default() }),
+            room: Notify::new(),
+            max_message_bytes,
+            stop_at_gap: settings.stop_at_gap,
+            pace: Pace::default(),
+        })
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -102,10 +157,17 @@ impl Handoff {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Appends a message, or gives `None` if the outbox is full. `accepted` runs before any other
-    /// message can follow, and may ask to be told the position.
-    pub(crate) fn offer(
-        &self,
+    /// Whether senders have been at work for a while, and the driver has not fetched their messages.
+    #[inline]
+    pub(crate) fn is_driver_overdue(&self) -> bool {
+        self.pace.has_ticked() && !self.lock().lengths.is_empty()
+    }
+
+    /// Appends a message, or gives `None` and a `ticket` to try again with if the outbox is full.
+    /// `accepted` runs before any other message can follow, and may ask to be told the position.
+    pub(crate) fn offer<'a>(
+        &'a self,
+        ticket: &mut Option<Ticket<'a>>,
         encode: impl FnOnce(&mut BytesMut) -> Result<usize, CodecError>,
         accepted: impl FnOnce() -> Option<oneshot::Sender<Option<u64>>>,
     ) -> Option<Result<(), SendError>> {
@@ -114,7 +176,18 @@ impl Handoff {
         if state.closed {
             return Some(Err(SendError::Closed));
         }
-        if !(Load { messages: state.lengths.len(), bytes: state.encoded_bytes }).is_below(OUTBOX) {
+        let number = ticket.as_ref().map(|ticket| ticket.number);
+        if state.at_gap || number.is_some_and(|number| number < state.first_valid_ticket) {
+            return Some(Err(SendError::Gap));
+        }
+        let load = Load { messages: state.lengths.len(), bytes: state.encoded_bytes };
+        if !load.is_below(OUTBOX) && number.is_none_or(|number| state.uncalled.contains(&number)) {
+            ticket.get_or_insert_with(|| {
+                let number = state.tickets;
+                state.tickets += 1;
+                state.uncalled.insert(number);
+                Ticket { handoff: self, number }
+            });
             return None;
         }
         state.encoded.truncate(state.encoded_bytes);
@@ -134,6 +207,21 @@ impl Handoff {
         Some(Ok(()))
     }
 
+    pub(crate) fn resume(&self) {
+        self.lock().at_gap = false;
+    }
+
+    /// Answers once the application has handled all that is in the inbox, unless it never will.
+    pub(crate) fn watch_inbox(&self) -> oneshot::Receiver<()> {
+        let (watcher, answer) = oneshot::channel();
+        let mut state = self.lock();
+        if !state.abandoned && !state.ended {
+            state.inbox_watchers.push(watcher);
+        }
+        wake(state.receiver.take(), state);
+        answer
+    }
+
     /// Swaps the inbox with `empty`. Gives false once the driver has ended and all is taken.
     pub(crate) fn poll_events(
         &self,
@@ -141,6 +229,7 @@ impl Handoff {
         empty: &mut VecDeque<RawEvent>,
     ) -> Poll<Result<bool, RecvError>> {
         let mut state = self.lock();
+        state.pass_watchers();
         if !state.events.is_empty() {
             mem::swap(&mut state.events, empty);
             state.event_bytes = 0;
@@ -161,8 +250,17 @@ impl Handoff {
         }
     }
 
+    /// `None` says that the application has no state.
     pub(crate) fn provide_snapshot(&self, id: SnapshotId, snapshot: Option<Bytes>) {
         let mut state = self.lock();
+        // The group takes this member for a donor by now, and would take no bytes for the state.
+        if *state.has_state.get_or_insert(snapshot.is_some()) && snapshot.is_none() {
+            if !state.closed {
+                state.failure = Some(RecvError::StateWithheld);
+            }
+            drop(state);
+            return self.close();
+        }
         state.snapshots.push((id, snapshot));
         wake(state.driver.take(), state);
     }
@@ -181,6 +279,7 @@ impl Handoff {
         state.abandoned = true;
         state.events.clear();
         state.event_bytes = 0;
+        state.dismiss_watchers();
         drop(state);
         self.close();
     }
@@ -203,9 +302,18 @@ impl Handoff {
             let mut bytes = state.encoded.split_to(length).freeze();
             messages.extend(state.lengths.drain(..).map(|length| bytes.split_to(length)));
             claims.append(&mut state.claims);
+            state.uncalled.pop_first();
             drop(state);
             self.room.notify_waiters();
         }
+    }
+
+    /// Refuses the sends that wait now, and all others until the application resumes.
+    pub(crate) fn stop_sends(&self) {
+        let mut state = self.lock();
+        (state.at_gap, state.first_valid_ticket) = (true, state.tickets);
+        drop(state);
+        self.room.notify_waiters();
     }
 
     pub(crate) fn inbox(&self) -> Load {
@@ -244,10 +352,11 @@ impl Handoff {
         self.close();
         let mut state = self.lock();
         if !mem::replace(&mut state.ended, true) {
-            state.failure = failure;
+            state.failure = failure.or(state.failure.take());
         }
         state.claims.clear();
         state.barriers.clear();
+        state.dismiss_watchers();
         wake(state.receiver.take(), state);
     }
 }

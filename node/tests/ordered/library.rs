@@ -9,11 +9,11 @@ use ordercast::{
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use crate::support::{ORDERS, PATIENCE, free_address};
+use crate::support::{Group, ORDERS, PATIENCE, free_address};
 
 const AT_ONCE: Duration = Duration::ZERO;
 
-fn founders<const N: usize>(order: Order) -> [Config; N] {
+pub(crate) fn founders<const N: usize>(order: Order) -> [Config; N] {
     let list: [_; N] = std::array::from_fn(|index| (format!("m{index}"), free_address()));
     list.clone().map(|(name, address)| {
         let config = Config::new(name, address).order(order);
@@ -21,11 +21,33 @@ fn founders<const N: usize>(order: Order) -> [Config; N] {
     })
 }
 
-async fn alone<T>(adjust: impl FnOnce(Config) -> Config) -> (Sender<T>, Receiver<T>) {
+pub(crate) async fn alone<T>(adjust: impl FnOnce(Config) -> Config) -> (Sender<T>, Receiver<T>) {
     adjust(Config::new("a", "127.0.0.1:0")).start().await.unwrap()
 }
 
-async fn next<T: DeserializeOwned>(receiver: &mut Receiver<T>) -> Result<Delivery<T>, RecvError> {
+/// A founder of a group whose connections all pass through its proxies.
+pub(crate) fn proxied(group: &Group, name: &str) -> Config {
+    let config = Config::new(name, group.addresses[name]).advertise("0.0.0.0:1");
+    let flags = group.peers(name);
+    let peers = flags.split(' ').filter_map(|word| word.split_once('='));
+    peers.fold(config, |config, (name, address)| config.peer(name, address))
+}
+
+pub(crate) fn cut_off(group: &Group, name: &str) {
+    let network = group.network.as_ref().unwrap();
+    for other in group.addresses.keys() {
+        network.stall(name, other);
+        network.stall(other, name);
+    }
+}
+
+pub(crate) async fn soon<T>(work: impl Future<Output = T>) -> T {
+    timeout(PATIENCE, work).await.expect("gave up waiting")
+}
+
+pub(crate) async fn next<T: DeserializeOwned>(
+    receiver: &mut Receiver<T>,
+) -> Result<Delivery<T>, RecvError> {
     loop {
         if let Event::Deliver(delivery) =
             timeout(PATIENCE, receiver.recv()).await.unwrap()?.unwrap()
@@ -130,7 +152,7 @@ async fn the_library_too_needs_a_key_or_an_opt_in_beyond_loopback() {
 }
 
 #[derive(Default)]
-struct Text(String);
+pub(crate) struct Text(pub(crate) String);
 
 impl StateMachine for Text {
     type Command = String;

@@ -1,0 +1,183 @@
+//! The order in which own messages come back, against a layer that follows a script.
+
+use std::{
+    pin::pin,
+    task::{Context, Poll, Waker},
+};
+
+use ordercast_protocol::{
+    Delivery, InvalidMessage, Name, Protocol, RunId, SendError as Refusal, Status, Time, Transmit,
+};
+
+use super::*;
+use crate::{Receiver, SendError, Sender, api::application::ApplicationSettings};
+
+#[derive(Default)]
+struct Script {
+    room: usize,
+    taken: Vec<u8>,
+    events: VecDeque<RawEvent>,
+}
+
+impl Protocol for Script {
+    type Peer = Name;
+    type Message = ();
+
+    fn handle_message(&mut self, _: Time, _: Name, (): ()) -> Result<(), InvalidMessage> {
+        unreachable!("only the driver calls this")
+    }
+
+    fn handle_timeout(&mut self, _: Time) {}
+
+    fn poll_transmit(&mut self, _: Time) -> Option<Transmit<Name, ()>> {
+        None
+    }
+
+    fn poll_timeout(&self) -> Option<Time> {
+        None
+    }
+}
+
+impl Broadcast for Script {
+    type Payload = Bytes;
+    type Sender = Run;
+
+    fn broadcast(&mut self, payload: Bytes) -> Result<(), Refusal<Bytes>> {
+        self.room = self.room.checked_sub(1).ok_or(Refusal::Full(payload.clone()))?;
+        self.taken.push(payload[0]);
+        Ok(())
+    }
+
+    fn poll_event(&mut self) -> Option<RawEvent> {
+        self.events.pop_front()
+    }
+
+    fn status(&self) -> Status<Name> {
+        unreachable!("only the driver calls this")
+    }
+}
+
+struct Node {
+    layer: Script,
+    application: Application,
+    sender: Sender<u8>,
+    receiver: Receiver<u8>,
+}
+
+impl Node {
+    fn new(stop_at_gap: bool) -> Self {
+        let handoff = Handoff::new(1 << 20, &ApplicationSettings { stop_at_gap, ..<_>::default() });
+        let (name, calls) = ("a".parse().unwrap(), tokio::sync::mpsc::channel(1).0);
+        Self {
+            layer: Script::default(),
+            application: Application::new(handoff.clone(), Ordering::register(&name, &name)),
+            sender: Sender::new(handoff.clone(), calls, ([127, 0, 0, 1], 1).into()),
+            receiver: Receiver::new(handoff),
+        }
+    }
+
+    fn turn(&mut self, room: usize, events: impl IntoIterator<Item = RawEvent>) {
+        self.layer.room = room;
+        self.layer.events.extend(events);
+        while self.application.deliver(&mut self.layer) | self.application.feed(&mut self.layer) {}
+    }
+
+    /// Message 1 has been delivered, 2 is in the layer, 3 waits for it, and 4 is in the outbox.
+    async fn with_a_queue(stop_at_gap: bool) -> Self {
+        let mut node = Self::new(stop_at_gap);
+        for number in 1..=3 {
+            node.sender.send(&number).await.unwrap();
+        }
+        node.turn(2, []);
+        node.turn(0, [own(1)]);
+        node.sender.send(&4).await.unwrap();
+        assert_eq!(read(&mut node.receiver, 1).await, "1");
+        node
+    }
+}
+
+fn own(number: u8) -> RawEvent {
+    let run = Run::new("a".parse().unwrap(), RunId(1));
+    Event::Deliver(Delivery::new(run, 1, vec![number].into()).own(true).at(Some(number.into())))
+}
+
+fn exclusion() -> [RawEvent; 3] {
+    [Event::Excluded, Event::Unsettled(vec![1].into()), Event::Unconfirmed(vec![2].into())]
+}
+
+/// The next events, with `?` for unconfirmed.
+async fn read(receiver: &mut Receiver<u8>, count: usize) -> String {
+    let mut words = Vec::new();
+    for _ in 0..count {
+        let event = tokio::time::timeout(std::time::Duration::from_secs(10), receiver.recv());
+        words.push(match event.await.unwrap().unwrap().unwrap() {
+            crate::Event::Deliver(delivery) => delivery.payload.to_string(),
+            crate::Event::Unconfirmed(number) => format!("{number}?"),
+            other => format!("{other:?}"),
+        });
+    }
+    words.join(" ")
+}
+
+#[tokio::test]
+async fn a_message_that_comes_back_twice_leaves_receipts_in_step() {
+    let mut node = Node::with_a_queue(false).await;
+    let receipt = node.sender.send_tracked(&5).await.unwrap();
+    node.turn(9, exclusion());
+    node.turn(9, [3, 4, 5].map(own));
+    assert_eq!(read(&mut node.receiver, 6).await, "Excluded 1? 2? 3 4 5");
+    assert_eq!(receipt.await, Ok(Some(5)));
+}
+
+#[tokio::test]
+async fn at_a_gap_the_queue_comes_back_in_order_and_nothing_is_sent_until_resumed() {
+    let mut node = Node::with_a_queue(true).await;
+    let lost = node.sender.send_tracked(&5).await.unwrap();
+    node.turn(9, exclusion());
+    assert_eq!(read(&mut node.receiver, 6).await, "Excluded 1? 2? 3? 4? 5?");
+    assert!(lost.await.is_err());
+    assert_eq!(node.sender.send(&6).await, Err(SendError::Gap));
+
+    node.sender.resume();
+    let receipt = node.sender.send_tracked(&7).await.unwrap();
+    node.turn(9, []);
+    node.turn(9, [own(7)]);
+    assert_eq!((receipt.await, node.layer.taken), (Ok(Some(7)), vec![1, 2, 7]));
+}
+
+#[tokio::test]
+async fn resuming_early_sends_only_what_is_sent_afterwards() {
+    let mut node = Node::with_a_queue(true).await;
+    let [excluded, unsettled, unconfirmed] = exclusion();
+    node.turn(9, [excluded, unsettled]);
+    node.sender.resume();
+    node.sender.send(&7).await.unwrap();
+    node.turn(9, [unconfirmed]);
+    node.turn(9, [own(7)]);
+    assert_eq!(read(&mut node.receiver, 6).await, "Excluded 1? 2? 3? 4? 7");
+    assert_eq!(node.layer.taken, [1, 2, 7]);
+}
+
+#[tokio::test]
+async fn a_send_that_waited_at_a_gap_fails_even_if_it_wakes_after_the_resume() {
+    let mut node = Node::with_a_queue(true).await;
+    node.sender.send_raw(&[5; 1 << 20]).await.unwrap();
+    let sender = node.sender.clone();
+    let mut waiting = pin!(sender.send(&6));
+    // The first poll may only yield.
+    for _ in 0..2 {
+        assert_eq!(waiting.as_mut().poll(&mut Context::from_waker(Waker::noop())), Poll::Pending);
+    }
+    node.turn(9, exclusion());
+    node.sender.resume();
+    assert_eq!(waiting.await, Err(SendError::Gap));
+}
+
+#[tokio::test]
+async fn a_halt_ends_the_events_with_its_reason_after_the_unconfirmed_messages() {
+    let mut node = Node::with_a_queue(false).await;
+    node.turn(0, [Event::Halted(Halt::Replaced), Event::Unconfirmed(vec![2].into()), Event::Left]);
+    node.application.finish(None);
+    assert_eq!(read(&mut node.receiver, 3).await, "2? 3? 4?");
+    assert!(matches!(node.receiver.recv().await, Err(RecvError::Halted(Halt::Replaced))));
+}

@@ -57,6 +57,9 @@ impl Strategy {
 }
 
 /// When a node loses interest in a rumor. [`Config::feedback`] says which contacts are wasted.
+///
+/// Each push is a contact. All the pulls that a node answers in one round are one contact, which is
+/// wasted only if each of them is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stop {

@@ -27,6 +27,9 @@ pub enum Event<A> {
     Member(Member<A>),
     /// A live process at this address uses this node's name. Peers flap between the two.
     NameClash(A),
+    /// A live process at this address took this node's name while this one was stalled or cut off.
+    /// This node no longer claims the name or answers probes: let it leave, and stop it.
+    Replaced(A),
     /// This key's value is over the size limit or cannot be encoded, so it is not being repaired.
     Unsendable(Arc<str>),
 }
@@ -88,6 +91,8 @@ pub struct Stats {
     pub publishers: usize,
     /// Keys in the store.
     pub keys: usize,
+    /// Messages published here that no peer is known to have. They may be lost if this node stops.
+    pub unconfirmed: u64,
     /// Lifeguard's doubt about this node itself, from 0 to 7. It probes that much more slowly.
     pub self_doubt: u32,
 }

@@ -48,6 +48,7 @@ mod store;
 mod streams;
 mod swim;
 mod table;
+mod unconfirmed;
 mod wire;
 
 pub use config::{Config, Direction, InvalidConfig, Stop, Strategy};

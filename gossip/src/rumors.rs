@@ -1,6 +1,8 @@
 //! Rumor mongering: Demers et al., "Epidemic Algorithms for Replicated Database Maintenance", 1987.
 //!
-//! A node passes on what it learns from the next round, until it loses interest.
+//! A node passes on what it learns from the next round, until it loses interest. Each push is a
+//! contact of its own. All the pulls of one round are one contact, which is useful if any asker
+//! needed the rumor: a node that happens to be asked by many must not tire the sooner for it.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +16,13 @@ pub(crate) struct Interest {
     pub(crate) stop: Stop,
     pub(crate) feedback: bool,
     pub(crate) max_transmissions: u32,
+}
+
+/// Which side asked for a rumor to be sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Contact {
+    Push,
+    Pull,
 }
 
 /// Who started a rumor. Each has its own room, so that relaying never blocks publishing.
@@ -32,6 +41,19 @@ struct Hot<T> {
     learned: (u64, u64),
     sent: u32,
     wasted: u32,
+    /// Whether this round's pulls were useful, if there were any.
+    pulled: Option<bool>,
+}
+
+impl<T> Hot<T> {
+    /// Counts one contact, and says whether the rumor is over.
+    fn count(&mut self, useful: bool, stop: Stop, rng: &mut impl Rng) -> bool {
+        self.wasted = if useful { 0 } else { self.wasted.saturating_add(1) };
+        match stop {
+            Stop::Counter(k) => self.wasted >= k,
+            Stop::Coin(k) => !useful && rng.random_ratio(1, k),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -68,7 +90,7 @@ impl<T> Rumors<T> {
         let load = &mut self.loads[source as usize];
         *load = (load.0 + 1, load.1 + bytes);
         let learned = (self.round, self.learned);
-        self.hot.insert(id, Hot { news, bytes, source, learned, sent: 0, wasted: 0 });
+        self.hot.insert(id, Hot { news, bytes, source, learned, sent: 0, wasted: 0, pulled: None });
     }
 
     pub(crate) fn remove(&mut self, id: u64) {
@@ -82,6 +104,15 @@ impl<T> Rumors<T> {
         let ids: Vec<_> =
             self.hot.iter().filter(|(_, it)| over(&it.news)).map(|it| *it.0).collect();
         ids.into_iter().for_each(|id| self.remove(id));
+    }
+
+    /// Counts the pulls of the round that ends.
+    pub(crate) fn count_pulls(&mut self, stop: Stop, rng: &mut impl Rng) {
+        let over = self.hot.iter_mut().filter_map(|(&id, hot)| {
+            let useful = hot.pulled.take()?;
+            hot.count(useful, stop, rng).then_some(id)
+        });
+        Vec::from_iter(over).into_iter().for_each(|id| self.remove(id));
     }
 
     pub(crate) fn begin_round(&mut self) {
@@ -98,6 +129,7 @@ impl<T> Rumors<T> {
     /// are used or `send` declines.
     pub(crate) fn spread(
         &mut self,
+        contact: Contact,
         interest: Interest,
         mut allowance: usize,
         rng: &mut impl Rng,
@@ -116,20 +148,27 @@ impl<T> Rumors<T> {
             if hot.sent >= interest.max_transmissions {
                 self.remove(id);
             } else if !interest.feedback {
-                self.judge(id, false, interest.stop, rng);
+                self.judge(id, contact, false, interest.stop, rng);
             }
         }
     }
 
-    /// Takes the outcome of one contact.
-    pub(crate) fn judge(&mut self, id: u64, useful: bool, stop: Stop, rng: &mut impl Rng) {
+    /// Takes the outcome of sending a rumor once.
+    pub(crate) fn judge(
+        &mut self,
+        id: u64,
+        contact: Contact,
+        useful: bool,
+        stop: Stop,
+        rng: &mut impl Rng,
+    ) {
         let Some(hot) = self.hot.get_mut(&id) else { return };
-        hot.wasted = if useful { 0 } else { hot.wasted.saturating_add(1) };
-        let over = match stop {
-            Stop::Counter(k) => hot.wasted >= k,
-            Stop::Coin(k) => !useful && rng.random_ratio(1, k),
-        };
-        if over {
+        if contact == Contact::Pull {
+            *hot.pulled.get_or_insert(false) |= useful;
+            if useful {
+                hot.wasted = 0;
+            }
+        } else if hot.count(useful, stop, rng) {
             self.remove(id);
         }
     }

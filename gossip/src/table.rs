@@ -201,6 +201,27 @@ impl<K: Key, V> Table<K, V> {
         Step::Open { flow, digest: self.digest(Range::ALL) }
     }
 
+    /// Whether `step` shows that its sender has the same entry for `key` as this table has now.
+    pub(crate) fn is_shared(&self, key: &K, step: &Step) -> bool {
+        let position = key.position();
+        let mut leaves = self.leaves.get(&position).into_iter().flatten();
+        let Some(leaf) = leaves.find(|it| it.key == *key && !it.stale && it.fingerprint != HIDDEN)
+        else {
+            return false;
+        };
+        let agrees = |range: Range, digest| {
+            range.positions().contains(&position) && self.digest(range) == digest
+        };
+        match step {
+            Step::Open { digest, .. } => agrees(Range::ALL, *digest),
+            Step::Split { range, digests, .. } => {
+                (0..WAYS).any(|way| agrees(range.child(way), digests[way]))
+            }
+            Step::List { fingerprints, .. } => fingerprints.contains(&leaf.fingerprint),
+            Step::Want { .. } => false,
+        }
+    }
+
     /// Answers a peer's step through `send`, until that declines.
     ///
     /// Each answer starts at a random place, so that one cut short does not always miss the same.

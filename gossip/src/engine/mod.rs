@@ -19,6 +19,7 @@ use crate::{
     store::Store,
     streams::{Intake, Streams},
     swim::{Context, Swim},
+    unconfirmed::Unconfirmed,
     wire::{Address, Body, Born, Content, MAX_ADDRESS_BYTES, Origin, encode},
 };
 
@@ -33,6 +34,9 @@ pub struct Gossip<A, V = NoState> {
     streams: Streams,
     store: Store<V>,
     rumors: Rumors<Body>,
+    /// The peers of this round.
+    contacted: Vec<A>,
+    unconfirmed: Unconfirmed,
     /// Without rumors, the bytes published that the budget could not yet have carried.
     unspread_bytes: usize,
     fragments: Fragments<A>,
@@ -107,6 +111,8 @@ impl<A: Address, V: State> Gossip<A, V> {
             streams: Streams::new(),
             store: Store::new(),
             rumors: Rumors::new(),
+            contacted: Vec::new(),
+            unconfirmed: Unconfirmed::default(),
             unspread_bytes: 0,
             fragments: Fragments::new(&config),
             outbox: Outbox::new(address, &config),
@@ -136,6 +142,7 @@ impl<A: Address, V: State> Gossip<A, V> {
         if self.streams.accept(now, &self.config, id, &body, data.len()) != Intake::New {
             return Err(Refused::Full);
         }
+        self.unconfirmed.insert(&body, &self.config);
         if !self.config.strategy.spreads() {
             self.unspread_bytes += body.bytes.len();
         } else if self.starts_rumors() {
@@ -237,9 +244,17 @@ impl<A: Address, V: State> Gossip<A, V> {
     }
 
     /// Tells the members that this one is leaving for good. Keep driving the node until it
-    /// [is quiet](Self::is_quiet), or for as long as you can spare.
+    /// [is quiet](Self::is_quiet), or for as long as you can spare. Then
+    /// [`Stats::unconfirmed`] says how many of its messages may be lost.
     pub fn leave(&mut self, now: Time) {
-        // One last exchange hands over whatever never became a rumor.
+        if self.starts_rumors() {
+            for body in self.unconfirmed.bodies() {
+                if !self.rumors.contains(body.id) {
+                    self.rumors.insert(body.id, body.clone(), body.bytes.len(), Source::Own);
+                }
+            }
+        }
+        // One last exchange hands over whatever else never became a rumor.
         self.next_repair = now;
         if let Some((swim, mut cx)) = self.membership(now) {
             swim.leave(&mut cx);
@@ -253,6 +268,11 @@ impl<A: Address, V: State> Gossip<A, V> {
         self.outbox.is_empty() && (!spreading || self.is_alone())
     }
 
+    /// Whether another process has taken its name for good, as [`Event::Replaced`] tells.
+    pub fn is_replaced(&self) -> bool {
+        matches!(&self.peers, Peers::Swim(swim) if swim.is_replaced())
+    }
+
     /// Totals and current sizes.
     pub fn stats(&self) -> Stats {
         Stats {
@@ -260,6 +280,7 @@ impl<A: Address, V: State> Gossip<A, V> {
             retained_bytes: self.streams.retained_bytes,
             publishers: self.streams.table.len(),
             keys: self.store.table.len(),
+            unconfirmed: self.unconfirmed.count(),
             self_doubt: if let Peers::Swim(swim) = &self.peers { swim.self_doubt() } else { 0 },
             ..self.outbox.stats
         }

@@ -8,7 +8,7 @@ use super::{Gossip, Peers};
 use crate::{
     Packet, State,
     outbox::Class,
-    rumors::Source,
+    rumors::{Contact, Source},
     store::encode_entry,
     streams::Intake,
     table::{Reply, Step},
@@ -70,9 +70,11 @@ impl<A: Address, V: State> Gossip<A, V> {
             Item::Resend { id, indices } => {
                 self.fragments.resend(now, &mut self.outbox, from, id, &indices);
             }
-            Item::Pull => self.tell_rumors(now, from),
+            Item::Pull => self.tell_rumors(now, from, Contact::Pull),
             Item::Feedback { id, useful } if self.config.feedback => {
-                self.rumors.judge(id, useful, self.config.stop, &mut self.rng);
+                self.unconfirmed.confirm(id);
+                let contact = self.contact_with(from);
+                self.rumors.judge(id, contact, useful, self.config.stop, &mut self.rng);
             }
             Item::Digest(topic, step) => self.answer_digest(now, from, topic, &step),
             Item::Offer(offer) => self.take_offer(now, from, &offer),
@@ -141,6 +143,9 @@ impl<A: Address, V: State> Gossip<A, V> {
             }
             // Later steps use the same digests, so a busy value is hashed once an exchange.
             self.refresh(topic);
+        }
+        if matches!(topic, Topic::Messages) && self.streams.table.is_shared(&self.origin, step) {
+            self.unconfirmed.confirm_all();
         }
         let Self { config, peers, streams, store, fragments, outbox, rng, .. } = self;
         match (topic, peers) {

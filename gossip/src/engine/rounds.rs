@@ -6,7 +6,7 @@ use super::{Gossip, choose};
 use crate::{
     Direction, State,
     outbox::Class,
-    rumors::{Interest, Source},
+    rumors::{Contact, Interest, Source},
     wire::{Address, Body, Born, Item, Topic},
 };
 
@@ -16,6 +16,7 @@ impl<A: Address, V: State> Gossip<A, V> {
             let (bytes, body) = (delta.len(), Body::new(delta, Born::at(now)));
             self.rumors.insert(body.id, body, bytes, Source::Own);
         }
+        self.rumors.count_pulls(self.config.stop, &mut self.rng);
         self.rumors.begin_round();
         let budget = self.config.budget(self.config.period).max(1);
         self.unspread_bytes = self.unspread_bytes.saturating_sub(budget);
@@ -36,24 +37,41 @@ impl<A: Address, V: State> Gossip<A, V> {
                 self.outbox.push(Class::Rumors, peer, &Item::Pull);
             }
             if self.config.direction.pushes() {
-                self.tell_rumors(now, peer);
+                self.tell_rumors(now, peer, Contact::Push);
             }
+        }
+        self.contacted = peers;
+    }
+
+    /// Feedback does not say what it answers, so it is for a push if this round pushed to its sender.
+    pub(super) fn contact_with(&self, peer: &A) -> Contact {
+        match self.config.direction {
+            Direction::Push => Contact::Push,
+            Direction::PushPull if self.contacted.contains(peer) => Contact::Push,
+            Direction::PushPull | Direction::Pull => Contact::Pull,
         }
     }
 
-    pub(super) fn tell_rumors(&mut self, now: Time, peer: &A) {
+    pub(super) fn tell_rumors(&mut self, now: Time, peer: &A, contact: Contact) {
         let Self { config, rumors, fragments, outbox, rng, .. } = self;
         let (stop, feedback, max_transmissions) =
             (config.stop, config.feedback, config.max_transmissions);
         let allowance = (config.budget(config.period) / config.fanout).max(1);
         let send = |body: &Body| fragments.send(now, outbox, Class::Rumors, peer, body);
-        rumors.spread(Interest { stop, feedback, max_transmissions }, allowance, rng, send);
+        rumors.spread(
+            contact,
+            Interest { stop, feedback, max_transmissions },
+            allowance,
+            rng,
+            send,
+        );
     }
 
     pub(super) fn run_repair(&mut self, now: Time) {
         // Rumors that nobody is there to hear would fill the backlog until they expired.
         let (pointless, retention) = (!self.starts_rumors(), self.config.retention);
         self.rumors.remove_where(|body| pointless || body.born.age(now) > retention);
+        self.unconfirmed.expire(now, retention);
         self.streams.tend(now, &self.config);
         self.fragments.tend(&mut self.outbox);
 

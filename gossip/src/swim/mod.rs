@@ -18,13 +18,15 @@ use self::{probe::Prober, roster::Roster};
 use crate::{
     Config, Event, Stop,
     outbox::{Class, Outbox},
-    rumors::Interest,
+    rumors::{Contact, Interest},
     table::Key,
     wire::{Address, Item, Signal},
 };
 
 /// How often another process must outbid this one before it counts as alive, and not as an echo.
 const CLASH_BIDS: u32 = 3;
+/// For how many probe periods after an absence a new rival is taken to have replaced this node.
+const RETURN_PERIODS: u32 = 10;
 /// Suspects pinged in a period, in case only their refutation was lost.
 const REMINDERS: usize = 3;
 /// Members told directly of a leave.
@@ -56,6 +58,8 @@ struct Rival {
     run: u64,
     bids: u32,
     outbid: Time,
+    /// Whether it was first heard of as this node came back from an absence.
+    is_successor: bool,
 }
 
 #[derive(Debug)]
@@ -68,7 +72,11 @@ pub(crate) struct Swim<A> {
     next_chores: Time,
     next_verdict: Option<Time>,
     rival: Option<Rival>,
-    clash: Option<A>,
+    /// What to tell the application about the rival.
+    verdict: Option<Event<A>>,
+    /// When this node was last stalled or cut off.
+    last_away: Option<Time>,
+    is_replaced: bool,
 }
 
 impl<A: Address> Swim<A> {
@@ -85,7 +93,9 @@ impl<A: Address> Swim<A> {
             next_chores: cx.now,
             next_verdict: None,
             rival: None,
-            clash: None,
+            verdict: None,
+            last_away: None,
+            is_replaced: false,
         }
     }
 
@@ -97,13 +107,16 @@ impl<A: Address> Swim<A> {
         self.prober.self_doubt
     }
 
+    pub(crate) fn is_replaced(&self) -> bool {
+        self.is_replaced
+    }
+
     pub(crate) fn has_own_news(&self) -> bool {
         self.roster.news.contains(self.roster.me.position())
     }
 
     pub(crate) fn poll_event(&mut self) -> Option<Event<A>> {
-        let clash = self.clash.take().map(Event::NameClash);
-        clash.or_else(|| self.roster.poll_changed().map(Event::Member))
+        self.verdict.take().or_else(|| self.roster.poll_changed().map(Event::Member))
     }
 
     pub(crate) fn set_seeds(&mut self, seeds: Vec<A>) {
@@ -112,10 +125,16 @@ impl<A: Address> Swim<A> {
     }
 
     pub(crate) fn describe_self(&mut self, change: impl FnOnce(&mut Member<A>)) {
-        self.roster.assert_self(0, change);
+        if !self.is_replaced {
+            self.roster.assert_self(0, change);
+        }
     }
 
     pub(crate) fn leave(&mut self, cx: &mut Context<A>) {
+        // A farewell would be taken for the successor's.
+        if self.is_replaced {
+            return;
+        }
         self.roster.assert_self(0, |member| member.health = Health::Left);
         self.prober.abandon();
         let farewell = self.roster.own().item(true);
@@ -125,10 +144,23 @@ impl<A: Address> Swim<A> {
     }
 
     fn has_left(&self) -> bool {
-        self.roster.own().member.health == Health::Left
+        self.is_replaced || self.roster.own().member.health == Health::Left
+    }
+
+    /// Whether the timers are so late that this node cannot have been running.
+    fn has_stalled(&self, now: Time, config: &Config) -> bool {
+        self.deadline().is_some_and(|deadline| now.since(deadline) > config.probe_period)
+    }
+
+    fn was_just_away(&self, now: Time, config: &Config) -> bool {
+        let is_recent = |away| now.since(away) <= config.probe_period * RETURN_PERIODS;
+        self.has_stalled(now, config) || self.last_away.is_some_and(is_recent)
     }
 
     pub(crate) fn handle(&mut self, cx: &mut Context<A>, from: &A, signal: Signal<A>) {
+        if self.is_replaced {
+            return;
+        }
         match signal {
             Signal::Ping { probe, target } => {
                 // Another member may have had this address before.
@@ -168,15 +200,20 @@ impl<A: Address> Swim<A> {
         if claim.run == own.run {
             self.prober.doubt_self();
         } else if claim.member.health == Health::Alive {
-            let bids = match self.rival.as_ref().filter(|rival| rival.run == claim.run) {
-                // Two live processes would otherwise outbid each other as fast as they can.
-                Some(rival) if now.since(rival.outbid) < config.probe_period => return,
-                Some(rival) => rival.bids.saturating_add(1),
-                None => 1,
-            };
-            self.rival = Some(Rival { run: claim.run, bids, outbid: now });
-            if bids == CLASH_BIDS {
-                self.clash = Some(claim.member.address);
+            let (bids, is_successor) =
+                match self.rival.as_ref().filter(|rival| rival.run == claim.run) {
+                    // Two live processes would otherwise outbid each other as fast as they can.
+                    Some(rival) if now.since(rival.outbid) < config.probe_period => return,
+                    Some(rival) => (rival.bids.saturating_add(1), rival.is_successor),
+                    None => (1, self.was_just_away(now, config)),
+                };
+            self.rival = Some(Rival { run: claim.run, bids, outbid: now, is_successor });
+            if bids == CLASH_BIDS && is_successor {
+                self.verdict = Some(Event::Replaced(claim.member.address.clone()));
+                self.is_replaced = true;
+                return self.roster.cede(claim);
+            } else if bids == CLASH_BIDS {
+                self.verdict = Some(Event::NameClash(claim.member.address));
             }
         }
         self.roster.assert_self(claim.incarnation, |_| {});
@@ -201,7 +238,7 @@ impl<A: Address> Swim<A> {
         self.roster.news.begin_round();
         for peer in peers {
             let send = |news: &Record<A>| cx.outbox.push(Class::MemberNews, peer, &news.item(true));
-            self.roster.news.spread(interest, allowance, cx.rng, send);
+            self.roster.news.spread(Contact::Push, interest, allowance, cx.rng, send);
         }
     }
 
@@ -215,8 +252,11 @@ impl<A: Address> Swim<A> {
         if self.new_seeds && !self.has_left() {
             self.knock(cx);
         }
-        let Some(deadline) = self.deadline().filter(|&deadline| deadline <= now) else { return };
-        if now.since(deadline) > period {
+        if self.deadline().is_none_or(|deadline| now < deadline) {
+            return;
+        }
+        if self.has_stalled(now, cx.config) {
+            self.last_away = Some(now);
             // The silence was this node's own, so it proves nothing about the others.
             self.prober.abandon();
             self.prober.doubt_self();
@@ -228,6 +268,9 @@ impl<A: Address> Swim<A> {
         if self.next_chores <= now {
             self.next_chores = now + period;
             self.roster.forget_departed(now, cx.config);
+            if self.roster.has_lost_everyone() {
+                self.last_away = Some(now);
+            }
             self.remind_suspects(cx);
             self.knock(cx);
         }

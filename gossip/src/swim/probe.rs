@@ -64,6 +64,7 @@ impl<A: Address> Swim<A> {
         if let Some(failed) = self.prober.current.take_if(|probe| probe.attempts == ATTEMPTS) {
             if !failed.network_works {
                 self.prober.doubt_self();
+                self.last_away = Some(cx.now);
             }
             self.roster.accuse(cx.now, cx.config, failed.target);
         }

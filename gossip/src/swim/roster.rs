@@ -86,6 +86,12 @@ impl<A: Address> Roster<A> {
         self.peers.insert(peers)
     }
 
+    /// Whether it knows of members that have not left, and none of them answers.
+    pub(super) fn has_lost_everyone(&self) -> bool {
+        let healths = || self.others().map(|it| it.member.health);
+        healths().all(|health| health != Health::Alive) && healths().any(|it| it != Health::Left)
+    }
+
     pub(super) fn poll_changed(&mut self) -> Option<Member<A>> {
         let name = self.changed.pop_first()?;
         self.get(&name).map(|record| record.member.clone())
@@ -98,6 +104,12 @@ impl<A: Address> Roster<A> {
         change(&mut own.member);
         let own = own.clone();
         self.spread(own);
+    }
+
+    /// Gives this node's own entry to the process that has taken its name.
+    pub(super) fn cede(&mut self, successor: Record<A>) {
+        self.news.remove(self.me.position());
+        self.table.get_mut(&self.me).expect("a node never forgets itself").record = successor;
     }
 
     /// Weighs a claim about another member. False if there was no room for a new member.

@@ -92,10 +92,15 @@ fn a_thousand_nodes_take_the_known_number_of_rounds() {
 }
 
 /// Each column is the share never reached and the messages a node, as the paper prints them.
-fn assert_demers_row(stop: fn(u32) -> Stop, feedback: bool, row: [(&str, &str); 5]) {
-    for (k, (missed, traffic)) in (1..).zip(row) {
+fn assert_demers_row(
+    direction: Direction,
+    stop: fn(u32) -> Stop,
+    feedback: bool,
+    row: &[(&str, &str)],
+) {
+    for (k, &(missed, traffic)) in (1..).zip(row) {
         let run = |seed| {
-            let config = one_contact_a_round(Direction::Push, stop(k), feedback);
+            let config = one_contact_a_round(direction, stop(k), feedback);
             let mut cluster = outbreak(1000, 1, config, seed);
             let mut informed = 1;
             while cluster.total(|stats| stats.backlog as u64) > 0 {
@@ -116,15 +121,22 @@ fn assert_demers_row(stop: fn(u32) -> Stop, feedback: bool, row: [(&str, &str); 
 fn feedback_and_a_counter_match_the_first_table_of_demers() {
     let row =
         [("0.18", "1.7"), ("0.037", "3.3"), ("0.011", "4.5"), ("0.0036", "5.6"), ("0.0012", "6.7")];
-    assert_demers_row(Stop::Counter, true, row);
+    assert_demers_row(Direction::Push, Stop::Counter, true, &row);
 }
 
 #[test]
 fn a_blind_coin_matches_the_second_table_of_demers() {
     let row =
         [("0.96", "0.04"), ("0.20", "1.6"), ("0.060", "2.8"), ("0.021", "3.9"), ("0.008", "4.9")];
-    assert_demers_row(Stop::Coin, false, row);
+    assert_demers_row(Direction::Push, Stop::Coin, false, &row);
     assert!((sizing::share_missed(Stop::Coin(3)) - 0.060).abs() < 0.001);
+}
+
+/// The paper's third row misses 4 nodes in a million, which is too few to sample here.
+#[test]
+fn pulling_matches_the_third_table_of_demers() {
+    let row = [("0.031", "2.70"), ("0.00058", "4.49")];
+    assert_demers_row(Direction::Pull, Stop::Counter, true, &row);
 }
 
 #[test]

@@ -142,9 +142,12 @@ fn what_a_node_wrote_before_it_joined_outlives_its_quick_leave() {
     cluster.publish(3, b"in passing");
     cluster.run(Duration::from_millis(20));
     cluster.with(3, |node, now| node.leave(now));
-    while !cluster.with(3, |node, _| node.is_quiet()) {
+    let is_quiet = (0..3000).any(|_| {
         cluster.run(Duration::from_millis(1));
-    }
+        cluster.with(3, |node, _| node.is_quiet())
+    });
+    assert!(is_quiet, "it is still talking after the three seconds that a node lingers");
+    assert_eq!(cluster.node(3).stats().unconfirmed, 0);
     cluster.sim.crash(&3);
     cluster.until(seconds(10), "all have it", |it| it.all_have(1) && it.all_read("total", 1));
 }
@@ -186,6 +189,52 @@ fn two_live_processes_with_one_name_both_report_it_without_a_storm() {
     assert_eq!(cluster.logs[2].warnings, [Event::NameClash(3)]);
     assert_eq!(cluster.logs[3].warnings, [Event::NameClash(2)]);
     assert!(cluster.total(|it| it.packets_sent) < 4 * 60 * 40);
+}
+
+#[test]
+fn a_process_that_was_replaced_while_stalled_or_cut_off_gives_up_its_name() {
+    for (seed, is_stalled, away) in (1..=10).flat_map(|seed| {
+        [(seed, true, 3500), (seed, true, 60_000), (seed, false, 3500), (seed, false, 60_000)]
+    }) {
+        let mut cluster: Cluster = Cluster::formed(3, Config::default(), lan(0.0), seed);
+        if is_stalled {
+            cluster.sim.pause(&2)
+        } else {
+            cluster.sim.partition(&[2])
+        }
+        cluster.run(Duration::from_millis(away));
+        cluster.start(3, name(2), vec![0]);
+        if !is_stalled {
+            cluster.sim.partition(&[2]);
+        }
+        cluster.run(seconds(2));
+        if is_stalled {
+            cluster.sim.resume(&2)
+        } else {
+            cluster.sim.heal()
+        }
+        let case = format!("seed {seed}, stalled {is_stalled}, for {away} ms");
+        cluster.until(seconds(60), &case, |it| it.node(2).is_replaced());
+        assert_eq!(cluster.logs[2].warnings, [Event::Replaced(3)], "{case}");
+
+        // Not even its leave harms the successor.
+        cluster.run(seconds(5));
+        cluster.with(2, |node, now| node.leave(now));
+        for _ in 0..200 {
+            cluster.run(Duration::from_millis(100));
+            for member in cluster.logs[..2].iter().map(|log| &log.members[&name(2)]) {
+                assert_eq!((member.address, member.health), (3, Health::Alive), "{case}");
+            }
+        }
+        assert!(!cluster.node(3).is_replaced(), "{case}");
+    }
+}
+
+#[test]
+fn seeds_that_are_oneself_or_silent_do_not_delay_the_one_that_answers() {
+    let mut cluster = formed(2);
+    cluster.start(2, name(2), vec![2, 77, 78, 79, 0]);
+    cluster.until(Duration::from_millis(100), "it joins", |it| it.node(2).members().len() > 1);
 }
 
 #[test]

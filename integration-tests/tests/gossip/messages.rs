@@ -173,3 +173,23 @@ fn a_message_at_the_limit_crosses_a_lossy_network_and_a_larger_one_is_refused() 
     cluster.until(seconds(40), "it arrives", |it| it.all_have(1));
     assert!(cluster.running().all(|log| log.messages[0] == data[..limit] && log.deaths == 0));
 }
+
+#[test]
+fn what_a_node_publishes_while_cut_off_is_unconfirmed_until_a_peer_has_it() {
+    use ordercast_gossip::Strategy::{AntiEntropy, Both};
+    // After a second its peers still seem alive, and after a minute it knows that it is alone.
+    for (strategy, alone_for) in [(Both, 1), (Both, 60), (AntiEntropy, 1)] {
+        let config = config(|it| it.strategy = strategy);
+        let mut cluster: Cluster = Cluster::formed(3, config, lan(0.0), 1);
+        cluster.publish(0, b"before");
+        cluster.until(seconds(20), "confirmed", |it| it.node(0).stats().unconfirmed == 0);
+        cluster.sim.partition(&[0]);
+        cluster.run(seconds(alone_for));
+        (0..100).for_each(|_| cluster.publish(0, b"cut off"));
+        cluster.run(seconds(30));
+        assert_eq!(cluster.node(0).stats().unconfirmed, 100);
+        cluster.sim.heal();
+        cluster.until(seconds(60), "confirmed", |it| it.node(0).stats().unconfirmed == 0);
+        assert!(cluster.logs[1..].iter().any(|log| log.messages.len() == 101));
+    }
+}

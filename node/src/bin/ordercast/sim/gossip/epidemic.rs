@@ -117,26 +117,33 @@ fn shares_by_round(args: &Args, run: u32, config: &Config) -> Outcome<Vec<f64>> 
 }
 
 pub(super) fn rumors(args: &Args) -> Outcome {
-    print(format_args!("A pushed rumor, with no repair: {}\n", args.describe()))?;
-    print("rule               k  never reached  messages a node")?;
-    let counter: fn(u32) -> Stop = Stop::Counter;
-    for (rule, stop, feedback) in
-        [("feedback, counter", counter, true), ("blind, coin", Stop::Coin, false)]
-    {
-        for k in 1..=5 {
-            let (config, mut missed, mut sent) =
-                (rumors_only(Direction::Push, stop(k), feedback), 0, 0);
-            for run in 0..args.runs {
-                let mut outbreak = Outbreak::start(args, run, &config)?;
-                while outbreak.sim.layers().any(|(_, node)| node.stats().backlog > 0) {
-                    outbreak.round();
-                }
-                missed += u64::from(args.nodes - outbreak.informed);
-                sent += outbreak.sim.layers().map(|(_, it)| it.stats().rumors_sent).sum::<u64>();
+    let (counter, coin): (fn(u32) -> Stop, fn(u32) -> Stop) = (Stop::Counter, Stop::Coin);
+    let with_feedback = ("feedback, counter", counter, true);
+    let header = "rule               k  never reached  messages a node";
+    print(format_args!("A pushed rumor, with no repair: {}\n\n{header}", args.describe()))?;
+    print_rule(args, Direction::Push, with_feedback)?;
+    print_rule(args, Direction::Push, ("blind, coin", coin, false))?;
+    print(format_args!("\nA pulled rumor\n\n{header}"))?;
+    print_rule(args, Direction::Pull, with_feedback)
+}
+
+fn print_rule(
+    args: &Args,
+    direction: Direction,
+    (rule, stop, feedback): (&str, fn(u32) -> Stop, bool),
+) -> Outcome {
+    for k in 1..=5 {
+        let (config, mut missed, mut sent) = (rumors_only(direction, stop(k), feedback), 0, 0);
+        for run in 0..args.runs {
+            let mut outbreak = Outbreak::start(args, run, &config)?;
+            while outbreak.sim.layers().any(|(_, node)| node.stats().backlog > 0) {
+                outbreak.round();
             }
-            let each = |total| total as f64 / f64::from(args.runs) / f64::from(args.nodes);
-            print(format_args!("{rule:<18}{k:>2}{:>15.4}{:>17.2}", each(missed), each(sent)))?;
+            missed += u64::from(args.nodes - outbreak.informed);
+            sent += outbreak.sim.layers().map(|(_, it)| it.stats().rumors_sent).sum::<u64>();
         }
+        let each = |total| total as f64 / f64::from(args.runs) / f64::from(args.nodes);
+        print(format_args!("{rule:<18}{k:>2}{:>15.4}{:>17.2}", each(missed), each(sent)))?;
     }
     Ok(())
 }

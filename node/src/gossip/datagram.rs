@@ -105,22 +105,24 @@ impl Envelope {
         if self.keys.is_none() {
             return self.outgoing.push((to, [&self.header[..], &packet].concat()));
         }
-        match self.sessions.process_at(to) {
-            Some(process) => self.seal(to, Some(process), &packet),
-            None => {
-                self.seal(to, None, &[]);
-                if self.waiting.len() == MAX_WAITING {
-                    self.waiting.pop_front();
-                }
-                self.waiting.push_back((now, to, packet));
-            }
+        let process = self.sessions.process_at(to);
+        if process.is_none_or(|process| self.sessions.doubts(now, process)) {
+            let question = self.sessions.question(to);
+            self.seal(to, question, &[]);
         }
+        if let Some(process) = process {
+            let stamp = self.sessions.stamp(process);
+            return self.seal(to, stamp, &packet);
+        }
+        if self.waiting.len() == MAX_WAITING {
+            self.waiting.pop_front();
+        }
+        self.waiting.push_back((now, to, packet));
     }
 
-    fn seal(&mut self, to: SocketAddr, process: Option<u64>, packet: &[u8]) {
+    fn seal(&mut self, to: SocketAddr, stamp: Stamp, packet: &[u8]) {
         let Some(keys) = &self.keys else { return };
-        let stamp = self.sessions.stamp(process).encode();
-        let mut datagram = [&self.header[..], &stamp, packet].concat();
+        let mut datagram = [&self.header[..], &stamp.encode(), packet].concat();
         keys.seal(&mut datagram, self.header.len());
         self.outgoing.push((to, datagram));
     }
@@ -145,10 +147,11 @@ impl Envelope {
         }
         let (stamp, packet) = Stamp::decode(body).ok_or(Rejection::Garbage)?;
         match self.sessions.judge(from, stamp) {
-            Verdict::Fresh => self.release(now, from),
+            Verdict::Fresh(address) => self.release(now, address),
             Verdict::Repeated => return Err(Rejection::Replay),
             Verdict::ForAnother => {
-                self.seal(from, Some(stamp.from), &[]);
+                let answer = self.sessions.stamp(stamp.from);
+                self.seal(from, answer, &[]);
                 return if packet.is_empty() { Ok(None) } else { Err(Rejection::Replay) };
             }
         }
@@ -246,6 +249,42 @@ mod tests {
         a.send(Time::ZERO, PEER, "again".into());
         assert_eq!(open(&mut restarted, &one_datagram(&mut a)), Ok(Some(b"again".into())));
         assert_eq!(open(&mut a, &datagram), Err(Rejection::Replay));
+    }
+
+    /// Carries datagrams until none is left. Those of `b` come from `source`. Returns what `b` took.
+    fn exchange(a: &mut Envelope, b: &mut Envelope, source: SocketAddr) -> usize {
+        let mut taken = 0;
+        for _ in 0..3 {
+            for (to, datagram) in a.take_outgoing() {
+                assert_eq!(to, PEER);
+                taken += usize::from(matches!(open(b, &datagram), Ok(Some(_))));
+            }
+            for (_, mut datagram) in b.take_outgoing() {
+                assert_eq!(a.open(Time::ZERO, source, &mut datagram), Ok(None));
+            }
+        }
+        taken
+    }
+
+    #[test]
+    fn a_peer_that_answers_from_another_address_is_reached_and_so_is_its_successor() {
+        let [mut a, mut b, mut restarted] = [(); 3].map(|()| envelope("g", Some("a")));
+        a.send(Time::ZERO, PEER, "first".into());
+        assert_eq!(exchange(&mut a, &mut b, "127.0.0.9:2".parse().unwrap()), 1);
+        let taken = [(); 6].map(|()| {
+            a.send(Time::ZERO, PEER, "next".into());
+            exchange(&mut a, &mut restarted, "127.0.0.9:3".parse().unwrap())
+        });
+        assert_eq!(taken, [0, 0, 0, 0, 1, 1]);
+    }
+
+    #[test]
+    fn a_replayed_answer_is_refused() {
+        let [mut a, mut b] = [(); 2].map(|()| envelope("g", Some("a")));
+        a.send(Time::ZERO, PEER, "x".into());
+        assert_eq!(open(&mut b, &one_datagram(&mut a)), Ok(None));
+        let answer = one_datagram(&mut b);
+        assert_eq!([(); 2].map(|()| open(&mut a, &answer)), [Ok(None), Err(Rejection::Replay)]);
     }
 
     #[test]

@@ -3,13 +3,23 @@
 //! Each process draws a random id. A sealed datagram names the process that sends it and the one it
 //! is for, and counts the datagrams between the two. So a recording is useless at another node or
 //! after a restart, and at its own receiver it repeats a number.
+//!
+//! To learn which process is at an address, a node sends an empty datagram there, and is answered
+//! with another. A host with several addresses may answer from any of them. So the question goes
+//! under an *alias*, an id that is used for that address alone, and the answer names the alias.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+
+use ordercast_protocol::Time;
 
 use crate::random;
 
-/// The most peer processes, and the most addresses, that are remembered.
-const MAX_PEERS: usize = 32_768;
+/// The most sessions, and the most addresses, that are remembered. A peer takes up to three sessions.
+const MAX_PEERS: usize = 65_536;
+/// After so many datagrams to a silent process, its address is asked again who is there.
+const UNANSWERED: u32 = 4;
+/// The least time between two such questions.
+const QUESTION_GAP: Duration = Duration::from_secs(1);
 /// Stands for a receiver whose id is not known yet. Real ids are odd.
 const UNKNOWN: u64 = 0;
 
@@ -35,7 +45,8 @@ impl Stamp {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
-    Fresh,
+    /// It is new, and comes from the process at this address.
+    Fresh(SocketAddr),
     /// Its number has been seen, or is too old to tell.
     Repeated,
     /// The sender, if it is live, must be told this process's id.
@@ -48,6 +59,9 @@ struct Session {
     highest: u64,
     /// Bit `n` says that `highest - n` has been seen.
     seen: u128,
+    /// Datagrams sent since the process was last heard or asked for.
+    unanswered: u32,
+    next_question: Time,
 }
 
 impl Session {
@@ -67,46 +81,74 @@ impl Session {
 #[derive(Debug)]
 pub(super) struct Sessions {
     me: u64,
-    by_process: BTreeMap<u64, Session>,
+    /// By our id or alias, and theirs.
+    by_ids: BTreeMap<(u64, u64), Session>,
     processes: BTreeMap<SocketAddr, u64>,
+    aliases: BTreeMap<SocketAddr, u64>,
+    /// The address of each alias.
+    asked: BTreeMap<u64, SocketAddr>,
 }
 
 impl Sessions {
     pub(super) fn new() -> Self {
-        Self { me: random() | 1, by_process: BTreeMap::new(), processes: BTreeMap::new() }
+        let (by_ids, processes, aliases, asked) = Default::default();
+        Self { me: random() | 1, by_ids, processes, aliases, asked }
     }
 
     pub(super) fn process_at(&self, address: SocketAddr) -> Option<u64> {
         self.processes.get(&address).copied()
     }
 
-    pub(super) fn stamp(&mut self, to: Option<u64>) -> Stamp {
+    pub(super) fn stamp(&mut self, to: u64) -> Stamp {
         self.make_room();
-        let to = to.unwrap_or(UNKNOWN);
-        let session = self.by_process.entry(to).or_default();
+        let session = self.by_ids.entry((self.me, to)).or_default();
         session.sent += 1;
+        session.unanswered = session.unanswered.saturating_add(1);
         Stamp { from: self.me, to, number: session.sent }
     }
 
-    pub(super) fn judge(&mut self, address: SocketAddr, stamp: Stamp) -> Verdict {
+    /// The stamp that asks which process is at `address`. Nobody reads its number.
+    pub(super) fn question(&mut self, address: SocketAddr) -> Stamp {
+        self.make_room();
+        let alias = *self.aliases.entry(address).or_insert_with(|| random() | 1);
+        self.asked.insert(alias, address);
+        Stamp { from: alias, to: UNKNOWN, number: 1 }
+    }
+
+    /// Whether to ask again for `process`. A successor refuses what is meant for it, but if that
+    /// refusal comes from another address, it does not say whose place was taken.
+    pub(super) fn doubts(&mut self, now: Time, process: u64) -> bool {
+        let Some(session) = self.by_ids.get_mut(&(self.me, process)) else { return false };
+        let doubts = session.unanswered >= UNANSWERED && session.next_question <= now;
+        if doubts {
+            (session.unanswered, session.next_question) = (0, now + QUESTION_GAP);
+        }
+        doubts
+    }
+
+    pub(super) fn judge(&mut self, source: SocketAddr, stamp: Stamp) -> Verdict {
         self.make_room();
         // Or whoever sends a process its own datagrams back could pass for any of its peers.
-        if stamp.from == self.me {
+        if stamp.from == self.me || self.asked.contains_key(&stamp.from) {
             return Verdict::Repeated;
         }
-        if stamp.to != self.me {
-            return Verdict::ForAnother;
-        }
-        if !self.by_process.entry(stamp.from).or_default().admit(stamp.number) {
+        let address = match self.asked.get(&stamp.to) {
+            Some(&asked) => asked,
+            None if stamp.to == self.me => source,
+            None => return Verdict::ForAnother,
+        };
+        let session = self.by_ids.entry((stamp.to, stamp.from)).or_default();
+        if !session.admit(stamp.number) {
             return Verdict::Repeated;
         }
+        session.unanswered = 0;
         self.processes.insert(address, stamp.from);
-        Verdict::Fresh
+        Verdict::Fresh(address)
     }
 
     /// To forget one session would let its datagrams in again. Under a new id, none gets in.
     fn make_room(&mut self) {
-        if self.by_process.len().max(self.processes.len()) >= MAX_PEERS {
+        if self.by_ids.len().max(self.processes.len()).max(self.asked.len()) >= MAX_PEERS {
             *self = Self::new();
         }
     }
@@ -127,8 +169,7 @@ mod tests {
     #[test]
     fn a_reflected_datagram_starts_no_session() {
         let (mut sessions, address) = (Sessions::new(), "127.0.0.1:1".parse().unwrap());
-        for to in [None, Some(sessions.me)] {
-            let own = sessions.stamp(to);
+        for own in [sessions.question(address), sessions.stamp(sessions.me)] {
             assert_eq!(sessions.judge(address, own), Verdict::Repeated);
         }
         assert_eq!(sessions.process_at(address), None);
@@ -139,9 +180,9 @@ mod tests {
         let (mut sessions, address) = (Sessions::new(), "127.0.0.1:1".parse().unwrap());
         let first = Stamp { from: 1, to: sessions.me, number: 1 };
         for from in 1..=MAX_PEERS as u64 {
-            assert_eq!(sessions.judge(address, Stamp { from, ..first }), Verdict::Fresh);
+            assert_eq!(sessions.judge(address, Stamp { from, ..first }), Verdict::Fresh(address));
         }
         assert_eq!(sessions.judge(address, first), Verdict::ForAnother);
-        assert!(sessions.by_process.is_empty());
+        assert!(sessions.by_ids.is_empty());
     }
 }

@@ -87,13 +87,16 @@ impl Keyring {
         Ok(Self(Arc::new(RwLock::new(keys.into()))))
     }
 
-    /// Reads a key file.
+    /// Reads a key file, and logs a warning if other users can read it too.
     ///
     /// # Errors
     /// It cannot be read, or [`parse`](Self::parse) refuses it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, KeyError> {
         let path = path.as_ref();
-        let text = fs::File::open(path).and_then(|f| io::read_to_string(f.take(MAX_FILE_BYTES)));
+        let text = fs::File::open(path).and_then(|file| {
+            warn_if_shared(path, &file.metadata()?);
+            io::read_to_string(file.take(MAX_FILE_BYTES))
+        });
         Self::parse(&text.map_err(|cause| KeyError::Read { path: path.into(), cause })?)
     }
 
@@ -174,6 +177,20 @@ impl Key {
         }
     }
 }
+
+#[cfg(unix)]
+fn warn_if_shared(path: &Path, file: &fs::Metadata) {
+    let mode = std::os::unix::fs::MetadataExt::mode(file) & 0o777;
+    if file.is_file() && mode & 0o044 != 0 {
+        let path = path.display();
+        tracing::warn!(
+            "other users can read the key file {path} (mode {mode:04o}): chmod it to 0600"
+        );
+    }
+}
+
+#[cfg(not(unix))]
+fn warn_if_shared(_: &Path, _: &fs::Metadata) {}
 
 fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];

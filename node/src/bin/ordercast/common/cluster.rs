@@ -49,6 +49,7 @@ pub(crate) fn found(
     let spawn = |(name, address): &(String, SocketAddr)| {
         let mut command = Command::new(std::env::current_exe()?);
         command.args([subcommand, "--log=error", "--name", name, "--listen", &address.to_string()]);
+        command.arg("--inherit-hangup");
         command.args(founders.iter().map(|(name, address)| format!("--peer={name}={address}")));
         command.args(flags(name)).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn()?;

@@ -14,6 +14,8 @@ pub(crate) enum Failure {
     Failed(String),
     /// Exit status 2.
     Usage(String),
+    /// Exit status 128 plus the number of this signal, as a shell reports it.
+    Interrupted(u8),
     /// Whoever read standard output has seen enough. That is no fault.
     OutputClosed,
 }
@@ -39,6 +41,7 @@ impl Failure {
         let (status, message) = match self {
             Self::Failed(message) => (1, message),
             Self::Usage(message) => (2, message),
+            Self::Interrupted(signal) => (128 + signal, "interrupted".to_owned()),
             Self::OutputClosed => return ExitCode::SUCCESS,
         };
         // If standard error is closed too, the status is all that can be said.

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use metrics_exporter_prometheus::PrometheusBuilder;
 use ordercast::{Address, Exposed, Keyring, Name};
 
-use super::{Failure, Outcome, signals};
+use super::{Failure, Outcome, exporter, signals};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct KeyFlag {
@@ -43,9 +42,12 @@ pub(crate) struct MemberFlags {
     /// Listen beyond loopback with no key: anyone who can connect may read and send
     #[arg(long)]
     pub(crate) insecure: bool,
-    /// Serve Prometheus metrics over HTTP at this address
+    /// Serve Prometheus metrics over HTTP at this address. The key does not protect them
     #[arg(long, value_name = "ADDR")]
     metrics: Option<Address>,
+    /// Leave SIGHUP alone, so that a member of `demo` or `bench` ends with its parent's terminal
+    #[arg(long, hide = true)]
+    inherit_hangup: bool,
 }
 
 impl MemberFlags {
@@ -53,16 +55,19 @@ impl MemberFlags {
     /// metrics, and gives the keys, which from then on follow their file on SIGHUP.
     pub(crate) async fn prepare(&self) -> Outcome<Option<Keyring>> {
         let keys = self.key.load()?;
+        if !self.inherit_hangup {
+            signals::reload_on_hangup(keys.clone().zip(self.key.key_file.clone()))?;
+        }
         self.allowed(&self.listen).await?;
         if let Some(address) = &self.metrics {
-            let exporter =
-                PrometheusBuilder::new().with_http_listener(self.allowed(address).await?);
-            exporter
-                .install()
+            let local = self.allowed(address).await?;
+            exporter::install(local)
                 .map_err(|e| Failure::failed(format!("cannot serve metrics on {address}: {e}")))?;
-        }
-        if let (Some(keys), Some(path)) = (&keys, &self.key.key_file) {
-            signals::reload_on_hangup(keys.clone(), path.clone())?;
+            if keys.is_some() && Exposed::check(local, false).is_err() {
+                tracing::warn!(
+                    "the group key does not protect --metrics: anyone who reaches {local} can read them"
+                );
+            }
         }
         Ok(keys)
     }

@@ -1,6 +1,7 @@
 //! What the subcommands share: flags, input, output, signals and exit status.
 
 pub(crate) mod cluster;
+mod exporter;
 mod failure;
 mod flags;
 mod input;

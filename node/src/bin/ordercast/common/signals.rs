@@ -6,7 +6,10 @@ use ordercast::Keyring;
 #[cfg(unix)]
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::Outcome;
+use super::{Failure, Outcome};
+
+const SIGINT: u8 = 2;
+const SIGTERM: u8 = 15;
 
 /// SIGINT and SIGTERM. From its creation on, they no longer kill the process.
 #[derive(Debug)]
@@ -28,33 +31,43 @@ impl Shutdown {
 
     /// Waits for the next such signal. Cancel-safe.
     pub(crate) async fn requested(&mut self) {
+        self.next().await;
+    }
+
+    /// The number of the next signal.
+    async fn next(&mut self) -> u8 {
         #[cfg(unix)]
         let [interrupt, terminate] = &mut self.signals;
         #[cfg(windows)]
         let (interrupt, terminate) = &mut self.signals;
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = interrupt.recv() => SIGINT,
+            _ = terminate.recv() => SIGTERM,
         }
     }
 
-    /// Runs `work`, but drops it at a signal, so that it cleans up after itself.
+    /// Runs `work`, but drops it at a signal, so that it cleans up after itself, and fails.
     pub(crate) async fn interrupts(work: impl Future<Output = Outcome>) -> Outcome {
         let mut shutdown = Self::listen()?;
         tokio::select! {
             biased;
-            () = shutdown.requested() => Ok(()),
+            signal = shutdown.next() => Err(Failure::Interrupted(signal)),
             outcome = work => outcome,
         }
     }
 }
 
+/// From now on, SIGHUP reads the keys again if there are any, and never ends the process.
 #[cfg(unix)]
-pub(super) fn reload_on_hangup(keys: Keyring, path: PathBuf) -> io::Result<()> {
+pub(super) fn reload_on_hangup(keys: Option<(Keyring, PathBuf)>) -> io::Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
     tokio::spawn(async move {
         while hangup.recv().await.is_some() {
-            match Keyring::load(&path) {
+            let Some((keys, path)) = &keys else {
+                tracing::info!("ignoring SIGHUP, since there is no key file to read again");
+                continue;
+            };
+            match Keyring::load(path) {
                 Ok(loaded) => {
                     keys.replace(&loaded);
                     tracing::info!("reloaded the keys from {}", path.display());
@@ -67,6 +80,6 @@ pub(super) fn reload_on_hangup(keys: Keyring, path: PathBuf) -> io::Result<()> {
 }
 
 #[cfg(not(unix))]
-pub(super) fn reload_on_hangup(_: Keyring, _: PathBuf) -> io::Result<()> {
+pub(super) fn reload_on_hangup(_: Option<(Keyring, PathBuf)>) -> io::Result<()> {
     Ok(())
 }

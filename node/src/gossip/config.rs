@@ -9,7 +9,8 @@ use std::{
 
 use ordercast_crdt::Writer;
 use ordercast_gossip::Gossip;
-use ordercast_protocol::Time;
+use ordercast_protocol::{Incarnation, Time};
+use socket2::{Domain, Socket, Type};
 use tokio::net::UdpSocket;
 use tracing::Instrument;
 
@@ -26,6 +27,7 @@ use crate::{
     Address, Exposed, Keyring, StartError,
     api::start::{parse_name, require},
     random,
+    store::Identity,
 };
 
 /// Room for the bursts of several peers while this process is not running.
@@ -48,6 +50,7 @@ pub struct Config {
 
 impl Config {
     /// A node with a `name` that is unique in its cluster, on the UDP port at `listen`.
+    /// On `[::]` it takes IPv4 too, whatever the system's default.
     pub fn new(name: impl ToString, listen: impl ToString) -> Self {
         Self {
             name: name.to_string(),
@@ -91,7 +94,8 @@ impl Config {
     }
 
     /// Keeps the values and the writer's incarnation across restarts. An update is on disk before
-    /// any peer sees it. Never start from a copy or a backup of the directory: use an empty one.
+    /// any peer sees it. A node that finds a copy of its files goes on as a new incarnation. It cannot
+    /// see that a whole volume was rolled back to a snapshot, so empty the directory after that.
     pub fn data_dir(self, directory: impl Into<PathBuf>) -> Self {
         Self { data_dir: Some(directory.into()), ..self }
     }
@@ -124,18 +128,25 @@ impl Config {
         // Later starts get higher numbers, so that one fold can cover all the earlier ones.
         let mut incarnation =
             UNIX_EPOCH.elapsed().map_or(random() >> 16, |it| it.as_micros() as u64);
-        let mut disk = None;
+        let (mut disk, span) = (None, tracing::info_span!("gossip", %name));
         if let Some(directory) = self.data_dir.take() {
-            let (opened, values);
-            (opened, incarnation, values) =
-                Disk::open(directory, &name, &group, incarnation).await?;
-            values.into_iter().for_each(|(key, value): (String, V)| gossip.restore(&key, value));
-            disk = Some(opened);
+            let (name, group) = (name.clone(), group.clone());
+            let me = Identity { name, group, incarnation: Incarnation(incarnation) };
+            let opened = Disk::open::<V>(directory, me).await?;
+            if opened.is_copy {
+                let path = opened.disk.path().display();
+                tracing::warn!(
+                    parent: &span,
+                    "data directory {path} was copied or altered, and may be an old copy: \
+                     counting on as a new incarnation"
+                );
+            }
+            opened.values.into_iter().for_each(|(key, value)| gossip.restore(&key, value));
+            (disk, incarnation) = (Some(opened.disk), opened.incarnation.0);
         }
 
         let guessing = self.advertise.is_none() && bound.ip().is_unspecified();
         let shared = Shared::new(gossip, Writer::new(name.clone(), incarnation), bound, guessing);
-        let span = tracing::info_span!("gossip", %name);
         span.in_scope(|| tracing::info!("started at {bound}"));
         let resolvers = span.in_scope(|| seeds::follow(&shared, seeds));
         let figures = Figures::register(&group, &name);
@@ -150,9 +161,7 @@ impl Config {
         let resolved = address.resolve().await.map_err(failed)?;
         let local = *resolved.first().ok_or_else(|| failed(io::ErrorKind::NotFound.into()))?;
         Exposed::check(local, self.insecure || self.keys.is_some())?;
-        let socket = UdpSocket::bind(local).await.map_err(failed)?;
-        // A system that allows less only loses more of a burst, which is repaired.
-        let _ = socket2::SockRef::from(&socket).set_recv_buffer_size(RECEIVE_BUFFER_BYTES);
+        let socket = bind(local).map_err(failed)?;
         socket.local_addr().map(|bound| (socket, bound)).map_err(failed)
     }
 
@@ -167,9 +176,22 @@ impl Config {
         };
         let advertised: Address = advertised.parse()?;
         require(!advertised.is_wildcard(), format!("nobody can reach this node at {advertised}"))?;
-        let resolved = seeds::resolve(&advertised, bound).await;
-        resolved.map(|addresses| addresses[0]).map_err(|cause| {
+        let resolved = seeds::resolve(advertised.clone(), bound).await;
+        let own = |address: &&SocketAddr| address.ip() == bound.ip();
+        resolved.map(|all| *all.iter().find(own).unwrap_or(&all[0])).map_err(|cause| {
             StartError::Settings(format!("cannot advertise {advertised}: {cause}"))
         })
     }
+}
+
+fn bind(local: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = Socket::new(Domain::for_address(local), Type::DGRAM, None)?;
+    if local.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    // A system that allows less only loses more of a burst, which is repaired.
+    let _ = socket.set_recv_buffer_size(RECEIVE_BUFFER_BYTES);
+    socket.set_nonblocking(true)?;
+    socket.bind(&local.into())?;
+    UdpSocket::from_std(socket.into())
 }

@@ -1,145 +1,167 @@
 //! A node's values and its writer's incarnation, in one `redb` file, so that they are kept or lost
 //! together.
+//!
+//! A writer that went on from an old copy would count again from an old number, and the higher one
+//! at its peers would hide the new counts. So it keeps its incarnation only in the very files that
+//! it last ran on, which it knows by a *stamp* that copying does not preserve. A new incarnation is
+//! always safe.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{self, File},
+    future::poll_fn,
     io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use ordercast_protocol::Name;
-use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use ordercast_protocol::Incarnation;
+use redb::{
+    Database, ReadableDatabase, ReadableTable, TableDefinition, TableError, backends::FileBackend,
+};
 use tokio::task::spawn_blocking;
 
 use super::State;
-use crate::{StoreError, StoreFault, codec};
+use crate::{
+    StoreError, StoreFault, codec,
+    store::{Directory, Identity, Kind, Worker, database},
+};
 
 const FORMAT: u32 = 1;
-const FILE: &str = "gossip.redb";
 /// One row: the format.
 const VERSION: TableDefinition<(), u32> = TableDefinition::new("format");
 /// One row: the name, the group and the incarnation.
 const OWNER: TableDefinition<(), (&str, &str, u64)> = TableDefinition::new("owner");
+/// One row: the stamp of the last start. Version 0.1.0 neither writes nor reads it.
+const STAMP: TableDefinition<(), &str> = TableDefinition::new("stamp");
 const VALUES: TableDefinition<&str, &[u8]> = TableDefinition::new("values");
-/// Values are read only once, at the start.
-const CACHE_BYTES: usize = 4 << 20;
 
 /// A value's encoding, and its key.
 pub(super) type Row = (postcard::Result<Vec<u8>>, Arc<str>);
-/// The directory, its incarnation and its values.
-type Opened<V> = (Disk, u64, Vec<(String, V)>);
 
-pub(super) struct Disk(Arc<Files>);
+pub(super) struct Disk(Worker<Vec<Row>, ()>);
 
-struct Files {
-    database: Database,
-    dir: PathBuf,
-    _lock: File,
+pub(super) struct Opened<V> {
+    pub(super) disk: Disk,
+    pub(super) incarnation: Incarnation,
+    pub(super) values: Vec<(String, V)>,
+    /// Whether the files are not those of the last start.
+    pub(super) is_copy: bool,
 }
 
 impl Disk {
-    /// Opens `dir` for this member, or sets it up with the `fresh` incarnation.
+    /// Opens `dir` for `me`, whose incarnation is a fresh one, or sets it up.
     pub(super) async fn open<V: State + Send + 'static>(
         dir: PathBuf,
-        name: &Name,
-        group: &Name,
-        fresh: u64,
+        me: Identity,
     ) -> Result<Opened<V>, StoreError> {
-        let (name, group) = (name.clone(), group.clone());
-        blocking(dir, move |dir| {
-            fs::create_dir_all(dir)?;
-            let lock = File::create(dir.join("lock"))?;
-            lock.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => StoreFault::Locked,
-                TryLockError::Error(error) => error.into(),
-            })?;
-            if !dir.join(FILE).try_exists()? {
-                set_up(dir, (name.as_str(), group.as_str(), fresh))?;
-            }
-            let database = builder().open(dir.join(FILE)).map_err(redb::Error::from)?;
-            let incarnation = check_owner(&database, &name, &group)??;
-            let values = load(&database)??;
-            Ok((
-                Self(Arc::new(Files { database, dir: dir.into(), _lock: lock })),
-                incarnation,
-                values,
-            ))
-        })
-        .await
+        let path = dir.clone();
+        let opened = spawn_blocking(move || open(&path, me)).await;
+        let opened = opened.unwrap_or_else(|stopped| Err(io::Error::other(stopped).into()));
+        opened.map_err(|fault| StoreError::new(&dir, fault))
     }
 
-    /// Writes all of `rows` durably, or none.
-    pub(super) async fn save(&self, rows: Vec<Row>) -> Result<(), StoreError> {
-        let files = self.0.clone();
-        let write = move |_: &Path| {
-            let fill = |transaction: &WriteTransaction| {
-                let mut values = transaction.open_table(VALUES)?;
-                for (value, key) in rows {
-                    let unencodable = |cause| io::Error::other(format!("key {key:?}: {cause}"));
-                    values.insert(&*key, &value.map_err(unencodable)?[..])?;
-                }
-                Ok(())
-            };
-            Ok(commit(&files.database, fill)?)
+    /// Writes all of `rows` durably, or none. If this is cancelled, only dropping may follow.
+    pub(super) async fn save(&mut self, rows: Vec<Row>) -> Result<(), StoreError> {
+        self.0.submit(rows);
+        poll_fn(|cx| self.0.poll_answer(cx)).await
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub(super) async fn close(self) {
+        self.0.close().await;
+    }
+}
+
+#[cfg(test)]
+impl Disk {
+    /// A disk whose writes wait until the other end of `gate` is dropped.
+    pub(super) fn stuck(dir: &Path, gate: std::sync::mpsc::Receiver<()>) -> Self {
+        let directory = Directory::create(dir, Kind::GOSSIP).unwrap();
+        let serve = |gate: &mut std::sync::mpsc::Receiver<()>, _| {
+            gate.recv().map(|()| Vec::new()).map_err(io::Error::other)
         };
-        blocking(self.0.dir.clone(), write).await
+        Self(Worker::spawn(directory, gate, serve).unwrap())
     }
 }
 
-async fn blocking<R: Send + 'static>(
-    dir: PathBuf,
-    work: impl FnOnce(&Path) -> Result<R, StoreFault> + Send + 'static,
-) -> Result<R, StoreError> {
-    let path = dir.clone();
-    let outcome = spawn_blocking(move || work(&path)).await;
-    let outcome = outcome.unwrap_or_else(|stopped| Err(io::Error::other(stopped).into()));
-    outcome.map_err(|fault| StoreError { dir, fault })
+fn open<V: State>(path: &Path, mut me: Identity) -> Result<Opened<V>, StoreFault> {
+    let directory = Directory::create(path, Kind::GOSSIP)?;
+    // Version 0.1.0 names the owner only in the database.
+    directory.identity()?.map_or(Ok(()), |owner| owner.admit(&me))?;
+    if !directory.database().try_exists()? {
+        directory.create_database(|file| Ok(create(file, &me)?))?;
+    }
+    let (inspected, file) = database::inspect(&directory.database())?;
+    let owner = owner(&inspected)??;
+    owner.admit(&me)?;
+    let (values, last_stamp) = (load(&inspected)??, last_stamp(&inspected)?);
+    drop(inspected);
+
+    let is_original = last_stamp.is_some() && last_stamp == stamp(&directory).ok();
+    if is_original {
+        me.incarnation = owner.incarnation;
+    }
+    // Each start changes the stamp, so that an old database does not match it either.
+    directory.write_identity(&me)?;
+    directory.make_private();
+    let database = file.open()?;
+    record_start(&database, &me, &stamp(&directory)?)?;
+    let disk = Disk(Worker::spawn(directory, database, save)?);
+    let is_copy = last_stamp.is_some() && !is_original;
+    Ok(Opened { disk, incarnation: me.incarnation, values, is_copy })
 }
 
-fn builder() -> Builder {
-    let mut builder = Builder::new();
-    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
-    builder
+/// What the system sets on the files, and no tool that copies them can.
+fn stamp(directory: &Directory) -> io::Result<String> {
+    let identity = fs::metadata(directory.identity_file())?;
+    let database = fs::metadata(directory.database())?;
+    #[cfg(unix)]
+    let stamp = {
+        use std::os::unix::fs::MetadataExt;
+        (identity.ctime(), identity.ctime_nsec(), identity.ino(), database.ino())
+    };
+    #[cfg(not(unix))]
+    let stamp = (identity.modified().ok(), identity.created().ok(), database.created().ok());
+    Ok(format!("{stamp:?}"))
 }
 
-fn commit(
-    database: &Database,
-    fill: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error>,
-) -> Result<(), redb::Error> {
-    let mut transaction = database.begin_write()?;
-    // Otherwise damage to the last commit would be rolled back silently, and counts made again.
-    transaction.set_two_phase_commit(true);
-    fill(&transaction)?;
+fn create(file: File, me: &Identity) -> Result<(), redb::Error> {
+    let database = database::on(FileBackend::new(file))?;
+    let transaction = database::begin_write(&database)?;
+    transaction.open_table(VERSION)?.insert((), FORMAT)?;
+    transaction.open_table(OWNER)?.insert((), owner_row(me))?;
+    transaction.open_table(VALUES)?;
+    transaction.commit()?;
+    Ok(database.close()?)
+}
+
+fn record_start(database: &Database, me: &Identity, stamp: &str) -> Result<(), redb::Error> {
+    let transaction = database::begin_write(database)?;
+    transaction.open_table(OWNER)?.insert((), owner_row(me))?;
+    transaction.open_table(STAMP)?.insert((), stamp)?;
     Ok(transaction.commit()?)
 }
 
-/// The file gets its name last, so a crash at any step leaves a directory that is still nobody's.
-fn set_up(dir: &Path, owner: (&str, &str, u64)) -> Result<(), redb::Error> {
-    let draft = dir.join(FILE).with_extension("new");
-    File::create(&draft)?;
-    let database = builder().create(&draft)?;
-    commit(&database, |transaction| {
-        transaction.open_table(VERSION)?.insert((), FORMAT)?;
-        transaction.open_table(OWNER)?.insert((), owner)?;
-        transaction.open_table(VALUES)?;
-        Ok(())
-    })?;
-    database.close()?;
-    fs::rename(draft, dir.join(FILE))?;
-    // Windows cannot open a directory as a file.
-    if cfg!(unix) {
-        File::open(dir)?.sync_all()?;
-    }
-    Ok(())
+fn owner_row(owner: &Identity) -> (&str, &str, u64) {
+    (owner.name.as_str(), owner.group.as_str(), owner.incarnation.0)
 }
 
-/// The incarnation, if the data is this member's.
-fn check_owner(
-    database: &Database,
-    name: &Name,
-    group: &Name,
-) -> Result<Result<u64, StoreFault>, redb::Error> {
+fn save(database: &mut Database, writes: Vec<Vec<Row>>) -> Result<Vec<()>, redb::Error> {
+    let (transaction, answers) = (database::begin_write(database)?, vec![(); writes.len()]);
+    let mut values = transaction.open_table(VALUES)?;
+    for (value, key) in writes.into_iter().flatten() {
+        let unencodable = |cause| io::Error::other(format!("key {key:?}: {cause}"));
+        values.insert(&*key, &value.map_err(unencodable)?[..])?;
+    }
+    drop(values);
+    transaction.commit()?;
+    Ok(answers)
+}
+
+fn owner(database: &Database) -> Result<Result<Identity, StoreFault>, redb::Error> {
     let transaction = database.begin_read()?;
     let format = transaction.open_table(VERSION)?.get(())?.map(|row| row.value());
     if let Some(newer) = format.filter(|&format| format > FORMAT) {
@@ -147,14 +169,17 @@ fn check_owner(
     }
     let owner = transaction.open_table(OWNER)?.get(())?.and_then(|row| {
         let (name, group, incarnation) = row.value();
-        Some((name.parse::<Name>().ok()?, group.parse::<Name>().ok()?, incarnation))
+        let (name, group) = (name.parse().ok()?, group.parse().ok()?);
+        Some(Identity { name, group, incarnation: Incarnation(incarnation) })
     });
-    Ok(match owner {
-        None => Err(StoreFault::Damaged("it names no owner".to_owned())),
-        Some((owner, ..)) if owner != *name => Err(StoreFault::OtherMember(owner)),
-        Some((_, owner, _)) if owner != *group => Err(StoreFault::OtherGroup(owner)),
-        Some((.., incarnation)) => Ok(incarnation),
-    })
+    Ok(owner.ok_or_else(|| StoreFault::Damaged("it names no owner".to_owned())))
+}
+
+fn last_stamp(database: &Database) -> Result<Option<String>, redb::Error> {
+    match database.begin_read()?.open_table(STAMP) {
+        Err(TableError::TableDoesNotExist(_)) => Ok(None),
+        table => Ok(table?.get(())?.map(|row| row.value().to_owned())),
+    }
 }
 
 fn load<V: State>(

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    io,
     net::{IpAddr, SocketAddr},
     sync::Arc,
     time::Duration,
@@ -19,9 +20,9 @@ use tokio::{
 use super::{
     State,
     datagram::{Envelope, Rejection},
-    disk::Disk,
+    disk::{Disk, Row},
     figures::Figures,
-    handle::{Phase, Shared},
+    handle::{Error, Phase, Shared},
 };
 use crate::{StoreError, tcp::Complaints};
 
@@ -31,6 +32,8 @@ const DATAGRAMS_A_TURN: usize = 64;
 const CHORES: Duration = Duration::from_secs(1);
 /// The longest that a leaver spends on its last rumors.
 const LINGER: Duration = Duration::from_secs(3);
+/// How much longer it waits for a write.
+const LAST_WRITE: Duration = Duration::from_millis(400);
 
 pub(super) struct Driver<V> {
     shared: Arc<Shared<V>>,
@@ -80,15 +83,36 @@ impl<V: State> Driver<V> {
     pub(super) fn run(self, resolvers: JoinSet<()>) -> impl Future<Output = ()> {
         let mut ending = Ending(self.shared.clone(), Phase::Left);
         async move {
-            if let Err(cause) = self.serve().await {
-                tracing::error!("stopping: {cause}");
-                ending.1 = Phase::Failed(Arc::new(cause));
-            }
+            ending.1 = self.serve_and_close().await;
             drop((resolvers, ending));
         }
     }
 
-    async fn serve(mut self) -> Result<(), StoreError> {
+    async fn serve_and_close(mut self) -> Phase {
+        let outcome = self.serve().await;
+        if let Some(disk) = self.disk.take() {
+            disk.close().await;
+        }
+        let gossip = &self.shared.lock().gossip;
+        if let count @ 1.. = gossip.stats().unconfirmed {
+            tracing::warn!(
+                "stopping with {count} published messages that no peer is known to have"
+            );
+        }
+        match outcome {
+            Err(cause) => {
+                tracing::error!("stopping: {cause}");
+                Phase::Failed(Arc::new(cause))
+            }
+            Ok(()) if gossip.is_replaced() => {
+                tracing::error!("stopping: {}", <Error>::Replaced);
+                Phase::Replaced
+            }
+            Ok(()) => Phase::Left,
+        }
+    }
+
+    async fn serve(&mut self) -> Result<(), StoreError> {
         let mut buffer = vec![0; 1 << 16];
         while let Some(deadline) = self.turn().await? {
             tokio::select! {
@@ -133,8 +157,11 @@ impl<V: State> Driver<V> {
         let (now, chores) = (shared.now(), self.next_chores <= clock);
         let (deadline, updates, rows) = {
             let inner = &mut *shared.lock();
-            if matches!(inner.phase, Phase::Leaving) && self.leave_by.is_none() {
-                self.leave_by = Some(clock + LINGER);
+            if inner.gossip.is_replaced() && matches!(inner.phase, Phase::Running) {
+                inner.phase = Phase::Leaving(clock);
+            }
+            if let (Some(since), None) = (inner.phase.leaving_since(), self.leave_by) {
+                self.leave_by = Some(since + LINGER);
                 inner.gossip.leave(now);
             }
             inner.gossip.handle_timeout(now);
@@ -161,13 +188,34 @@ impl<V: State> Driver<V> {
         };
         // The datagrams were made under the same lock as the rows, and leave only after them. So no
         // peer ever holds a count of this writer that a restart would forget, and then count again.
-        if let Some(disk) = self.disk.as_ref().filter(|_| !rows.is_empty()) {
-            disk.save(rows).await?;
+        if !self.save(rows).await? {
+            return Ok(None);
         }
         shared.lock().saved = updates;
         shared.progress.notify_waiters();
         self.transmit().await;
         Ok(deadline)
+    }
+
+    /// Writes `rows`, unless the node leaves and runs out of time first. Then this returns false,
+    /// or fails if that may lose an update that was made here.
+    async fn save(&mut self, rows: Vec<Row>) -> Result<bool, StoreError> {
+        let Some(disk) = self.disk.as_mut().filter(|_| !rows.is_empty()) else { return Ok(true) };
+        tokio::select! {
+            saved = disk.save(rows) => return saved.map(|()| true),
+            () = async { sleep_until(self.shared.leaving().await + LINGER + LAST_WRITE).await } => {}
+        }
+        let (path, inner) = (disk.path().to_owned(), self.shared.lock());
+        self.disk = None;
+        if inner.saved < inner.updates {
+            let cause = "the disk is too slow to leave in time, so the last updates may be lost";
+            return Err(StoreError::new(
+                &path,
+                io::Error::new(io::ErrorKind::TimedOut, cause).into(),
+            ));
+        }
+        tracing::warn!("leaving without the latest values of peers, since the disk is too slow");
+        Ok(false)
     }
 
     async fn transmit(&mut self) {
@@ -181,5 +229,36 @@ impl<V: State> Driver<V> {
                 self.complaints.raise(std::time::Instant::now(), complaint);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ordercast_crdt::{GCounter, Writer};
+    use ordercast_gossip::Gossip;
+    use ordercast_protocol::Name;
+
+    use super::*;
+    use crate::gossip::{Tuning, handle};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leave_outwaits_no_stuck_disk_and_says_that_an_update_may_be_lost() {
+        let (dir, (_held, gate)) = (tempfile::tempdir().unwrap(), std::sync::mpsc::channel());
+        let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        let (name, bound): (Name, _) = ("a".parse().unwrap(), socket.local_addr().unwrap());
+        let gossip = Gossip::new(Tuning::default(), name.clone(), bound, 1, Time::ZERO).unwrap();
+        let shared = Shared::new(gossip, Writer::new(name.clone(), 1), bound, false);
+        let (envelope, figures) = (Envelope::new(&name, None), Figures::register(&name, &name));
+        let disk = Some(Disk::stuck(dir.path(), gate));
+        tokio::spawn(
+            Driver::new(shared.clone(), socket, envelope, disk, figures).run(JoinSet::new()),
+        );
+        let (node, _) = handle::pair::<GCounter<Name>>(shared);
+
+        node.update("hits", |it, writer| it.add(writer, 1)).await.unwrap();
+        let second = Duration::from_secs(1);
+        assert!(tokio::time::timeout(second, node.flush()).await.is_err());
+        let error = tokio::time::timeout(4 * second, node.leave()).await.unwrap().unwrap_err();
+        assert!(error.to_string().contains("last updates may be lost"), "{error}");
     }
 }

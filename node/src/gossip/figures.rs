@@ -21,7 +21,9 @@ const TOTALS: [Figure; 5] = [
     ("ordercast_gossip_repairs_total", "Messages and values repaired", |it| it.repairs_sent),
     ("ordercast_gossip_shed_total", "Items put off by a limit", |it| it.shed),
 ];
-const LEVELS: [Figure; 4] = [
+const LEVELS: [Figure; 6] = [
+    ("ordercast_gossip_up", "1 while the node runs", |_| 1),
+    ("ordercast_gossip_unconfirmed", "Own messages not known to be elsewhere", |it| it.unconfirmed),
     ("ordercast_gossip_backlog", "Rumors still being spread", |it| it.backlog as u64),
     ("ordercast_gossip_retained_bytes", "Messages kept for repair", |it| it.retained_bytes as u64),
     ("ordercast_gossip_keys", "Keys in the store", |it| it.keys as u64),
@@ -83,5 +85,13 @@ impl Figures {
         for (health, gauge) in &self.members {
             gauge.set(members.iter().filter(|member| member.health == *health).count() as f64);
         }
+    }
+}
+
+/// A recorder outlives the node, and would go on showing a healthy one.
+impl Drop for Figures {
+    fn drop(&mut self) {
+        let members = self.members.iter().map(|(_, gauge)| gauge);
+        self.levels.iter().chain(members).for_each(|gauge| gauge.set(0));
     }
 }

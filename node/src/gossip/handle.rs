@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
     fmt,
-    net::{SocketAddr, UdpSocket},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -29,6 +29,9 @@ pub enum Error<E = Infallible> {
     /// The node stopped, since it could not write to its data directory.
     #[error(transparent)]
     Storage(Arc<StoreError>),
+    /// The node stopped, since another process took its name while it was stalled or cut off.
+    #[error("another process took this node's name while it was stalled or cut off")]
+    Replaced,
     /// The change that was passed to [`Node::update`] failed.
     #[error(transparent)]
     Change(E),
@@ -37,22 +40,32 @@ pub enum Error<E = Infallible> {
 #[derive(Debug, Clone)]
 pub(super) enum Phase {
     Running,
-    Leaving,
+    /// Since this moment.
+    Leaving(Instant),
     Left,
+    Replaced,
     Failed(Arc<StoreError>),
 }
 
 impl Phase {
     fn error<E>(&self) -> Error<E> {
-        if let Self::Failed(cause) = self { Error::Storage(cause.clone()) } else { Error::Left }
+        match self {
+            Self::Failed(cause) => Error::Storage(cause.clone()),
+            Self::Replaced => Error::Replaced,
+            Self::Running | Self::Leaving(_) | Self::Left => Error::Left,
+        }
+    }
+
+    pub(super) fn leaving_since(&self) -> Option<Instant> {
+        if let Self::Leaving(since) = self { Some(*since) } else { None }
     }
 
     /// How the node ended, once it has.
     pub(super) fn outcome(&self) -> Option<Result<(), Error>> {
         match self {
-            Self::Running | Self::Leaving => None,
+            Self::Running | Self::Leaving(_) => None,
             Self::Left => Some(Ok(())),
-            Self::Failed(_) => Some(Err(self.error())),
+            Self::Replaced | Self::Failed(_) => Some(Err(self.error())),
         }
     }
 }
@@ -79,9 +92,22 @@ impl<V: State> Inner<V> {
 
     /// Takes the address that the route to the first remote peer starts from.
     pub(super) fn learn_address(&mut self, peer: SocketAddr) {
-        let Some(bound) = self.wildcard.filter(|_| !peer.ip().is_loopback()) else { return };
+        let Some(bound) = self.wildcard else { return };
+        if peer.ip().is_loopback() {
+            // A peer that listens on IPv4 alone cannot send to `::1`.
+            if peer.is_ipv4() && bound.is_ipv6() {
+                self.gossip.set_address((Ipv4Addr::LOCALHOST, bound.port()).into());
+                self.wildcard = Some((Ipv4Addr::UNSPECIFIED, bound.port()).into());
+            }
+            return;
+        }
         // Connecting a UDP socket looks up the route, and sends nothing.
-        let probe = UdpSocket::bind((bound.ip(), 0));
+        let any: IpAddr = if peer.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        let probe = UdpSocket::bind((any, 0));
         if let Ok(local) = probe.and_then(|it| it.connect(peer).and_then(|()| it.local_addr())) {
             let address = SocketAddr::new(local.ip().to_canonical(), bound.port());
             tracing::info!("advertising {address}, from which {peer} is reached");
@@ -114,9 +140,15 @@ impl<V> Shared<V> {
     fn begin_leaving(&self) {
         let phase = &mut self.lock().phase;
         if let Phase::Running = phase {
-            *phase = Phase::Leaving;
+            *phase = Phase::Leaving(Instant::now());
             self.work.notify_one();
+            self.progress.notify_waiters();
         }
+    }
+
+    /// Waits until the node is leaving, and says since when.
+    pub(super) async fn leaving(&self) -> Instant {
+        self.wait(|inner| inner.phase.leaving_since()).await
     }
 
     /// Tries `attempt` now and after each progress, until it gives something.
@@ -303,10 +335,13 @@ impl<V: State> Node<V> {
     }
 
     /// Tells the others, spends up to three seconds on its last rumors, saves, and stops.
-    /// When this returns, the port and the data directory are free.
+    /// Then [`Stats::unconfirmed`] says how many of its messages no peer is known to have.
+    ///
+    /// This takes under five seconds. When it returns, the port is free, and so is the data
+    /// directory, unless a slow disk is still writing to it.
     ///
     /// # Errors
-    /// The data directory could not be written.
+    /// The last updates could not be written, or not in time. Or the node had been replaced.
     pub async fn leave(&self) -> Result<(), Error> {
         self.shared().begin_leaving();
         self.shared().wait(|inner| inner.phase.outcome()).await
@@ -335,7 +370,7 @@ impl<V: State> Events<V> {
     /// The next event, or `None` once the node has left and all are taken. Cancel-safe.
     ///
     /// # Errors
-    /// The node stopped, since it could not write to its data directory.
+    /// The node stopped, since it could not write to its data directory, or was replaced.
     pub async fn recv(&mut self) -> Result<Option<Event<SocketAddr>>, Error> {
         let shared = &self.0.0;
         let attempt = |inner: &mut Inner<V>| match inner.gossip.poll_event() {

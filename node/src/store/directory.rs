@@ -1,138 +1,139 @@
-//! The files of a data directory, its lock, and whose it is.
+//! The files of a data directory, and its lock. Consensus and gossip each have an identity file and
+//! a database.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io::{self, Write},
     path::{Path, PathBuf},
 };
 
-use ordercast_protocol::{Incarnation, Name};
+use super::{Identity, StoreFault, closing};
 
-use super::{StoreFault, tables::Tables, worker};
+const LOCK: &str = "lock";
 
-const FORMAT: u32 = 1;
-const IDENTITY: &str = "identity";
-const LOG: &str = "log.redb";
-
-/// Whose data a directory holds. It is a file of its own, so that refusing needs no database.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Identity {
-    pub(super) name: Name,
-    pub(super) group: Name,
-    pub(super) incarnation: Incarnation,
+/// What a member keeps in its directory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Kind {
+    protocol: &'static str,
+    identity: &'static str,
+    database: &'static str,
 }
 
-impl Identity {
-    fn fields(&self) -> String {
-        let Self { name, group, incarnation } = self;
-        format!("format {FORMAT}\nname {name}\ngroup {group}\nincarnation {incarnation}\n")
-    }
+impl Kind {
+    pub(crate) const CONSENSUS: Self =
+        Self { protocol: "consensus", identity: "identity", database: "log.redb" };
+    pub(crate) const GOSSIP: Self =
+        Self { protocol: "gossip", identity: "gossip.identity", database: "gossip.redb" };
 
-    /// A member that came back under an altered identity would never be recognised.
-    fn checksum(&self) -> String {
-        let digest = ring::digest::digest(&ring::digest::SHA256, self.fields().as_bytes());
-        hex::encode(&digest.as_ref()[..8])
-    }
-
-    fn parse(text: &str) -> Result<Self, StoreFault> {
-        let mut words = text.split_whitespace();
-        let mut field = |key| (words.next() == Some(key)).then(|| words.next()).flatten();
-        let format = field("format").and_then(|format| format.parse().ok());
-        if let Some(format) = format.filter(|format| *format > FORMAT) {
-            return Err(StoreFault::Format(format));
-        }
-        let mut rest = || {
-            let (name, group) = (field("name")?.parse().ok()?, field("group")?.parse().ok()?);
-            let incarnation = Incarnation(u64::from_str_radix(field("incarnation")?, 16).ok()?);
-            let identity = Self { name, group, incarnation };
-            (format == Some(FORMAT) && field("checksum")? == identity.checksum())
-                .then_some(identity)
-        };
-        rest().ok_or_else(|| StoreFault::Damaged(format!("the file {IDENTITY} is not valid")))
+    fn is_in(self, path: &Path) -> io::Result<bool> {
+        Ok(path.join(self.identity).try_exists()? || path.join(self.database).try_exists()?)
     }
 }
 
 /// A directory that is locked for as long as this lives.
 #[derive(Debug)]
-pub(super) struct Directory {
+pub(crate) struct Directory {
     path: PathBuf,
+    kind: Kind,
     _lock: File,
 }
 
 impl Directory {
-    /// Locks `path`, which must be `me`'s or nobody's, and returns the identity that it holds.
-    pub(super) fn claim(path: &Path, me: Identity) -> Result<(Self, Identity), StoreFault> {
-        fs::create_dir_all(path)?;
-        let directory = Self::lock(path)?;
-        let owner = match directory.identity()? {
-            Some(owner) if owner.name != me.name => {
-                return Err(StoreFault::OtherMember(owner.name));
-            }
-            Some(owner) if owner.group != me.group => {
-                return Err(StoreFault::OtherGroup(owner.group));
-            }
-            Some(owner) => owner,
-            None => directory.set_up(&me).map(|()| me)?,
-        };
-        Ok((directory, owner))
+    /// Locks `path`, after creating it if need be.
+    pub(crate) fn create(path: &Path, kind: Kind) -> Result<Self, StoreFault> {
+        if !path.is_dir() {
+            // Only the directory itself is private, since others may share its parents.
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            let mut builder = DirBuilder::new();
+            #[cfg(unix)]
+            std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+            builder.recursive(true).create(path)?;
+        }
+        refuse_other_kinds(path, kind)?;
+        Self::lock(path, kind)
     }
 
-    /// Locks `path`, which must be some member's.
-    pub(super) fn existing(path: &Path) -> Result<(Self, Identity), StoreFault> {
-        if !fs::metadata(path)?.is_dir()
-            || !path.join(IDENTITY).exists() && !path.join(LOG).exists()
-        {
+    /// Locks `path`, which must hold some member's data.
+    pub(super) fn existing(path: &Path, kind: Kind) -> Result<Self, StoreFault> {
+        if !fs::metadata(path)?.is_dir() {
             return Err(StoreFault::Empty);
         }
-        let directory = Self::lock(path)?;
-        let owner = directory.identity()?.ok_or(StoreFault::Empty)?;
-        Ok((directory, owner))
+        refuse_other_kinds(path, kind)?;
+        if kind.is_in(path)? { Self::lock(path, kind) } else { Err(StoreFault::Empty) }
     }
 
-    pub(super) fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub(super) fn log(&self) -> PathBuf {
-        self.path.join(LOG)
-    }
-
-    fn lock(path: &Path) -> Result<Self, StoreFault> {
-        worker::wait_until_closed(&path.canonicalize()?);
-        let lock = File::options().append(true).create(true).open(path.join("lock"))?;
+    fn lock(path: &Path, kind: Kind) -> Result<Self, StoreFault> {
+        closing::wait_for(&path.canonicalize()?);
+        // Windows cannot lock a file that is open only for appending.
+        let lock = private().write(true).create(true).truncate(false).open(path.join(LOCK))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock }),
+            Ok(()) => Ok(Self { path: path.to_owned(), kind, _lock: lock }),
             Err(TryLockError::WouldBlock) => Err(StoreFault::Locked),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
     }
 
-    /// An identity without its log would vote twice, and a log without its identity be overwritten.
-    fn identity(&self) -> Result<Option<Identity>, StoreFault> {
-        let missing = |file| Err(StoreFault::Damaged(format!("the file {file} is missing")));
-        let has_log = self.log().try_exists()?;
-        match fs::read(self.path.join(IDENTITY)) {
-            Ok(bytes) => {
-                let identity = Identity::parse(&String::from_utf8_lossy(&bytes))?;
-                if has_log { Ok(Some(identity)) } else { missing(LOG) }
-            }
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
-            Err(_) if has_log && Tables::inspect(&self.log())?.view().is_some() => {
-                missing(IDENTITY)
-            }
-            Err(_) => Ok(None),
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn database(&self) -> PathBuf {
+        self.path.join(self.kind.database)
+    }
+
+    pub(crate) fn identity_file(&self) -> PathBuf {
+        self.path.join(self.kind.identity)
+    }
+
+    /// The owner that the identity file names, if there is one. Its database must be there too:
+    /// without it, a member would vote twice, or start without its values.
+    pub(crate) fn identity(&self) -> Result<Option<Identity>, StoreFault> {
+        let identity = match fs::read(self.identity_file()) {
+            Ok(bytes) => Identity::parse(&String::from_utf8_lossy(&bytes), self.kind.identity)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
+        if self.database().try_exists()? {
+            Ok(Some(identity))
+        } else {
+            Err(StoreFault::missing(self.kind.database))
         }
     }
 
-    /// The identity comes last, so a crash at any step leaves a directory that is still nobody's.
-    fn set_up(&self, me: &Identity) -> Result<(), StoreFault> {
-        self.publish(LOG, Tables::create)?;
-        self.publish(IDENTITY, |mut file| {
-            writeln!(file, "{}checksum {}", me.fields(), me.checksum())?;
+    /// Puts a new database in place, once `fill` has made it durable.
+    pub(crate) fn create_database(
+        &self,
+        fill: impl FnOnce(File) -> Result<(), StoreFault>,
+    ) -> Result<(), StoreFault> {
+        self.publish(self.kind.database, fill)?;
+        // The directory itself may be new. One whose parent we may not read was made by another.
+        match self.path.canonicalize()?.parent().map_or(Ok(()), sync_directory) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+            synced => Ok(synced?),
+        }
+    }
+
+    /// This comes after the database, so a crash at any step leaves a directory that still opens.
+    pub(crate) fn write_identity(&self, owner: &Identity) -> Result<(), StoreFault> {
+        self.publish(self.kind.identity, |mut file| {
+            file.write_all(owner.text().as_bytes())?;
             Ok(file.sync_all()?)
-        })?;
-        // The directory itself may be new.
-        Ok(self.path.canonicalize()?.parent().map_or(Ok(()), sync_directory)?)
+        })
+    }
+
+    /// Takes away the access that every user has to files of version 0.1.0. Access for a group alone
+    /// is somebody's choice, and stays.
+    pub(crate) fn make_private(&self) {
+        #[cfg(unix)]
+        for name in [LOCK, self.kind.identity, self.kind.database] {
+            use std::os::unix::fs::PermissionsExt;
+            let path = self.path.join(name);
+            if fs::metadata(&path).is_ok_and(|file| file.permissions().mode() & 0o007 != 0)
+                && let Err(cause) = fs::set_permissions(&path, fs::Permissions::from_mode(0o600))
+            {
+                tracing::warn!("cannot keep other users out of {}: {cause}", path.display());
+            }
+        }
     }
 
     fn publish(
@@ -141,10 +142,26 @@ impl Directory {
         fill: impl FnOnce(File) -> Result<(), StoreFault>,
     ) -> Result<(), StoreFault> {
         let draft = self.path.join(format!("{name}.new"));
-        fill(File::options().read(true).write(true).create(true).truncate(true).open(&draft)?)?;
+        fill(private().read(true).write(true).create(true).truncate(true).open(&draft)?)?;
         fs::rename(draft, self.path.join(name))?;
         Ok(sync_directory(&self.path)?)
     }
+}
+
+fn refuse_other_kinds(path: &Path, kind: Kind) -> Result<(), StoreFault> {
+    let other = if kind == Kind::GOSSIP { Kind::CONSENSUS } else { Kind::GOSSIP };
+    if other.is_in(path)? && !kind.is_in(path)? {
+        return Err(StoreFault::OtherProtocol(other.protocol));
+    }
+    Ok(())
+}
+
+/// Options for a file that only its owner can read.
+fn private() -> OpenOptions {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
 }
 
 fn sync_directory(path: &Path) -> io::Result<()> {

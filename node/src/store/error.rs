@@ -18,7 +18,7 @@ pub struct StoreError {
 }
 
 impl StoreError {
-    pub(super) fn new(dir: &Path, fault: StoreFault) -> Self {
+    pub(crate) fn new(dir: &Path, fault: StoreFault) -> Self {
         Self { dir: dir.to_owned(), fault }
     }
 }
@@ -36,6 +36,14 @@ pub enum StoreFault {
     /// Another version of ordercast wrote it.
     #[error("it has format {0}, which is newer than this version reads: upgrade ordercast")]
     Format(u32),
+    /// A later version of `redb`, with this file format, wrote its database.
+    #[error(
+        "its database has file format {0}, which is newer than this version reads: upgrade ordercast"
+    )]
+    DatabaseFormat(u8),
+    /// It holds the data of a member that runs this other protocol, consensus or gossip.
+    #[error("it belongs to another member, which runs {0}: use another directory")]
+    OtherProtocol(&'static str),
     /// It holds the data of this other member.
     #[error("it belongs to another member, {0}: use that name, or another directory")]
     OtherMember(Name),
@@ -48,6 +56,12 @@ pub enum StoreFault {
     /// The system refused a read, a write or a sync. Nothing that depends on it was acknowledged.
     #[error("{0}")]
     Io(#[from] io::Error),
+}
+
+impl StoreFault {
+    pub(super) fn missing(file: &str) -> Self {
+        Self::Damaged(format!("the file {file} is missing"))
+    }
 }
 
 impl From<InvalidStored> for StoreFault {

@@ -1,12 +1,12 @@
-//! A consensus member's data directory, served by a thread of its own.
-//!
-//! The thread takes all requests that are waiting, applies them in one transaction, syncs once, and
-//! then answers them. The slower the disk, the larger the groups.
+//! Data directories: what consensus and gossip share, and the store of a consensus member.
 
+mod closing;
+pub(crate) mod database;
 mod directory;
 mod error;
+mod identity;
+mod overlay;
 mod recovery;
-mod rehearsal;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -22,9 +22,10 @@ use bytes::Bytes;
 use ordercast_protocol::{Event, Incarnation, Name, Run};
 use ordercast_total::consensus::{Request, Response, Stored};
 
-use self::{
-    directory::{Directory, Identity},
-    tables::Tables,
+use self::tables::Tables;
+pub(crate) use self::{
+    directory::{Directory, Kind},
+    identity::Identity,
     worker::Worker,
 };
 pub use self::{
@@ -52,16 +53,17 @@ impl Store {
     ) -> Result<(Self, Incarnation, Stored), E> {
         let failed = |fault| StoreError::new(dir, fault);
         let me = Identity { name: name.clone(), group: group.clone(), incarnation: fresh };
-        let (directory, owner) = Directory::claim(dir, me).map_err(failed)?;
+        let (directory, owner) = claim(dir, me).map_err(failed)?;
         let mut verdict = Ok(());
         let preview = |event| {
             if verdict.is_ok() {
                 verdict = vet(&event);
             }
         };
-        let stored = Tables::inspect_showing(&directory.log(), preview).map_err(failed)?;
+        let (stored, file) = Tables::inspect(&directory.database(), preview).map_err(failed)?;
         verdict?;
-        let tables = Tables::open(&directory.log()).map_err(failed)?;
+        directory.make_private();
+        let tables = Tables::open(file).map_err(|error| failed(error.into()))?;
         let store = Self::serve(directory, tables).map_err(|error| failed(error.into()))?;
         Ok((store, owner.incarnation, stored))
     }
@@ -84,4 +86,24 @@ impl Store {
     pub(crate) async fn close(self) {
         self.0.close().await;
     }
+}
+
+/// Locks `path`, which must be `me`'s or nobody's, and returns the identity that it holds.
+fn claim(path: &Path, me: Identity) -> Result<(Directory, Identity), StoreFault> {
+    let directory = Directory::create(path, Kind::CONSENSUS)?;
+    if let Some(owner) = owner(&directory)? {
+        return owner.admit(&me).map(|()| (directory, owner));
+    }
+    directory.create_database(Tables::create)?;
+    directory.write_identity(&me)?;
+    Ok((directory, me))
+}
+
+/// A log that has lost its identity must not pass for nobody's, or it would be overwritten.
+fn owner(directory: &Directory) -> Result<Option<Identity>, StoreFault> {
+    let (owner, log) = (directory.identity()?, directory.database());
+    if owner.is_none() && log.try_exists()? && Tables::inspect(&log, drop)?.0.view().is_some() {
+        return Err(StoreFault::missing("identity"));
+    }
+    Ok(owner)
 }

@@ -4,21 +4,25 @@ use ordercast_protocol::{GroupId, Member, Name, View};
 use ordercast_total::consensus::{Request, Stored};
 
 use super::{
-    StoreError, StoreFault,
-    directory::{Directory, Identity},
-    tables::Tables,
+    Directory, Identity, Kind, StoreError, StoreFault, database::Verified, tables::Tables,
 };
 
 /// The last resort when a majority of a consensus group is gone for good: makes one stopped
 /// member's data a new group of one, which others can then join with empty directories.
 ///
 /// What the old group delivered without this member is lost. Old members are refused.
+///
+/// Among the survivors with the same [`group_id`](Self::group_id), recover the one with the highest
+/// [`last_term`](Self::last_term), and among those the highest [`last_index`](Self::last_index), as
+/// an election would. A deposed leader may have a higher position, and lack delivered messages.
 #[derive(Debug)]
 pub struct Recovery {
     directory: Directory,
     owner: Identity,
     stored: Stored,
+    file: Verified,
     view: View,
+    group_id: GroupId,
 }
 
 impl Recovery {
@@ -28,10 +32,11 @@ impl Recovery {
     /// The directory is in use or damaged, or its member has never been in a group.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, StoreError> {
         let open = || {
-            let (directory, owner) = Directory::existing(dir.as_ref())?;
-            let stored = Tables::inspect(&directory.log())?;
-            let view = stored.view().ok_or(StoreFault::Empty)?;
-            Ok(Self { directory, owner, stored, view })
+            let directory = Directory::existing(dir.as_ref(), Kind::CONSENSUS)?;
+            let owner = super::owner(&directory)?.ok_or(StoreFault::Empty)?;
+            let (stored, file) = Tables::inspect(&directory.database(), drop)?;
+            let (view, group_id) = stored.view().zip(stored.group()).ok_or(StoreFault::Empty)?;
+            Ok(Self { directory, owner, stored, file, view, group_id })
         };
         open().map_err(|fault| StoreError::new(dir.as_ref(), fault))
     }
@@ -39,6 +44,27 @@ impl Recovery {
     /// The member whose data this is.
     pub fn name(&self) -> &Name {
         &self.owner.name
+    }
+
+    /// The name of its group.
+    pub fn group(&self) -> &Name {
+        &self.owner.group
+    }
+
+    /// Which group of that name it was in. Founding and recovery each make a new id, and the terms
+    /// and indices of different ids cannot be compared.
+    pub fn group_id(&self) -> GroupId {
+        self.group_id
+    }
+
+    /// The term of the last entry in its log.
+    pub fn last_term(&self) -> u64 {
+        self.stored.last_term()
+    }
+
+    /// The index of the last entry in its log. Entries are batches, and changes of leader or members.
+    pub fn last_index(&self) -> u64 {
+        self.stored.last_index()
     }
 
     /// The members that the new group leaves behind.
@@ -67,9 +93,9 @@ impl Recovery {
         // The member corrects its address when it starts.
         let me = Member::new(name, incarnation, listed.map(|m| m.address).unwrap_or_default());
         let commit = || {
-            let write =
-                self.stored.recover(&me, GroupId(crate::random())).ok_or(StoreFault::Empty)?;
-            Tables::open(&self.directory.log())?.serve(vec![Request::Write(write)])?;
+            let group = self.group_id.recovered(crate::random());
+            let write = self.stored.recover(&me, group).ok_or(StoreFault::Empty)?;
+            Tables::open(self.file)?.serve(vec![Request::Write(write)])?;
             Ok(())
         };
         commit().map_err(|fault| StoreError::new(self.directory.path(), fault))

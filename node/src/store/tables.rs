@@ -6,11 +6,14 @@ use bytes::Bytes;
 use ordercast_protocol::{Event, Run};
 use ordercast_total::consensus::{InvalidStored, Request, Response, Stored, Write};
 use redb::{
-    Builder, Database, Error, ReadableDatabase, ReadableTable, StorageBackend, Table,
-    TableDefinition, WriteTransaction, backends::FileBackend,
+    Database, Error, ReadableDatabase, ReadableTable, StorageBackend, Table, TableDefinition,
+    WriteTransaction, backends::FileBackend,
 };
 
-use super::{StoreFault, rehearsal::Rehearsal};
+use super::{
+    StoreFault,
+    database::{self, Verified},
+};
 
 /// One row: the index of the snapshot, and the state record.
 const STATE: TableDefinition<(), (u64, &[u8])> = TableDefinition::new("state");
@@ -21,24 +24,16 @@ const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
 
 /// Just under a power of two, to which `redb` rounds up its pages.
 const SNAPSHOT_PART: usize = 255 << 10;
-/// The layer has its own cache of entries, so this needs to hold only the inner pages.
-const CACHE_BYTES: usize = 4 << 20;
 
 #[derive(Debug)]
 pub(super) struct Tables(Database);
-
-fn builder() -> Builder {
-    let mut builder = Builder::new();
-    builder.set_cache_size(CACHE_BYTES);
-    builder
-}
 
 impl Tables {
     /// Lays out empty tables in an empty file, durably.
     pub(super) fn create(file: File) -> Result<(), StoreFault> {
         let create = || -> Result<(), Error> {
             let tables = Self::on(FileBackend::new(file))?;
-            let transaction = tables.begin()?;
+            let transaction = database::begin_write(&tables.0)?;
             transaction.open_table(STATE)?;
             transaction.open_table(SNAPSHOT)?;
             transaction.open_table(ENTRIES)?;
@@ -49,32 +44,21 @@ impl Tables {
     }
 
     pub(super) fn on(backend: impl StorageBackend) -> Result<Self, Error> {
-        Ok(Self(builder().create_with_backend(backend)?))
+        database::on(backend).map(Self)
     }
 
-    /// Opens a file that has passed [`inspect`](Self::inspect).
-    pub(super) fn open(path: &Path) -> Result<Self, StoreFault> {
-        Ok(Self(builder().open(path).map_err(Error::from)?))
+    pub(super) fn open(file: Verified) -> Result<Self, Error> {
+        file.open().map(Self)
     }
 
-    /// Verifies every checksum and reads everything, without changing the file.
-    pub(super) fn inspect(path: &Path) -> Result<Stored, StoreFault> {
-        Self::inspect_showing(path, |_| ())
-    }
-
-    /// Like [`inspect`](Self::inspect), and shows `preview` what the application will get.
-    pub(super) fn inspect_showing(
+    /// Verifies every checksum and reads everything, without changing the file. `preview` is shown
+    /// what the application will get.
+    pub(super) fn inspect(
         path: &Path,
         preview: impl FnMut(Event<Bytes, Run>),
-    ) -> Result<Stored, StoreFault> {
-        let file = File::open(path)?;
-        if file.metadata()?.len() == 0 {
-            return Err(StoreFault::Damaged("the log is an empty file".to_owned()));
-        }
-        let mut builder = builder();
-        let database =
-            builder.set_check_integrity_on_open(true).create_with_backend(Rehearsal::new(file)?);
-        Ok(Self(database.map_err(Error::from)?).load(preview)??)
+    ) -> Result<(Stored, Verified), StoreFault> {
+        let (database, file) = database::inspect(path)?;
+        Ok((Self(database).load(preview)??, file))
     }
 
     pub(super) fn load(
@@ -104,7 +88,7 @@ impl Tables {
 
     /// Serves `requests` in one transaction, which is durable when this returns.
     pub(super) fn serve(&mut self, requests: Vec<Request>) -> Result<Vec<Response>, Error> {
-        let transaction = self.begin()?;
+        let transaction = database::begin_write(&self.0)?;
         let mut entries = transaction.open_table(ENTRIES)?;
         let serve = |request| match request {
             Request::Write(change) => write(&transaction, &mut entries, change),
@@ -118,14 +102,6 @@ impl Tables {
             transaction.abort()?;
         }
         Ok(responses)
-    }
-
-    fn begin(&self) -> Result<WriteTransaction, Error> {
-        let mut transaction = self.0.begin_write()?;
-        // With one phase, damage to the last commit looks like a torn write, and is rolled back.
-        // That would silently take back a vote or an acknowledgement.
-        transaction.set_two_phase_commit(true);
-        Ok(transaction)
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use ordercast_protocol::{Broadcast, Durable, Event, Group, Member, Start, Storage, Time};
+use ordercast_protocol::{Broadcast, Durable, Event, Group, GroupId, Member, Start, Storage, Time};
 use ordercast_total::consensus::{Config, Consensus, MemoryStorage, Write};
 use redb::{BackendError, StorageBackend, backends::FileBackend};
 use tempfile::{TempDir, tempdir};
@@ -69,7 +69,7 @@ fn filled() -> TempDir {
 }
 
 fn files(dir: &Path) -> BTreeMap<std::ffi::OsString, Vec<u8>> {
-    worker::wait_until_closed(&dir.canonicalize().unwrap());
+    closing::wait_for(&dir.canonicalize().unwrap());
     let paths = fs::read_dir(dir).unwrap().map(|file| file.unwrap());
     paths.map(|file| (file.file_name(), fs::read(file.path()).unwrap())).collect()
 }
@@ -91,7 +91,7 @@ fn refusal<T>(dir: &Path, open: impl FnOnce(&Path) -> Result<T, StoreError>) -> 
 }
 
 fn edit(dir: &Path, file: &str, change: impl FnOnce(&mut Vec<u8>)) {
-    worker::wait_until_closed(&dir.canonicalize().unwrap());
+    closing::wait_for(&dir.canonicalize().unwrap());
     let mut bytes = fs::read(dir.join(file)).unwrap();
     change(&mut bytes);
     fs::write(dir.join(file), bytes).unwrap();
@@ -187,8 +187,8 @@ fn a_flipped_bit_is_refused_or_harmless() {
         for at in (0..320).step_by(7).chain((4_096 + 9..len).step_by(4_096)) {
             let dir = copy(original.path());
             edit(dir.path(), "log.redb", |bytes| bytes[at] ^= 4);
-            match Tables::inspect(&dir.path().join("log.redb")) {
-                Ok(stored) => assert_eq!(stored.last(), 10, "byte {at}"),
+            match Tables::inspect(&dir.path().join("log.redb"), drop) {
+                Ok((stored, _)) => assert_eq!(stored.last(), 10, "byte {at}"),
                 Err(_) => {
                     assert!(
                         matches!(refusal(dir.path(), open), StoreFault::Damaged(_)),
@@ -199,6 +199,71 @@ fn a_flipped_bit_is_refused_or_harmless() {
             }
         }
         assert!(refused > 5);
+    }
+}
+
+#[test]
+fn no_flipped_flag_takes_back_the_last_commit_before_a_crash() {
+    // The current slot alternates with each commit.
+    for commits in 1..=2 {
+        let live = filled();
+        let mut store = open(live.path()).unwrap().0;
+        let (me, mut crashed) = (Member::new(name("a"), Incarnation(1), ""), copy(live.path()));
+        let stored = |dir: &TempDir| open(dir.path()).map(|opened| opened.2);
+        for id in 1..=commits {
+            let write = stored(&crashed).unwrap().recover(&me, GroupId(id)).unwrap();
+            ask(&mut store, Request::Write(write)).unwrap();
+            crashed = copy(live.path());
+        }
+        for bit in 0..8 {
+            let dir = copy(crashed.path());
+            edit(dir.path(), "log.redb", |bytes| bytes[9] ^= 1 << bit);
+            for start in ["first", "second"] {
+                let group = stored(&dir).unwrap().group();
+                assert_eq!(group, Some(GroupId(commits)), "bit {bit}, {start} start");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_newer_database_is_called_newer() {
+    let dir = filled();
+    edit(dir.path(), "log.redb", |bytes| bytes[64] ^= 4);
+    assert!(matches!(refusal(dir.path(), open), StoreFault::Damaged(_)));
+    edit(dir.path(), "log.redb", |bytes| (bytes[64], bytes[192]) = (4, 4));
+    assert!(matches!(refusal(dir.path(), open), StoreFault::DatabaseFormat(4)));
+}
+
+/// Serves each request only when the test lets it.
+fn stuck(dir: &Path) -> (Worker<(), ()>, std::sync::mpsc::Sender<()>) {
+    let (release, gate) = std::sync::mpsc::channel();
+    let directory = Directory::create(dir, Kind::CONSENSUS).unwrap();
+    let worker = Worker::spawn(directory, gate, |gate, requests| {
+        gate.recv().map(|()| requests).map_err(io::Error::other)
+    });
+    let worker = worker.unwrap();
+    worker.submit(());
+    (worker, release)
+}
+
+#[tokio::test]
+async fn a_stuck_disk_holds_the_lock_but_neither_a_close_nor_a_drop() {
+    for closes in [true, false] {
+        let dir = tempdir().unwrap();
+        let (worker, release) = stuck(dir.path());
+        if closes {
+            worker.close().await
+        } else {
+            drop(worker)
+        }
+        let lock = fs::File::open(dir.path().join("lock")).unwrap();
+        assert!(matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)));
+
+        let path = dir.path().to_owned();
+        let restart = std::thread::spawn(move || open(&path).map(drop));
+        release.send(()).unwrap();
+        restart.join().unwrap().unwrap();
     }
 }
 
@@ -271,11 +336,12 @@ fn a_failed_write_or_sync_is_never_acknowledged_and_harms_nothing() {
     let original = filled();
     for allowed in 0.. {
         let dir = copy(original.path());
-        let (directory, owner) = Directory::existing(dir.path()).unwrap();
+        let directory = Directory::existing(dir.path(), Kind::CONSENSUS).unwrap();
+        let owner = directory.identity().unwrap().unwrap();
         let me = Member::new(owner.name, owner.incarnation, "");
-        let stored = Tables::inspect(&directory.log()).unwrap();
-        let write = Request::Write(stored.recover(&me, ordercast_protocol::GroupId(1)).unwrap());
-        let file = fs::File::options().read(true).write(true).open(directory.log()).unwrap();
+        let stored = Tables::inspect(&directory.database(), drop).unwrap().0;
+        let write = Request::Write(stored.recover(&me, GroupId(1)).unwrap());
+        let file = fs::File::options().read(true).write(true).open(directory.database()).unwrap();
         let allowance = Arc::new(AtomicUsize::new(usize::MAX));
         let tables = Tables::on(Failing(FileBackend::new(file), allowance.clone())).unwrap();
         let mut store = Store::serve(directory, tables).unwrap();
@@ -305,7 +371,9 @@ fn recovery_keeps_the_data_and_needs_some() {
     let recovery = Recovery::open(dir.path()).unwrap();
     assert_eq!((recovery.committed(), recovery.last()), (10, 10));
     assert!(files(dir.path()) == before);
+    let old = recovery.group_id();
     recovery.commit().unwrap();
+    assert!(Recovery::open(dir.path()).unwrap().group_id() < old, "the lower id prevails");
     assert_eq!(run(dir.path(), &["k"]).to_lowercase(), "abcdefghijk");
 
     let empty = tempdir().unwrap();

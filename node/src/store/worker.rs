@@ -6,9 +6,9 @@
 use std::{
     io,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError, mpsc},
+    sync::mpsc,
     task::{Context, Poll},
-    thread::{self, JoinHandle},
+    thread,
     time::Duration,
 };
 
@@ -17,26 +17,11 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Directory, StoreError, StoreFault};
+use super::{Directory, StoreError, StoreFault, closing::Detached};
 
 /// How long a member that stops waits for its disk. What is unwritten by then was never
 /// acknowledged, so losing it is no worse than a crash.
 const CLOSING_TIME: Duration = Duration::from_secs(1);
-
-/// The threads that were told to end and may still hold a lock, by their directory's real path.
-static CLOSING: Mutex<Vec<(PathBuf, JoinHandle<()>)>> = Mutex::new(Vec::new());
-
-fn closing() -> MutexGuard<'static, Vec<(PathBuf, JoinHandle<()>)>> {
-    CLOSING.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Blocks while a stopped member of this process still writes to the directory with this real path.
-/// Otherwise a program that drops a member and starts it again could find it locked by itself.
-pub(super) fn wait_until_closed(real_path: &Path) {
-    let threads = Vec::from_iter(closing().extract_if(.., |(path, _)| path == real_path));
-    // A panic on a thread has been printed already.
-    threads.into_iter().for_each(|(_, thread)| _ = thread.join());
-}
 
 /// The channels have no bound of their own, so the caller must limit what it asks for.
 #[derive(Debug)]
@@ -45,18 +30,6 @@ pub(crate) struct Worker<Q, A> {
     answers: UnboundedReceiver<Result<A, StoreError>>,
     dir: PathBuf,
     thread: Detached,
-}
-
-/// Leaves a thread to end by itself.
-#[derive(Debug)]
-struct Detached(Option<(PathBuf, JoinHandle<()>)>);
-
-impl Drop for Detached {
-    fn drop(&mut self) {
-        let mut closing = closing();
-        closing.retain(|(_, thread)| !thread.is_finished());
-        closing.extend(self.0.take());
-    }
 }
 
 impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
@@ -68,7 +41,7 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
     ) -> io::Result<Self> {
         let (requests, inbox) = mpsc::channel();
         let (outbox, answers) = unbounded_channel();
-        let (dir, real_path) = (directory.path().to_owned(), directory.path().canonicalize()?);
+        let (dir, canonical) = (directory.path().to_owned(), directory.path().canonicalize()?);
         let work = move || {
             while let Ok(first) = inbox.recv() {
                 let group = std::iter::once(first).chain(inbox.try_iter()).collect();
@@ -84,7 +57,11 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
             drop((tables, directory, outbox));
         };
         let thread = thread::Builder::new().name("ordercast-store".to_owned()).spawn(work)?;
-        Ok(Self { requests, answers, dir, thread: Detached(Some((real_path, thread))) })
+        Ok(Self { requests, answers, dir, thread: Detached::new(canonical, thread) })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.dir
     }
 
     pub(crate) fn submit(&self, request: Q) {

@@ -128,6 +128,42 @@ fn a_duplicate_name_is_reported() {
 }
 
 #[test]
+fn a_frozen_process_whose_name_was_taken_exits_when_it_thaws() {
+    let cluster = Cluster::new();
+    let (mut a, mut first) = (cluster.start("a", ""), cluster.start("c", ""));
+    a.await_member("c", "alive");
+    first.signal(Signal::STOP);
+    a.await_member("c", "dead");
+    let mut second = cluster.start("c", "");
+    a.await_member("c", "alive");
+    first.signal(Signal::CONT);
+    assert_eq!(first.exit(), Some(1));
+    assert!(first.errors().contains("took this node's name"));
+    second.tell("publish still here\n");
+    a.await_message("still here");
+    assert!(a.events("member").iter().all(|event| event["state"] != "left"));
+}
+
+#[test]
+fn a_leaver_says_how_many_of_its_messages_no_peer_is_known_to_have() {
+    let cluster = Cluster::new();
+    let [mut a, mut b, mut c] = ["a", "b", "c"].map(|name| cluster.start(name, ""));
+    b.await_member("c", "alive");
+    c.await_member("a", "alive");
+    c.tell("publish heard\n");
+    b.await_message("heard");
+    c.signal(Signal::TERM);
+    assert_eq!((c.exit(), c.events("unconfirmed")), (Some(0), vec![]));
+
+    a.kill();
+    b.tell("publish unheard\n".repeat(99) + "publish last\n");
+    b.await_message("last");
+    b.signal(Signal::TERM);
+    assert_eq!(b.exit(), Some(0));
+    assert_eq!(b.events("unconfirmed"), [json!({"type":"unconfirmed","count":100})]);
+}
+
+#[test]
 fn a_closed_output_ends_the_command_quietly() {
     let cluster = Cluster::new();
     let mut a =

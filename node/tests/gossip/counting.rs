@@ -1,6 +1,6 @@
 //! Counters across kills and restarts.
 
-use std::{thread::sleep, time::Duration};
+use std::{fs, path::Path, thread::sleep, time::Duration};
 
 use crate::{
     cluster::{Cluster, Gossiping},
@@ -15,6 +15,43 @@ fn with_a_data_directory_counters_survive_a_restart_of_every_node() {
         let mut a = cluster.start_at("a", cluster.seed, &flags, |_| {});
         a.tell("add hits 2\n");
         assert_eq!(a.get("hits"), 2 * life + 2);
+    }
+}
+
+#[test]
+fn a_flipped_flag_after_a_kill_takes_back_no_count() {
+    let cluster = Cluster::new();
+    let (flags, file) =
+        (format!("--data-dir {}", cluster.path("a")), cluster.path("a/gossip.redb"));
+    for life in 1..=4 {
+        let mut a = cluster.start_at("a", cluster.seed, &flags, |_| {});
+        a.tell("add hits 1\n");
+        assert_eq!(a.get("hits"), life);
+        a.kill();
+        let mut bytes = fs::read(&file).unwrap();
+        bytes[9] ^= 1;
+        fs::write(&file, bytes).unwrap();
+    }
+}
+
+#[test]
+fn an_old_copy_of_a_directory_hides_no_count() {
+    for restored in [&["gossip.redb", "gossip.identity"][..], &["gossip.redb"]] {
+        let cluster = Cluster::new();
+        let (dir, mut a) = (cluster.path("b"), cluster.start("a", ""));
+        let mut count = |amount: u64, total: u64| {
+            let mut b = cluster.start("b", &format!("--data-dir {dir}"));
+            b.tell(format!("add hits {amount}\n"));
+            b.await_value("hits", total);
+            a.await_value("hits", total);
+            b.errors().contains("old copy")
+        };
+        assert!(!count(1, 1));
+        let paths = restored.iter().map(|file| Path::new(&dir).join(file));
+        let backup = Vec::from_iter(paths.map(|path| (fs::read(&path).unwrap(), path)));
+        assert!(!count(100, 101));
+        backup.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
+        assert!(count(10, 111));
     }
 }
 

@@ -107,3 +107,23 @@ async fn a_seed_may_be_a_name() {
     b.update("hits", |it, writer| it.add(writer, 1)).await.unwrap();
     assert_eq!(&*patiently(a.next_change()).await.unwrap(), "hits");
 }
+
+#[tokio::test]
+async fn the_gauges_of_a_node_that_has_left_show_that() {
+    let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+    let _recording = metrics::set_default_local_recorder(&recorder);
+    let gauges = || {
+        let page = recorder.handle().render();
+        ["ordercast_gossip_up{", "state=\"alive\""].map(|part| {
+            let line = page.lines().find(|line| line.contains(part))?;
+            line.rsplit(' ').next()?.parse::<u32>().ok()
+        })
+    };
+    let (node, _) = Config::new("a", "127.0.0.1:0").start::<Counter>().await.unwrap();
+    // The driver's first turn sets the gauges, and ends a flush.
+    node.update("hits", |it, writer| it.add(writer, 1)).await.unwrap();
+    node.flush().await.unwrap();
+    assert_eq!(gauges(), [Some(1); 2]);
+    node.leave().await.unwrap();
+    assert_eq!(gauges(), [Some(0); 2]);
+}

@@ -1,6 +1,7 @@
 //! Gossip over real sockets: through the library, and as processes of the command.
 #![cfg(target_os = "linux")]
 
+mod addresses;
 mod cluster;
 mod command;
 mod counting;

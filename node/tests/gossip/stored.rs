@@ -36,3 +36,13 @@ async fn write_the_fixture() {
     }
     node.leave().await.unwrap();
 }
+
+#[tokio::test]
+async fn the_fixture_is_refused_to_another_member_and_left_as_it_was() {
+    let (dir, original) =
+        (TempDir::new().unwrap(), fs::read(Path::new(FIXTURE).join(FILE)).unwrap());
+    fs::write(dir.path().join(FILE), &original).unwrap();
+    let other = Config::new("b", "127.0.0.1:0").data_dir(dir.path()).start::<Counter>().await;
+    assert!(other.unwrap_err().to_string().contains("another member, a"));
+    assert!(fs::read(dir.path().join(FILE)).unwrap() == original);
+}

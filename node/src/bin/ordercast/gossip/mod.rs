@@ -80,6 +80,9 @@ enum Record<'a> {
         members: Vec<Row>,
     },
     Member(Row),
+    Unconfirmed {
+        count: u64,
+    },
     Error {
         message: String,
     },
@@ -108,6 +111,9 @@ impl<'a> Record<'a> {
             Event::NameClash(address) => {
                 format!("duplicate name: the process at {address} has the same --name as this one")
             }
+            Event::Replaced(address) => {
+                format!("duplicate name: the process at {address} has replaced this one")
+            }
             Event::Unsendable(key) => format!("the counter {key:?} has grown too large to repair"),
             _ => return None,
         };
@@ -117,13 +123,22 @@ impl<'a> Record<'a> {
 
 pub(crate) async fn run(args: Args) -> Outcome {
     let mut shutdown = Shutdown::listen()?;
-    let (node, events) = args.start().await?;
+    let (node, events) = tokio::select! {
+        started = args.start() => started?,
+        () = shutdown.requested() => return Ok(()),
+    };
     let (reply, replies) = mpsc::channel(256);
     let input = tokio::spawn(obey_input(node.clone(), reply));
     let print_and_leave = async {
-        let printed = print(events, replies).await;
-        node.leave().await?;
-        printed
+        let mut output = Output::stdout();
+        let printed = print(&mut output, events, replies).await;
+        let left = node.leave().await;
+        if let count @ 1.. = node.stats().unconfirmed {
+            output.push(&Record::Unconfirmed { count });
+        }
+        let flushed = output.flush().await;
+        left?;
+        printed.and(flushed)
     };
     let leave_on_signal = async {
         shutdown.requested().await;
@@ -139,17 +154,17 @@ pub(crate) async fn run(args: Args) -> Outcome {
 }
 
 async fn print(
+    output: &mut Output,
     mut events: Events<Counter>,
     mut replies: mpsc::Receiver<Record<'static>>,
 ) -> Outcome {
-    let mut output = Output::stdout();
     let push =
         |output: &mut Output, event| Record::of(&event).iter().for_each(|it| output.push(it));
     loop {
         tokio::select! {
             Some(reply) = replies.recv() => output.push(&reply),
             event = events.recv() => match event? {
-                Some(event) => push(&mut output, event),
+                Some(event) => push(output, event),
                 None if replies.is_empty() => return Ok(()),
                 None => {}
             },
@@ -160,7 +175,7 @@ async fn print(
         while !output.is_full()
             && let Some(event) = events.try_recv()
         {
-            push(&mut output, event);
+            push(output, event);
         }
         output.flush().await?;
     }

@@ -14,10 +14,10 @@ const BLOCK: u64 = 4096;
 
 /// Reads come from the file, and writes stay in memory.
 #[derive(Debug)]
-pub(super) struct Rehearsal(Mutex<Overlay>);
+pub(super) struct Overlay(Mutex<Blocks>);
 
 #[derive(Debug)]
-struct Overlay {
+struct Blocks {
     file: File,
     len: u64,
     /// How much of the file has not been cut off.
@@ -25,13 +25,13 @@ struct Overlay {
     written: BTreeMap<u64, Vec<u8>>,
 }
 
-impl Rehearsal {
+impl Overlay {
     pub(super) fn new(file: File) -> io::Result<Self> {
         let len = file.metadata()?.len();
-        Ok(Self(Mutex::new(Overlay { file, len, kept: len, written: BTreeMap::new() })))
+        Ok(Self(Mutex::new(Blocks { file, len, kept: len, written: BTreeMap::new() })))
     }
 
-    fn overlay(&self) -> MutexGuard<'_, Overlay> {
+    fn lock(&self) -> MutexGuard<'_, Blocks> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -55,13 +55,13 @@ fn blocks(offset: u64, len: usize) -> impl Iterator<Item = (u64, Range<usize>, R
     })
 }
 
-impl StorageBackend for Rehearsal {
+impl StorageBackend for Overlay {
     fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.overlay().len)
+        Ok(self.lock().len)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        let overlay = self.overlay();
+        let overlay = self.lock();
         if offset.saturating_add(out.len() as u64) > overlay.len {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
@@ -75,7 +75,7 @@ impl StorageBackend for Rehearsal {
     }
 
     fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        let mut overlay = self.overlay();
+        let mut overlay = self.lock();
         (overlay.len, overlay.kept) = (len, overlay.kept.min(len));
         overlay.written.split_off(&len.div_ceil(BLOCK));
         if let Some(last) = overlay.written.get_mut(&(len / BLOCK)) {
@@ -89,7 +89,7 @@ impl StorageBackend for Rehearsal {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        let Overlay { file, kept, written, .. } = &mut *self.overlay();
+        let Blocks { file, kept, written, .. } = &mut *self.lock();
         for (block, in_block, in_data) in blocks(offset, data.len()) {
             let bytes = match written.entry(block) {
                 Entry::Occupied(bytes) => bytes.into_mut(),

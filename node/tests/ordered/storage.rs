@@ -3,11 +3,14 @@
 use std::{
     fs,
     io::{BufRead, BufReader, Write},
+    path::Path,
     process::Stdio,
     thread,
 };
 
-use crate::support::{Group, Process, expect, resident_kib};
+use serde_json::Value;
+
+use crate::support::{Group, Process, Signal, expect, resident_kib, run, wait_for, wait_until};
 
 #[test]
 fn recover_makes_a_survivor_a_group_of_one_that_others_join() {
@@ -32,6 +35,60 @@ fn recover_makes_a_survivor_a_group_of_one_that_others_join() {
 
     expect(&format!("recover --data-dir {}", group.path("typo").display()), 1, "typo");
     assert!(!group.path("typo").exists());
+}
+
+/// What `recover --json` prints, unless it fails.
+fn recover(dir: &Path, flags: &str) -> Option<Value> {
+    let (status, output) = run(&format!("recover --json --data-dir {} {flags}", dir.display()));
+    (status == 0).then(|| serde_json::from_str(&output).unwrap())
+}
+
+#[test]
+fn recover_ranks_a_deposed_leader_below_those_that_went_on() {
+    let group = Group::new("abcde", "--order consensus --data-dir {dir}/{name}");
+    let mut members = Vec::from(group.form::<5>());
+    members[0].tell("first\n");
+    members.iter_mut().for_each(|member| member.await_deliveries(1));
+    let leader = wait_for("a leader", || members[0].status()["leader"].as_str().map(String::from));
+    let mut deposed = members.remove(members.iter().position(|it| it.name == leader).unwrap());
+    members.iter().for_each(|member| member.signal(Signal::STOP));
+    deposed.tell("never ordered\n".repeat(200));
+    wait_until("the leader to have stored the lines", || {
+        let copy = tempfile::tempdir().unwrap();
+        for file in ["identity", "log.redb"] {
+            fs::copy(group.path(&leader).join(file), copy.path().join(file)).unwrap();
+        }
+        recover(copy.path(), "--dry-run").is_some_and(|report| report["last_position"] == 201)
+    });
+    deposed.kill();
+    members.iter_mut().for_each(Process::kill);
+
+    let mut members = Vec::from_iter(members.iter().map(|member| group.start(&member.name)));
+    members[0].tell("delivered\n".repeat(100));
+    members.iter_mut().for_each(|member| member.await_deliveries(101));
+    members.iter_mut().for_each(Process::kill);
+
+    let reports = group.addresses.keys().map(|name| recover(&group.path(name), "--dry-run"));
+    let reports = Vec::from_iter(reports.map(Option::unwrap));
+    let highest = |fields: &[&str]| {
+        let rank = |report: &&Value| Vec::from_iter(fields.iter().map(|it| report[it].as_u64()));
+        reports.iter().max_by_key(rank).unwrap()["name"].as_str().unwrap()
+    };
+    let chosen = highest(&["last_term", "last_index"]);
+    assert_eq!(highest(&["last_position"]), leader);
+    assert_ne!(chosen, leader, "{reports:?}");
+    let old_id = reports[0]["group_id"].as_str().unwrap();
+    assert!(reports.iter().all(|it| it["group_id"] == old_id && it["recovered"] == false));
+    let dir = group.path(chosen);
+    for advice in [old_id, "the highest term, and among those the highest index"] {
+        expect(&format!("recover --dry-run --data-dir {}", dir.display()), 0, advice);
+    }
+
+    assert_eq!(recover(&dir, "").unwrap()["recovered"], true);
+    assert_ne!(recover(&dir, "--dry-run").unwrap()["group_id"], old_id);
+    let mut alone = group.start(chosen);
+    alone.await_deliveries(101);
+    assert_eq!(alone.deliveries().filter(|it| it["data"] == "delivered").count(), 100);
 }
 
 /// Feeds a member lines of 100 bytes until it ends.

@@ -1,6 +1,6 @@
 //! Three processes, each fed a file, deliver every line once.
 
-use std::fs;
+use std::{collections::BTreeMap, fs};
 
 use crate::support::{Group, ORDERS, resident_kib, text, wait_until};
 
@@ -13,14 +13,15 @@ pub(crate) fn deliver_files(group: &Group, lines: usize) -> u64 {
         group
             .start_with(name, &format!("--count {}", 3 * lines), |command| _ = command.stdin(input))
     };
-    let (mut members, mut peak_kib) = (["c", "b", "a"].map(start), 0);
+    let (mut members, mut peak_kib) = (["c", "b", "a"].map(start), BTreeMap::new());
     wait_until("all to finish", || {
         let running = members
             .iter_mut()
             .filter_map(|m| m.child.try_wait().unwrap().map_or(Some(m), |_| None));
         let peaks: Vec<_> =
-            running.map(|m| resident_kib(m.child.id(), "VmHWM").unwrap_or(0)).collect();
-        peak_kib = peaks.iter().copied().fold(peak_kib, u64::max);
+            running.map(|m| (m.name.clone(), resident_kib(m.child.id(), "VmHWM"))).collect();
+        // A process that is just ending has no reading.
+        peak_kib.extend(peaks.iter().filter_map(|(name, kib)| Some((name.clone(), (*kib)?))));
         peaks.is_empty()
     });
     for member in &mut members {
@@ -32,7 +33,9 @@ pub(crate) fn deliver_files(group: &Group, lines: usize) -> u64 {
     for (member, author) in members.iter().zip(["a", "c", "b"]) {
         assert!(member.texts_from(author) == text(author, lines).1, "{author}'s file was altered");
     }
-    peak_kib / 1024
+    let is_measured = peak_kib.len() == 3 && peak_kib.values().all(|&kib| kib >= 1024);
+    assert!(is_measured, "not every member's memory was read: {peak_kib:?}");
+    peak_kib.into_values().max().unwrap() / 1024
 }
 
 fn files_arrive_whole(order: &str) {

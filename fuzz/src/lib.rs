@@ -7,4 +7,4 @@ mod input;
 mod network;
 
 pub use input::Input;
-pub use network::{Network, Subject, drain, member, name, operate, read_events};
+pub use network::{Network, Subject, drain, member, name, operate, policy, read_events};

@@ -1,7 +1,10 @@
 use std::{collections::VecDeque, fmt::Debug, time::Duration};
 
 use bytes::Bytes;
-use ordercast_protocol::{Event, Group, Incarnation, Member, Name, Protocol, Time, Transmit};
+use ordercast_protocol::{
+    Event, Group, GroupId, Incarnation, Member, Name, Protocol, Time, Transmit, founding::Policy,
+    standing::Standing,
+};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::Input;
@@ -20,9 +23,17 @@ pub trait Subject {
     /// Takes events and serves storage, as is due after every call.
     fn tend(&mut self, now: Time);
 
-    fn encode(message: &<Self::Layer as Protocol>::Message) -> Vec<u8> {
-        postcard::to_allocvec(message).unwrap()
+    /// The bytes that are sent for `message`, if any are.
+    fn encode(&self, message: <Self::Layer as Protocol>::Message) -> Option<Vec<u8>> {
+        Some(postcard::to_allocvec(&message).unwrap())
     }
+
+    /// What a driver tells the other processes about this one's group, as time passes.
+    fn standing(&self) -> Option<Standing> {
+        None
+    }
+
+    fn handle_standing(&mut self, _now: Time, _theirs: Standing) {}
 
     fn receive(&mut self, now: Time, from: <Self::Layer as Protocol>::Peer, bytes: &[u8]) {
         if let Ok(message) = postcard::from_bytes(bytes) {
@@ -105,8 +116,14 @@ impl<S: Subject> Network<S> {
 
     fn wait(&mut self, millis: u64) {
         self.now = self.now + Duration::from_millis(millis);
+        let standings = Vec::from_iter(self.members.iter().map(|(_, it)| it.standing()));
         for member in 0..self.members.len() {
-            self.members[member].1.layer().handle_timeout(self.now);
+            let subject = &mut self.members[member].1;
+            let others = standings.iter().enumerate().filter(|(other, _)| *other != member);
+            for standing in others.filter_map(|(_, standing)| *standing) {
+                subject.handle_standing(self.now, standing);
+            }
+            subject.layer().handle_timeout(self.now);
             self.poll(member);
         }
     }
@@ -125,8 +142,10 @@ impl<S: Subject> Network<S> {
         subject.tend(now);
         for Transmit { to, message } in sent {
             let to = self.members.iter().position(|(peer, _)| *peer == to);
-            if let Some(to) = to.filter(|_| self.in_flight.len() < MAX_IN_FLIGHT) {
-                self.in_flight.push_back(Packet { from, to, bytes: S::encode(&message) });
+            if let Some(to) = to.filter(|_| self.in_flight.len() < MAX_IN_FLIGHT)
+                && let Some(bytes) = self.members[from].1.encode(message)
+            {
+                self.in_flight.push_back(Packet { from, to, bytes });
             }
         }
     }
@@ -149,15 +168,39 @@ pub fn member(index: usize, life: u64) -> Member {
     Member::new(name(index), Incarnation(index as u64 + 4 * life), "")
 }
 
+/// How one member founds. Members may differ in this, and in their founding state.
+pub fn policy(input: &mut Input) -> Policy {
+    let state = input.pick(&[None, Some("one"), Some("another"), Some("")]);
+    Policy::default()
+        .wait(Duration::from_millis(input.pick(&[0, 0, 100, 1250])))
+        .calendar(Duration::from_secs(input.number()))
+        .regroup(input.flag())
+        .state(state.map(Bytes::from))
+}
+
+/// What a process may claim: mostly of this group or a neighbour, so that the ids are compared.
+fn claim(ours: Option<GroupId>, input: &mut Input) -> Standing {
+    let id = |input: &mut Input| match ours {
+        Some(ours) if input.below(4) > 0 => {
+            GroupId(ours.0.wrapping_add_signed(input.pick(&[-1, 0, 1])))
+        }
+        _ => GroupId(input.number()),
+    };
+    Standing::new(id(input), input.flag(), input.flag().then(|| id(input)))
+}
+
 /// One call of an application or a driver on a member of a group.
 pub fn operate(group: &mut impl Group<Payload = Bytes>, now: Time, input: &mut Input) {
-    match input.below(10) {
+    match input.below(14) {
         0 => group.leave(now),
         1 => drop(group.remove(now, &name(input.below(4)))),
         2 => group.handle_refused(now, &name(input.below(4))),
         3 => (0..4).for_each(|peer| group.handle_connected(now, name(peer))),
         4 => drop(group.barrier()),
-        5 => drop((group.status(), group.contacts())),
+        5 => drop((group.status(), group.contacts(), group.founders(), group.is_ready())),
+        6 => group.retire(now),
+        7 | 8 => group.handle_standing(now, claim(group.group_id(), input)),
+        9 => group.declare_state(input.flag()),
         _ => drop(group.broadcast(vec![1; input.pick(&[0, 1, 3, 40])].into())),
     }
 }

@@ -2,8 +2,10 @@
 #![no_main]
 
 use bytes::Bytes;
-use ordercast_fuzz::{Input, Network, Subject, drain, member, name, operate, read_events};
-use ordercast_protocol::{Durable, GroupId, Member, Start, Storage, Time};
+use ordercast_fuzz::{Input, Network, Subject, drain, member, name, operate, policy, read_events};
+use ordercast_protocol::{
+    Durable, Group, GroupId, Member, Protocol, Start, Storage, Time, Versioned, standing::Standing,
+};
 use ordercast_total::consensus::{Config, Consensus, MemoryStorage, Request, Write};
 
 struct Process {
@@ -15,6 +17,7 @@ struct Process {
     /// What made the disk what it is.
     writes: Vec<Write>,
     reading: bool,
+    is_on_wire_1: bool,
 }
 
 impl Process {
@@ -24,7 +27,8 @@ impl Process {
             true => Consensus::durable(who, how, limits, 0, now, Default::default()),
             false => Consensus::new(who, how, limits, 0, now),
         };
-        Self { me, start, config, layer, disk: Default::default(), writes: vec![], reading: true }
+        let (disk, writes) = Default::default();
+        Self { me, start, config, layer, disk, writes, reading: true, is_on_wire_1: false }
     }
 
     /// Starts again from `writes`, unless they are refused as damaged.
@@ -35,6 +39,14 @@ impl Process {
         let (me, start, config) = (self.me.clone(), self.start.clone(), self.config.clone());
         self.layer = Consensus::durable(me, start, config, writes.len() as u64, now, stored);
         (self.disk, self.writes) = (disk, writes);
+    }
+
+    /// Starts again as a new incarnation that has nothing.
+    fn restart_in_memory(&mut self, now: Time) {
+        self.me.incarnation.0 += 4;
+        let (me, start, config) = (self.me.clone(), self.start.clone(), self.config.clone());
+        self.layer = Consensus::new(me, start, config, self.me.incarnation.0, now);
+        (self.disk, self.writes) = Default::default();
     }
 
     fn damaged_writes(&self, input: &mut Input) -> Vec<Write> {
@@ -61,17 +73,36 @@ impl Subject for Process {
     }
 
     fn act(&mut self, now: Time, input: &mut Input) {
-        match input.below(16) {
+        match input.below(20) {
             0 => self.restart(now, self.writes.clone()),
             1 | 2 => self.restart(now, self.damaged_writes(input)),
             3 => {
-                let recovery =
-                    self.disk.load().ok().and_then(|it| it.recover(&self.me, GroupId(1)));
+                let recovery = self.disk.load().ok().and_then(|stored| {
+                    let group = stored.group().unwrap_or(GroupId(1)).recovered(input.number());
+                    stored.recover(&self.me, group)
+                });
                 self.restart(now, self.writes.iter().cloned().chain(recovery).collect());
             }
             4 => self.reading = !self.reading,
+            5 => self.is_on_wire_1 = !self.is_on_wire_1,
+            // An old copy of its disk.
+            6 => self.restart(now, self.writes[..input.below(self.writes.len())].to_vec()),
+            7 => self.restart_in_memory(now),
             _ => operate(&mut self.layer, now, input),
         }
+    }
+
+    fn encode(&self, message: <Consensus as Protocol>::Message) -> Option<Vec<u8>> {
+        let message = if self.is_on_wire_1 { message.for_wire_1()? } else { message };
+        Some(postcard::to_allocvec(&message).unwrap())
+    }
+
+    fn standing(&self) -> Option<Standing> {
+        self.layer.standing()
+    }
+
+    fn handle_standing(&mut self, now: Time, theirs: Standing) {
+        self.layer.handle_standing(now, theirs);
     }
 
     fn tend(&mut self, now: Time) {
@@ -98,11 +129,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let process = |index| {
         let founding = (index < founders).then(|| Start::Found((0..founders).map(name).collect()));
         let start = founding.unwrap_or(Start::Join);
-        (name(index), Process::new(member(index, 0), start, config.clone(), durable))
+        let config = config.clone().founding(policy(&mut input));
+        (name(index), Process::new(member(index, 0), start, config, durable))
     };
     let mut network = Network::new((0..=founders).map(process));
     if input.below(4) > 0 {
-        network.flow(&[0, 0]);
+        network.flow(&[0, 1250, 0, 0]);
     }
     network.play(input);
 });

@@ -54,8 +54,8 @@ impl Subject for Node {
         }
     }
 
-    fn encode(packet: &Packet) -> Vec<u8> {
-        packet.0.to_vec()
+    fn encode(&self, packet: Packet) -> Option<Vec<u8>> {
+        Some(packet.0.to_vec())
     }
 
     fn receive(&mut self, now: Time, from: usize, bytes: &[u8]) {

@@ -31,7 +31,10 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> Outcome {
     let mut shutdown = Shutdown::listen()?;
-    let (sender, receiver) = args.flags.start().await?;
+    let (sender, receiver) = tokio::select! {
+        started = args.flags.start() => started?,
+        () = shutdown.requested() => return Ok(()),
+    };
     let (complain, complaints) = mpsc::channel(16);
     let input = tokio::spawn(send_lines(sender.clone(), args.flags.max_message_bytes, complain));
     let counted = Notify::new();

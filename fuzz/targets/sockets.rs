@@ -18,11 +18,12 @@ fn alter(input: &mut Input, bytes: &mut Vec<u8>) -> bool {
 
 fn connection(mut input: Input, keys: Option<Keyring>) {
     let part = input.pick(&[Part::Acceptor, Part::Dialler, Part::Operator]);
-    let (holds_key, mut preamble) = (input.flag(), preamble(keys.is_some()));
-    let (mut correct, mut frames) = (alter(&mut input, &mut preamble), frames(part));
+    let (old, holds_key) = (input.flag(), input.flag());
+    let mut preamble = preamble(old, keys.is_some());
+    let (mut correct, mut frames) = (alter(&mut input, &mut preamble), frames(old, part));
     frames.iter_mut().for_each(|frame| correct &= alter(&mut input, frame));
     let mut alter = |stream: &mut Vec<u8>| correct &= alter(&mut input, stream);
-    let script = Script { preamble, frames, holds_key, alter: &mut alter };
+    let script = Script { old, preamble, frames, holds_key, alter: &mut alter };
     let passed = converse(part, keys.clone(), script);
     if keys.is_some() && !holds_key {
         assert_eq!(passed, 0, "a frame came from someone without the key");

@@ -20,6 +20,10 @@ pub struct Status {
     pub order: Order,
     /// The latest view handed to its application, or `None` while it is not in the group.
     pub view: Option<View>,
+    /// Whether it is in a group that can deliver, and has caught up with it. A view alone does not
+    /// say so: a durable member reads its last view from its disk.
+    #[serde(default)]
+    pub ready: bool,
     /// The sequencer or leader, if there is one.
     pub leader: Option<Name>,
     /// Messages delivered since it started.
@@ -36,7 +40,7 @@ pub struct Status {
     pub waits: Vec<Wait>,
     /// The other members.
     pub peers: Vec<PeerStatus>,
-    /// Recent refusals and faults on its connections, as they were logged.
+    /// Recent refusals and faults on its connections, and whatever else keeps it out of a group.
     pub warnings: Vec<String>,
 }
 

@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::application::ApplicationSettings;
-use crate::Keyring;
+use crate::{Keyring, tcp};
 
 /// What a group promises about the order of its messages. All its members must choose the same.
 ///
@@ -69,6 +69,8 @@ impl fmt::Display for Order {
 /// The settings of one member. They are checked by [`start`](Self::start).
 ///
 /// With neither [`peer`](Self::peer) nor [`join`](Self::join), the member founds a group of one.
+/// A founder first listens for 1.25 s, in case it is being restarted and its group still runs. On
+/// port 0 it does not, since no earlier group can know its address.
 #[derive(Debug, Clone)]
 #[must_use = "a configuration does nothing until it is started"]
 pub struct Config {
@@ -78,11 +80,14 @@ pub struct Config {
     pub(super) group: String,
     pub(super) peers: Vec<(String, String)>,
     pub(super) join: Vec<String>,
+    pub(super) never_found: bool,
+    pub(super) found_once: Option<PathBuf>,
+    pub(super) regroup: bool,
     pub(super) order: Order,
     pub(super) safe: bool,
     pub(super) max_message_bytes: usize,
     pub(super) failure_timeout: Duration,
-    pub(super) keys: Option<Keyring>,
+    pub(crate) transport: tcp::Settings,
     pub(super) insecure: bool,
     pub(super) data_dir: Option<PathBuf>,
     pub(super) retain_bytes: Option<u64>,
@@ -103,11 +108,14 @@ impl Config {
             group: "default".into(),
             peers: Vec::new(),
             join: Vec::new(),
+            never_found: false,
+            found_once: None,
+            regroup: false,
             order: Order::default(),
             safe: false,
             max_message_bytes: Self::DEFAULT_MAX_MESSAGE_BYTES,
             failure_timeout: Duration::from_secs(2),
-            keys: None,
+            transport: tcp::Settings::default(),
             insecure: false,
             data_dir: None,
             retain_bytes: None,
@@ -127,6 +135,25 @@ impl Config {
     pub fn join(mut self, address: impl ToString) -> Self {
         self.join.push(address.to_string());
         self
+    }
+
+    /// Forbids founding. The member uses its [`peer`](Self::peer)s only as addresses to join
+    /// through, and with none it waits until its group dials it.
+    pub fn never_found(self, never_found: bool) -> Self {
+        Self { never_found, ..self }
+    }
+
+    /// Allows founding only while `file` does not exist. The member creates it as soon as it knows
+    /// its group, so later starts are as with [`never_found`](Self::never_found).
+    pub fn found_once(self, file: impl Into<PathBuf>) -> Self {
+        Self { found_once: Some(file.into()), ..self }
+    }
+
+    /// Lets a total order in memory start over from its best survivor, once so many members have
+    /// restarted that no majority is left. What only those had delivered is then lost. Give every
+    /// member the same. Fifo and causal groups always regroup, and durable ones never.
+    pub fn regroup(self, regroup: bool) -> Self {
+        Self { regroup, ..self }
     }
 
     /// Where the others reach this member. The default is the address it listens on; or, if that is
@@ -158,14 +185,15 @@ impl Config {
 
     /// How long a member may be silent before the others go on without it: 2 s unless set, and from
     /// 200 ms to an hour. Raise it for slow networks, or processes that pause. A consensus leader is
-    /// replaced in 3/8 to 3/4 of it. Give every member the same.
+    /// replaced in 3/8 to 3/4 of it, and the timeouts of connections grow with it. Give every member the same.
     pub fn failure_timeout(self, failure_timeout: Duration) -> Self {
         Self { failure_timeout, ..self }
     }
 
     /// Authenticates and encrypts every connection.
-    pub fn keys(self, keys: Keyring) -> Self {
-        Self { keys: Some(keys), ..self }
+    pub fn keys(mut self, keys: Keyring) -> Self {
+        self.transport.keys = Some(keys);
+        self
     }
 
     /// Allows listening beyond loopback with no key. Anyone who can connect may then read and send.

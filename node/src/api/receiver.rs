@@ -117,6 +117,14 @@ pub enum RecvError {
     /// The group has a live member of this name already.
     #[error("duplicate name: another running process is called {0}; stop it, or take another name")]
     DuplicateName(Name),
+    /// The file of [`found_once`](crate::Config::found_once) could not be written.
+    #[error("cannot write {}: {cause}", path.display())]
+    FoundOnce {
+        /// What was given.
+        path: std::path::PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
     /// The member stopped rather than differ from its group.
     #[error(transparent)]
     Halted(Halt),

@@ -1,13 +1,16 @@
-//! Asking a running member from outside its group, as `ordercast status` and `remove` do.
+//! Asking a running member from outside its group, as `ordercast status`, `remove` and `retire` do.
 
 use std::time::Duration;
 
-use ordercast_protocol::{Member, Name};
-use tokio::time::{Instant, sleep};
+use ordercast_protocol::{Member, Name, View};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
 
 use crate::{
     Address, Keyring, Status,
-    tcp::{self, Reply, Request},
+    tcp::{self, Reply, Request, Settings},
 };
 
 const REMOVAL: Duration = Duration::from_secs(10);
@@ -38,6 +41,15 @@ pub enum RemoteError {
     /// The request stands, but has not taken effect. The status says why.
     #[error("the removal has not taken effect, and needs a majority of the members: {0}")]
     Pending(Box<Status>),
+    /// The member was not asked to retire, since its group could not have recorded that.
+    #[error("the member is not ready, and retiring needs a majority of the members: {0}")]
+    NotReady(Box<Status>),
+    /// The member has stopped or soon will, but may still count as a voter.
+    #[error(
+        "{0} is leaving, but no other member that can be reached from here has a view without \
+         it: ask one for its status, and if {0} is still listed, start it and retire it again"
+    )]
+    Unconfirmed(Name),
 }
 
 impl Remote {
@@ -53,7 +65,7 @@ impl Remote {
     pub async fn status(&self) -> Result<Status, RemoteError> {
         match self.ask(Request::Status).await? {
             Reply::Status(status) => Ok(*status),
-            Reply::Removing(_) => Err(self.unreachable("it answered another question")),
+            _ => Err(self.unreachable("it answered another question")),
         }
     }
 
@@ -83,8 +95,45 @@ impl Remote {
         }
     }
 
+    /// Has the member give up its place and its vote, and stop. This then waits up to ten seconds
+    /// until another member, asked at the address it advertises, has a view without it.
+    ///
+    /// # Errors
+    /// The member cannot be reached or is not ready, or no other confirms that it has gone.
+    pub async fn retire(&self) -> Result<Name, RemoteError> {
+        let status = self.status().await?;
+        let Some(view) = status.view.clone().filter(|_| status.ready) else {
+            return Err(RemoteError::NotReady(Box::new(status)));
+        };
+        if !matches!(self.ask(Request::Retire).await?, Reply::Retiring) {
+            return Err(self.unreachable("it answered another question"));
+        }
+        let (own, others): (Vec<_>, Vec<_>) =
+            view.members.into_iter().partition(|member| member.name == status.name);
+        let addresses = others.iter().filter_map(|member| member.address.parse::<Address>().ok());
+        let mut witnesses: JoinSet<_> = (addresses.filter(|address| !address.is_wildcard()))
+            .map(|address| Self::new(address, self.keys.clone()).sees_go(own.clone(), view.id))
+            .collect();
+        let is_confirmed =
+            matches!(timeout(REMOVAL, witnesses.join_next()).await, Ok(Some(Ok(()))));
+        match is_confirmed || others.is_empty() {
+            true => Ok(status.name),
+            false => Err(RemoteError::Unconfirmed(status.name)),
+        }
+    }
+
+    /// Ends once this member has a view, later than `since`, without `leavers`.
+    async fn sees_go(self, leavers: Vec<Member>, since: u64) {
+        let shows_it =
+            |view: View| view.id > since && !leavers.iter().any(|it| view.members.contains(it));
+        while !self.status().await.is_ok_and(|status| status.view.is_some_and(shows_it)) {
+            sleep(POLL).await;
+        }
+    }
+
     async fn ask(&self, request: Request) -> Result<Reply, RemoteError> {
-        let reply = tcp::ask(&self.address, self.keys.clone(), request).await;
+        let settings = Settings { keys: self.keys.clone(), ..Settings::default() };
+        let reply = tcp::ask(&self.address, &settings, request).await;
         reply.map_err(|refusal| self.unreachable(refusal))
     }
 

@@ -1,9 +1,18 @@
 //! From a [`Config`] to a running member.
 
-use std::{io, net::SocketAddr, ops::RangeInclusive, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    ops::RangeInclusive,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use bytes::Bytes;
-use ordercast_protocol::{Group, Incarnation, InvalidName, MAX_MEMBERS, Member, Name, Start, Time};
+use ordercast_protocol::{
+    Group, Incarnation, InvalidName, MAX_MEMBERS, Member, Name, Start, Time, Versioned,
+    founding::Policy,
+};
 use ordercast_total::consensus::{self, Consensus};
 use ordercast_view as view;
 use serde::{Serialize, de::DeserializeOwned};
@@ -18,11 +27,12 @@ use crate::{
     driver::{
         Driver, Harness,
         handoff::Handoff,
+        marker::Marker,
         storage::{Disk, NoDisk},
     },
     random,
     store::{Store, StoreError},
-    tcp::{Hello, Target, Transport},
+    tcp::{self, FOUNDING_WAIT, Hello, Settings, Target, Timeouts, Transport},
 };
 
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
@@ -30,6 +40,8 @@ const FAILURE_TIMEOUTS: RangeInclusive<Duration> =
     Duration::from_millis(200)..=Duration::from_secs(3600);
 /// Callers beyond this many wait their turn.
 const QUEUED_CALLS: usize = 64;
+/// How long the start waits for a peer's name. After that, it advertises the wildcard.
+const ROUTE_LOOKUP: Duration = Duration::from_millis(250);
 
 /// Why a member did not start.
 #[derive(Debug, thiserror::Error)]
@@ -60,6 +72,14 @@ pub enum StartError {
         /// What the system said.
         cause: io::Error,
     },
+    /// The file of [`found_once`](Config::found_once) cannot be looked for, or cannot be created.
+    #[error("cannot write {}: {cause}", path.display())]
+    FoundOnce {
+        /// What was given.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
     /// The data directory is locked, damaged, or another's. It was left untouched.
     #[error(transparent)]
     Storage(#[from] StoreError),
@@ -73,7 +93,7 @@ impl Config {
     /// Starts the member as a task on the current tokio runtime, for messages of type `T`.
     ///
     /// This does not wait for the others. The first [`View`](crate::Event::View) says that the
-    /// member is in the group. Messages sent before it wait, and a joiner's snapshot precedes it.
+    /// member is in the group, and [`Sender::ready`] that the group can deliver. Messages sent before it wait, and a joiner's snapshot precedes it.
     ///
     /// # Errors
     /// A setting is wrong, the address cannot be listened on, or the data directory cannot be used.
@@ -89,13 +109,20 @@ impl Config {
             founders.len() <= MAX_MEMBERS,
             format!("a group has at most {MAX_MEMBERS} members"),
         )?;
+        let (marker, prohibition) = self.leave_to_found().await?;
+        let hindrance = prohibition.filter(|_| !founders.is_empty());
+        founders.retain(|_| hindrance.is_none());
 
-        let (listener, bound) = self.listen().await?;
+        let (listener, bound, is_port_new) = self.listen().await?;
+        let settings =
+            Settings { timeouts: Timeouts::new(self.failure_timeout), ..self.transport.clone() };
         let address = match &self.advertise {
             Some(address) => address.parse()?,
-            None => reachable_at(bound, &name, &targets).await,
+            None => reachable_at(bound, &name, &targets, &settings).await,
         };
         targets.retain(|target| target.name.as_ref() != Some(&name));
+        let founding_wait =
+            if founders.is_empty() || is_port_new { Duration::ZERO } else { FOUNDING_WAIT };
         let hello = Hello {
             name,
             process: random(),
@@ -109,9 +136,31 @@ impl Config {
         };
         let handoff = Handoff::new(self.max_message_bytes, &self.application);
         let (call, calls) = mpsc::channel(QUEUED_CALLS);
-        let transport = Transport::new(listener, hello, self.keys.clone(), targets);
-        self.launch(Harness { transport, handoff: handoff.clone(), calls }).await?;
+        let transport = Transport::new(listener, hello, settings, targets);
+        let harness = Harness {
+            transport,
+            handoff: handoff.clone(),
+            calls,
+            marker,
+            founding_wait,
+            hindrance,
+        };
+        self.launch(harness).await?;
         Ok((Sender::new(handoff.clone(), call, bound), Receiver::new(handoff)))
+    }
+
+    /// The file to write once there is a group, and why this member may not found one.
+    async fn leave_to_found(&self) -> Result<(Option<Marker>, Option<String>), StartError> {
+        let (mut marker, mut cause) = (None, None);
+        if let Some(path) = &self.found_once {
+            let failed = |cause| StartError::FoundOnce { path: path.clone(), cause };
+            marker = Marker::unless_present(path.clone()).await.map_err(failed)?;
+            cause = marker.is_none().then(|| format!("{} exists (--found-once)", path.display()));
+        }
+        if self.never_found {
+            cause = Some("founding is forbidden (--no-found)".into());
+        }
+        Ok((marker, cause.map(|cause| format!("it only joins a running group, as {cause}"))))
     }
 
     fn check(&self) -> Result<(), StartError> {
@@ -123,6 +172,10 @@ impl Config {
         require(
             self.peers.is_empty() || self.join.is_empty(),
             "a member either founds a group with its peers or joins one, not both",
+        )?;
+        require(
+            !self.regroup || self.data_dir.is_none(),
+            "a durable group never regroups: restart its members, or use `recover`",
         )?;
         require(
             FAILURE_TIMEOUTS.contains(&self.failure_timeout),
@@ -156,34 +209,39 @@ impl Config {
         Ok(targets)
     }
 
-    async fn listen(&self) -> Result<(TcpListener, SocketAddr), StartError> {
+    /// Also says whether the system chose the port.
+    async fn listen(&self) -> Result<(TcpListener, SocketAddr, bool), StartError> {
         let address: Address = self.listen.parse()?;
         let failed = |cause| StartError::Listen { address: address.clone(), cause };
         // Only the first is tried: were it in use, a second process would quietly take the next.
         let first = address.resolve().await.map_err(failed)?.into_iter().next();
         let first = first.ok_or_else(|| failed(io::ErrorKind::AddrNotAvailable.into()))?;
-        Exposed::check(first, self.keys.is_some() || self.insecure)?;
-        let listener = TcpListener::bind(first).await.map_err(failed)?;
+        Exposed::check(first, self.transport.keys.is_some() || self.insecure)?;
+        let listener = tcp::listen(first).map_err(failed)?;
         let bound = listener.local_addr().map_err(failed)?;
-        Ok((listener, bound))
+        Ok((listener, bound, first.port() == 0))
     }
 
     async fn launch(&self, harness: Harness) -> Result<(), StartError> {
         let Hello { name, address, founders, .. } = harness.transport.me();
         let me = Member::new(name.clone(), Incarnation(random()), address.as_str());
         let start = if founders.is_empty() { Start::Join } else { Start::Found(founders.clone()) };
-        let config =
-            view::Config::default().safe(self.safe).max_message_bytes(self.max_message_bytes);
+        let config = view::Config::default()
+            .safe(self.safe || self.application.safe_here)
+            .max_message_bytes(self.max_message_bytes)
+            .founding(self.policy(&harness));
         let config = config.timeouts(self.failure_timeout / 8, self.failure_timeout);
         let config = config.map_err(|invalid| StartError::Settings(invalid.to_string()))?;
         let (seed, now) = (random(), Time::ZERO);
         match self.order {
-            Order::Fifo => spawn(view::fifo(me, start, config, seed, now), NoDisk, harness),
-            Order::Causal => spawn(view::causal(me, start, config, seed, now), NoDisk, harness),
-            Order::Sequencer => {
-                spawn(view::sequencer(me, start, config, seed, now), NoDisk, harness)
+            Order::Fifo => self.spawn(view::fifo(me, start, config, seed, now), NoDisk, harness),
+            Order::Causal => {
+                self.spawn(view::causal(me, start, config, seed, now), NoDisk, harness)
             }
-            Order::Vote => spawn(view::vote(me, start, config, seed, now), NoDisk, harness),
+            Order::Sequencer => {
+                self.spawn(view::sequencer(me, start, config, seed, now), NoDisk, harness)
+            }
+            Order::Vote => self.spawn(view::vote(me, start, config, seed, now), NoDisk, harness),
             Order::Consensus => self.launch_consensus(me, start, harness).await?,
         }
         Ok(())
@@ -193,16 +251,17 @@ impl Config {
         &self,
         mut me: Member,
         start: Start,
-        harness: Harness,
+        mut harness: Harness,
     ) -> Result<(), StartError> {
         let mut config = consensus::Config::default()
             .max_message_bytes(self.max_message_bytes)
+            .founding(self.policy(&harness))
             .timeouts(self.failure_timeout / 20, self.failure_timeout * 3 / 8)
             .map_err(|invalid| StartError::Settings(invalid.to_string()))?;
         config = self.retain_bytes.into_iter().fold(config, consensus::Config::retain_bytes);
         config = self.after.into_iter().fold(config, consensus::Config::resume_after);
         let Some(directory) = self.data_dir.clone() else {
-            spawn(Consensus::new(me, start, config, random(), Time::ZERO), NoDisk, harness);
+            self.spawn(Consensus::new(me, start, config, random(), Time::ZERO), NoDisk, harness);
             return Ok(());
         };
         let (name, group) = (me.name.clone(), harness.transport.me().group.clone());
@@ -213,24 +272,46 @@ impl Config {
             tokio::task::spawn_blocking(open).await.expect("opening a store does not panic");
         let (store, incarnation, stored) = opened?;
         me.incarnation = incarnation;
-        spawn(Consensus::durable(me, start, config, random(), Time::ZERO, stored), store, harness);
+        let layer = Consensus::durable(me, start, config, random(), Time::ZERO, stored);
+        if layer.standing().is_some() {
+            harness.transport.forget_founders();
+        }
+        self.spawn(layer, store, harness);
         Ok(())
+    }
+
+    fn policy(&self, harness: &Harness) -> Policy {
+        Policy::default()
+            .wait(harness.founding_wait)
+            .calendar(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+            .regroup(self.regroup)
+            .state(self.application.founding_state.clone())
+    }
+
+    fn spawn<L, D>(&self, mut layer: L, disk: D, harness: Harness)
+    where
+        L: Group<Payload = Bytes, Message: Serialize + DeserializeOwned + Versioned>
+            + Send
+            + 'static,
+        D: Disk<L> + Send + 'static,
+    {
+        if let Some(has_state) = self.application.has_state {
+            layer.declare_state(has_state);
+        }
+        let Hello { name, address, order, .. } = harness.transport.me();
+        let span = tracing::info_span!("member", %name);
+        span.in_scope(|| tracing::info!("started at {address}, with order {order}"));
+        tokio::spawn(Driver::new(layer, disk, harness).run().instrument(span));
     }
 }
 
-fn spawn<L, D>(layer: L, disk: D, harness: Harness)
-where
-    L: Group<Payload = Bytes, Message: Serialize + DeserializeOwned> + Send + 'static,
-    D: Disk<L> + Send + 'static,
-{
-    let Hello { name, address, order, .. } = harness.transport.me();
-    let span = tracing::info_span!("member", %name);
-    span.in_scope(|| tracing::info!("started at {address}, with order {order}"));
-    tokio::spawn(Driver::new(layer, disk, harness).run().instrument(span));
-}
-
 /// A wildcard tells the others nothing, so this looks for something better to advertise.
-async fn reachable_at(bound: SocketAddr, me: &Name, targets: &[Target]) -> Address {
+async fn reachable_at(
+    bound: SocketAddr,
+    me: &Name,
+    targets: &[Target],
+    settings: &Settings,
+) -> Address {
     if !bound.ip().is_unspecified() {
         return bound.into();
     }
@@ -239,8 +320,10 @@ async fn reachable_at(bound: SocketAddr, me: &Name, targets: &[Target]) -> Addre
     }
     // Connecting a UDP socket looks up the route, and sends nothing.
     let routed = async {
+        let (first, mut lookup) = (&targets.first()?.address, None);
+        let found = settings.resolver.resolve(first, &mut lookup, ROUTE_LOOKUP).await.ok()?;
         let probe = UdpSocket::bind((bound.ip(), 0)).await.ok()?;
-        probe.connect(targets.first()?.address.as_str()).await.ok()?;
+        probe.connect(&found[..]).await.ok()?;
         Some(SocketAddr::new(probe.local_addr().ok()?.ip().to_canonical(), bound.port()))
     };
     routed.await.unwrap_or(bound).into()

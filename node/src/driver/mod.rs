@@ -6,6 +6,8 @@
 
 mod application;
 pub(crate) mod handoff;
+pub(crate) mod marker;
+mod naming;
 mod stall;
 pub(crate) mod storage;
 
@@ -18,7 +20,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use ordercast_protocol::{Group, Name, Reason, Time, Transmit};
+use ordercast_protocol::{Group, Name, Reason, Time, Transmit, Versioned};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
     sync::{mpsc, oneshot},
@@ -26,9 +28,16 @@ use tokio::{
     time::Sleep,
 };
 
-use self::{application::Application, handoff::Handoff, stall::Stall, storage::Disk};
+use self::{
+    application::Application,
+    handoff::Handoff,
+    marker::Marker,
+    naming::{Claim, Dispute},
+    stall::Stall,
+    storage::Disk,
+};
 use crate::{
-    PeerStatus, RecvError, Status, Wait, codec,
+    Order, PeerStatus, RecvError, Status, Wait, codec,
     metrics::Ordering,
     tcp::{News, Reply, Request, Transport},
 };
@@ -38,8 +47,6 @@ use crate::{
 const DRAIN: Duration = Duration::from_millis(400);
 /// A turn this long after the last means that the process was paused or starved.
 const PAUSE: Duration = Duration::from_millis(500);
-/// A predecessor keeps its name for at most two seconds after its death, so this is not one.
-const DUPLICATE: Duration = Duration::from_secs(3);
 
 /// A question from the application.
 pub(crate) enum Call {
@@ -56,6 +63,11 @@ pub(crate) struct Harness {
     pub(crate) transport: Transport,
     pub(crate) handoff: Arc<Handoff>,
     pub(crate) calls: mpsc::Receiver<Call>,
+    pub(crate) marker: Option<Marker>,
+    /// How long a founder listens before it founds.
+    pub(crate) founding_wait: Duration,
+    /// What to tell an operator for as long as the member knows no group.
+    pub(crate) hindrance: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -71,37 +83,53 @@ pub(crate) struct Driver<L, D> {
     transport: Transport,
     application: Application,
     calls: mpsc::Receiver<Call>,
+    /// Those who wait until the member is ready.
+    awaiting_ready: Vec<oneshot::Sender<()>>,
     phase: Phase,
+    /// Whether leaving gives up this member's vote too.
+    retires: bool,
+    marker: Option<Marker>,
+    founding_wait: Duration,
+    hindrance: Option<String>,
     stall: Stall,
     /// The moment that the layer knows as [`Time::ZERO`].
     epoch: Instant,
     /// The start of the current turn.
     now: Instant,
+    /// Whether the current turn came after a [`PAUSE`].
+    is_late: bool,
     timer: Pin<Box<Sleep>>,
-    /// When a peer first said that this member's name is taken.
-    name_in_use: Option<Instant>,
+    dispute: Dispute,
 }
 
 impl<L, D> Driver<L, D>
 where
-    L: Group<Payload = Bytes, Message: Serialize + DeserializeOwned>,
+    L: Group<Payload = Bytes, Message: Serialize + DeserializeOwned + Versioned>,
     D: Disk<L>,
 {
-    pub(crate) fn new(layer: L, disk: D, Harness { transport, handoff, calls }: Harness) -> Self {
+    pub(crate) fn new(layer: L, disk: D, harness: Harness) -> Self {
+        let Harness { mut transport, handoff, calls, marker, founding_wait, hindrance } = harness;
         let metrics = Ordering::register(&transport.me().group, &transport.me().name);
         let now = Instant::now();
+        transport.describe(now, layer.group_id(), layer.standing());
         Self {
             layer,
             disk,
+            dispute: Dispute::new(transport.timeouts()),
             transport,
             application: Application::new(handoff, metrics),
             calls,
+            awaiting_ready: Vec::new(),
             phase: Phase::Running,
+            retires: false,
+            marker,
+            founding_wait,
+            hindrance,
             stall: Stall::default(),
             epoch: now,
             now,
+            is_late: false,
             timer: Box::pin(tokio::time::sleep_until(now.into())),
-            name_in_use: None,
         }
     }
 
@@ -113,18 +141,25 @@ where
                 Ok(()) => yield_now().await,
                 Err(failure) => break Some(failure),
             }
+            if let Some(marker) = self.marker.take_if(|_| self.layer.group_id().is_some())
+                && let Err(cause) = marker.write().await
+            {
+                break Some(RecvError::FoundOnce { path: marker.0, cause });
+            }
         };
         // The port and the data directory are free by the time the application hears of the end.
-        self.transport.close().await;
-        drop(self.disk);
+        self.application.metrics.stop();
+        tokio::join!(self.transport.close(), self.disk.close());
         self.application.finish(failure);
     }
 
     /// `Ready` means that there is more to do, once the runtime has polled the sockets.
     fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), RecvError>> {
         let last_turn = std::mem::replace(&mut self.now, Instant::now());
-        if self.now - last_turn > PAUSE {
-            // Hear what the others said meanwhile, before any timeout finds them silent.
+        let was_late = std::mem::replace(&mut self.is_late, self.now - last_turn > PAUSE);
+        if self.is_late && !was_late {
+            // Hear what the others said meanwhile, before any timeout finds them silent. On a busy
+            // runtime every turn is late, so only the first of a series is given up.
             return Poll::Ready(Ok(()));
         }
         let view_before = self.application.latest_view;
@@ -136,7 +171,13 @@ where
             self.layer.handle_timeout(self.time());
         }
         more |= self.exchange();
+        if self.is_marker_due() {
+            return Poll::Ready(Ok(()));
+        }
         self.transport.flush(cx, self.now);
+        if !self.awaiting_ready.is_empty() && self.is_ready() {
+            self.awaiting_ready.drain(..).for_each(|answer| _ = answer.send(()));
+        }
 
         // Contacts change with the view, and with whatever a joiner hears.
         let joining = heard && self.application.view.is_none();
@@ -153,6 +194,15 @@ where
         Time::ZERO + (self.now - self.epoch)
     }
 
+    /// Until the marker is written, neither the application nor a peer may learn of the group.
+    fn is_marker_due(&self) -> bool {
+        self.marker.is_some() && self.layer.group_id().is_some()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.phase == Phase::Running && self.application.view.is_some() && self.layer.is_ready()
+    }
+
     fn serve_application(&mut self, cx: &mut Context<'_>) {
         let wishes = self.application.handoff.wishes(cx);
         for (id, state) in wishes.snapshots {
@@ -167,12 +217,33 @@ where
             match call {
                 Call::Status(answer) => drop(answer.send(self.status())),
                 Call::Remove(name, answer) => _ = answer.send(self.remove(&name)),
-                Call::Barrier(answer) if self.layer.barrier() => {
+                Call::Barrier(answer) if self.is_group_safe() && self.layer.barrier() => {
                     self.application.handoff.await_barrier(answer);
                 }
                 Call::Barrier(answer) => _ = answer.send(false),
-                Call::Ready(answer) | Call::Retire(answer) => drop(answer),
+                Call::Ready(answer) => {
+                    self.awaiting_ready.retain(|answer| !answer.is_closed());
+                    self.awaiting_ready.push(answer);
+                }
+                Call::Retire(answer) => {
+                    self.retire();
+                    _ = answer.send(());
+                }
             }
+        }
+    }
+
+    /// Safe delivery here alone gives no barrier, since the others may deliver ahead of this member.
+    fn is_group_safe(&self) -> bool {
+        self.transport.me().safe || self.transport.me().order == Order::Consensus
+    }
+
+    fn retire(&mut self) {
+        tracing::info!("asked to retire");
+        self.retires = true;
+        self.application.handoff.close();
+        if self.phase == Phase::Running {
+            self.phase = Phase::Draining { until: self.now + DRAIN };
         }
     }
 
@@ -192,11 +263,16 @@ where
             match news {
                 News::Connected(peer) => self.layer.handle_connected(self.time(), peer),
                 News::Gone(peer) => self.layer.handle_refused(self.time(), &peer),
-                News::NameInUse => self.yield_name()?,
+                News::Standing(theirs) => self.layer.handle_standing(self.time(), theirs),
+                News::NameInUse { refuser_delivers } => self.yield_name(refuser_delivers)?,
                 News::Request(operator, request) => {
                     let reply = match request {
                         Request::Status => Reply::Status(Box::new(self.status())),
                         Request::Remove(name) => Reply::Removing(self.remove(&name)),
+                        Request::Retire => {
+                            self.retire();
+                            Reply::Retiring
+                        }
                     };
                     self.transport.reply(operator, reply);
                 }
@@ -205,11 +281,13 @@ where
         Ok(())
     }
 
-    /// Of two processes with one name, the one that never got into the group gives up. If it stayed,
-    /// it would take the name at the other's next restart.
-    fn yield_name(&mut self) -> Result<(), RecvError> {
-        let since = *self.name_in_use.get_or_insert(self.now);
-        if self.application.latest_view.is_none() && self.now - since > DUPLICATE {
+    fn yield_name(&mut self, refuser_delivers: bool) -> Result<(), RecvError> {
+        let claim = match (self.application.latest_view, self.layer.standing()) {
+            (_, Some(standing)) if standing.can_deliver => Claim::Delivering,
+            (Some(_), _) => Claim::Lapsed,
+            (None, _) => Claim::NeverAdmitted,
+        };
+        if self.dispute.is_lost(self.now, claim, refuser_delivers) {
             return Err(RecvError::DuplicateName(self.transport.me().name.clone()));
         }
         Ok(())
@@ -224,10 +302,13 @@ where
     /// more than once. Returns whether the last round still moved something.
     fn exchange(&mut self) -> bool {
         for round in 0..3 {
+            if self.is_marker_due() {
+                break;
+            }
             let moved = self.application.deliver(&mut self.layer) | self.feed();
             let time = self.time();
             while let Some(Transmit { to, message }) = self.layer.poll_transmit(time) {
-                self.transport.send(self.now, &to, &message);
+                self.transport.send(self.now, &to, message);
             }
             self.disk.submit(&mut self.layer);
             if round > 0 && !moved {
@@ -242,16 +323,23 @@ where
         let Phase::Draining { until } = self.phase else { return fed };
         if self.now >= until || !(fed || self.application.is_refused()) {
             self.phase = Phase::Leaving;
-            self.layer.leave(self.time());
+            match self.retires {
+                true => self.layer.retire(self.time()),
+                false => self.layer.leave(self.time()),
+            }
             return true;
         }
         fed
     }
 
     fn upkeep(&mut self) {
-        self.transport.upkeep(self.now, self.layer.group_id(), self.layer.contacts());
+        self.transport.describe(self.now, self.layer.group_id(), self.layer.standing());
+        self.transport.upkeep(self.now, self.layer.contacts(), self.layer.founders());
         let status = self.status();
-        self.stall.log_once(&status);
+        // A founder's wait is no stall, and neither is the moment that founding takes after it.
+        if self.now - self.epoch >= self.founding_wait * 3 / 2 {
+            self.stall.log_once(&status);
+        }
         self.application.metrics.observe(&status);
     }
 
@@ -296,6 +384,7 @@ where
             group: me.group.clone(),
             order: me.order,
             view,
+            ready: self.is_ready(),
             leader: layer.leader,
             delivered,
             held_back: layer.held_back,
@@ -304,7 +393,16 @@ where
             stalled_for: self.stall.measure(self.now, waiting, delivered),
             waits,
             peers: layer.peers.into_iter().map(peer).collect(),
-            warnings: self.transport.complaints(self.now),
+            warnings: self.hindrances().chain(self.transport.complaints(self.now)).collect(),
         }
+    }
+
+    /// What keeps this member from founding a group, apart from its connections.
+    fn hindrances(&self) -> impl Iterator<Item = String> {
+        let listens = self.now - self.epoch < self.founding_wait;
+        let listening =
+            listens.then(|| "it listens for a running group before it founds one".into());
+        let is_outside = self.layer.group_id().is_none();
+        self.hindrance.clone().or(listening).filter(|_| is_outside).into_iter()
     }
 }

@@ -13,6 +13,9 @@ pub(crate) trait Disk<L> {
 
     /// Starts on the layer's new requests.
     fn submit(&mut self, layer: &mut L);
+
+    /// Waits a short while for the last writes, without blocking the runtime.
+    fn close(self) -> impl Future<Output = ()> + Send;
 }
 
 /// For a layer that asks for no storage.
@@ -24,6 +27,8 @@ impl<L> Disk<L> for NoDisk {
     }
 
     fn submit(&mut self, _: &mut L) {}
+
+    async fn close(self) {}
 }
 
 impl Disk<Consensus> for Store {
@@ -43,5 +48,9 @@ impl Disk<Consensus> for Store {
         while let Some(request) = layer.poll_storage() {
             Store::submit(self, request);
         }
+    }
+
+    async fn close(self) {
+        Store::close(self).await;
     }
 }

@@ -82,7 +82,6 @@ impl Store {
     }
 
     /// Waits, for at most a second, until the last writes are done and the directory is free.
-    #[allow(dead_code)]
     pub(crate) async fn close(self) {
         self.0.close().await;
     }

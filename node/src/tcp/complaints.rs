@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Instant};
 use super::limits;
 
 /// Bounds both the memory and the log lines that others can cause.
-const MAX_DISTINCT: usize = 32;
+pub(super) const MAX_DISTINCT: usize = 32;
 
 /// Each recent warning, and when it last applied.
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl Complaints {
 
     /// The warnings that still seem to apply.
     pub(super) fn current(&self, now: Instant) -> impl Iterator<Item = String> {
-        let recent = self.0.iter().filter(move |(_, last)| now - **last < 2 * limits::HANDSHAKE);
+        let recent = self.0.iter().filter(move |(_, last)| now - **last < limits::RECENT);
         recent.map(|(text, _)| text.clone())
     }
 }

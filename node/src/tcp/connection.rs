@@ -3,6 +3,7 @@
 use std::{
     future::poll_fn,
     io,
+    net::SocketAddr,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
 };
@@ -17,6 +18,7 @@ use tokio::{
 use super::{
     cipher::{Cipher, TAG_BYTES},
     invalid, limits,
+    wire::Wire,
 };
 use crate::{codec, key::LinkSecret};
 
@@ -26,6 +28,7 @@ const FIRST_READ_BYTES: usize = 1024;
 const MAX_READ_BYTES: usize = 256 * 1024;
 
 pub(super) struct Connection {
+    pub(super) wire: Wire,
     stream: TcpStream,
     cipher: Option<Cipher>,
     incoming: BytesMut,
@@ -41,9 +44,13 @@ pub(super) struct Filled {
 }
 
 impl Connection {
-    pub(super) fn new(stream: TcpStream, cipher: Option<Cipher>) -> Self {
+    pub(super) fn new(stream: TcpStream, wire: Wire, cipher: Option<Cipher>) -> Self {
         let (incoming, outgoing) = Default::default();
-        Self { stream, cipher, incoming, outgoing, read_bytes: FIRST_READ_BYTES }
+        Self { wire, stream, cipher, incoming, outgoing, read_bytes: FIRST_READ_BYTES }
+    }
+
+    pub(super) fn peer_addr(&self) -> io::Result<SocketAddr> {
+        self.stream.peer_addr()
     }
 
     /// The key that this connection was made with.
@@ -78,12 +85,12 @@ impl Connection {
     }
 
     pub(super) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let wire = &mut self.outgoing;
-        while !wire.is_empty() {
-            match ready!(Pin::new(&mut self.stream).poll_write(cx, wire))? {
+        let unsent = &mut self.outgoing;
+        while !unsent.is_empty() {
+            match ready!(Pin::new(&mut self.stream).poll_write(cx, unsent))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                written if written == wire.len() => wire.clear(),
-                written => wire.advance(written),
+                written if written == unsent.len() => unsent.clear(),
+                written => unsent.advance(written),
             }
         }
         Poll::Ready(Ok(()))
@@ -107,9 +114,9 @@ impl Connection {
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         // Tokio answers this from its own state, so a quiet link costs no system call.
         ready!(self.stream.poll_read_ready(cx))?;
-        let wire = &mut self.incoming;
-        wire.reserve(self.read_bytes);
-        let bytes = ready!(pin!(self.stream.read_buf(&mut wire.limit(self.read_bytes))).poll(cx))?;
+        let room = &mut self.incoming;
+        room.reserve(self.read_bytes);
+        let bytes = ready!(pin!(self.stream.read_buf(&mut room.limit(self.read_bytes))).poll(cx))?;
         if bytes == self.read_bytes {
             self.read_bytes = MAX_READ_BYTES.min(2 * bytes);
         }

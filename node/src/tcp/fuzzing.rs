@@ -3,6 +3,7 @@
 
 use std::{future::poll_fn, io, task::Poll};
 
+use ordercast_protocol::{GroupId, standing::Standing};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -10,12 +11,14 @@ use tokio::{
 };
 
 use super::{
-    Hello, Reply, Request,
+    Hello, Reply, Request, Settings,
     cipher::Cipher,
     connection::Connection,
     greeting::{Greeting, Verdict},
-    handshake::{self, Progress, WIRE_VERSION},
+    handshake::{self, Progress},
     limits,
+    route::Route,
+    wire::{self, Frame, ReplyFrame, Wire},
 };
 use crate::{Address, Keyring, Order, codec};
 
@@ -33,6 +36,8 @@ pub enum Part {
 /// What the other end says.
 #[expect(missing_debug_implementations)]
 pub struct Script<'a> {
+    /// Whether both ends speak only wire version 1.
+    pub old: bool,
     /// Its first bytes.
     pub preamble: Vec<u8>,
     /// The content of the frames that follow them, or follow the key exchange.
@@ -44,22 +49,33 @@ pub struct Script<'a> {
 }
 
 /// The preamble of a correct peer.
-pub fn preamble(keyed: bool) -> Vec<u8> {
-    [&b"ordercast"[..], &[WIRE_VERSION, keyed.into()]].concat()
+pub fn preamble(old: bool, keyed: bool) -> Vec<u8> {
+    handshake::preamble(version(old), keyed)
+}
+
+fn version(old: bool) -> Wire {
+    if old { Wire::One } else { Wire::Two }
 }
 
 /// The frames, without their lengths, that a correct peer would send to `part`.
-pub fn frames(part: Part) -> Vec<Vec<u8>> {
-    let (hello, verdict) = (hello("b"), postcard::to_allocvec(&Verdict::Welcome));
+pub fn frames(old: bool, part: Part) -> Vec<Vec<u8>> {
+    fn bytes(content: &impl serde::Serialize) -> Vec<u8> {
+        postcard::to_allocvec(content).unwrap()
+    }
+    let (hello, standing) = (hello("b"), Some(Standing::new(GroupId(1), true, None)));
     let first = match part {
-        Part::Acceptor => postcard::to_allocvec(&Greeting::Member { hello, attempt: 1 }),
-        Part::Dialler => postcard::to_allocvec(&hello),
-        Part::Operator => postcard::to_allocvec(&Reply::Removing(true)),
+        Part::Acceptor => bytes(&Greeting::Member { hello, attempt: 1 }),
+        Part::Dialler => bytes(&hello),
+        Part::Operator => bytes(&ReplyFrame::Removing(true)),
     };
-    vec![first.unwrap(), verdict.unwrap(), b"\x02hi".to_vec()]
+    if old {
+        return vec![first, bytes(&Verdict::Welcome), bytes(&"hi")];
+    }
+    let verdict = bytes(&(Verdict::Welcome, standing));
+    vec![first, verdict, bytes(&(wire::STANDING, standing)), bytes(&(wire::MESSAGE, "hi"))]
 }
 
-/// Plays `script` against `part`, and returns how many frames came through a finished link.
+/// Plays `script` against `part`, and returns how many messages came through a finished link.
 pub fn converse(part: Part, keys: Option<Keyring>, script: Script<'_>) -> usize {
     thread_local! {
         static LOOPBACK: (Runtime, TcpListener) = {
@@ -69,8 +85,23 @@ pub fn converse(part: Part, keys: Option<Keyring>, script: Script<'_>) -> usize 
         };
     }
     LOOPBACK.with(|(runtime, listener)| {
-        let other_end = speak(part, keys.clone(), listener, script);
-        runtime.block_on(async { tokio::join!(listen(part, keys, listener), other_end).0 })
+        let newest_wire = version(script.old);
+        let settings = Settings { keys: keys.clone(), newest_wire, ..Settings::default() };
+        let other_end = async {
+            speak(part, keys, listener, script).await;
+            // A dialler that was told an older version comes again, and is not answered.
+            while part != Part::Acceptor {
+                let (stream, _) = listener.accept().await.unwrap();
+                stream.set_zero_linger().unwrap();
+            }
+            std::future::pending().await
+        };
+        runtime.block_on(async {
+            tokio::select! {
+                count = listen(part, settings, listener) => count,
+                count = other_end => count,
+            }
+        })
     })
 }
 
@@ -80,7 +111,7 @@ fn hello(name: &str) -> Hello {
         process: 1,
         address: "127.0.0.1:1".parse().unwrap(),
         group: "g".parse().unwrap(),
-        group_id: Some(ordercast_protocol::GroupId(1)),
+        group_id: Some(GroupId(1)),
         order: Order::Vote,
         safe: false,
         max_message_bytes: 1,
@@ -88,15 +119,20 @@ fn hello(name: &str) -> Hello {
     }
 }
 
-async fn listen(part: Part, keys: Option<Keyring>, listener: &TcpListener) -> usize {
+async fn listen(part: Part, settings: Settings, listener: &TcpListener) -> usize {
     let (me, to) = (hello("a"), Address::from(listener.local_addr().unwrap()));
+    let patience = settings.timeouts.handshake;
     let mut progress = match part {
         Part::Acceptor => {
-            handshake::accept(listener.accept().await.unwrap().0, keys, me.clone()).await
+            handshake::accept(listener.accept().await.unwrap().0, settings, me.clone()).await
         }
-        Part::Dialler => handshake::dial(to, keys, me.clone(), 1).await,
+        Part::Dialler => {
+            let mut route = Route::new(to, settings.resolver.clone());
+            handshake::dial(&mut route, &settings, me.clone(), 1).await
+        }
         Part::Operator => {
-            if let Ok(Reply::Status(status)) = handshake::ask(&to, keys, Request::Status).await {
+            if let Ok(Reply::Status(status)) = handshake::ask(&to, &settings, Request::Status).await
+            {
                 status.to_string();
             }
             return 0;
@@ -106,11 +142,13 @@ async fn listen(part: Part, keys: Option<Keyring>, listener: &TcpListener) -> us
         progress = match progress {
             Progress::Greeted(candidate) => {
                 let ours = me.matches(&candidate.hello);
-                handshake::conclude(candidate, ours).await
+                handshake::conclude(candidate, (ours, None), patience).await
             }
-            Progress::Asked(link, _) => handshake::answer(link, Reply::Removing(false)).await,
-            Progress::Agreed(candidate) => return count_frames(candidate.connection).await,
-            Progress::Answered | Progress::Failed(..) => return 0,
+            Progress::Asked(link, _) => {
+                handshake::answer(link, Reply::Removing(false), patience).await
+            }
+            Progress::Judged(candidate, Ok(())) => return count_frames(candidate.connection).await,
+            Progress::Judged(..) | Progress::Answered | Progress::Failed(..) => return 0,
         }
     }
 }
@@ -120,8 +158,14 @@ async fn count_frames(mut link: Connection) -> usize {
     let mut read = |cx: &mut std::task::Context<'_>| -> io::Result<()> {
         let mut more = true;
         loop {
-            while link.next_frame(limits::FRAME_BYTES, codec::decode::<String>)?.is_some() {
-                count += 1;
+            let wire = link.wire;
+            let is_message = |frame: &[u8]| {
+                let Frame::Message(message) = Frame::parse(wire, frame)? else { return Ok(false) };
+                _ = codec::decode::<String>(message);
+                io::Result::Ok(true)
+            };
+            while let Some(counts) = link.next_frame(limits::FRAME_BYTES, is_message)? {
+                count += usize::from(counts?);
             }
             if !more {
                 return Ok(());
@@ -138,7 +182,7 @@ async fn speak(
     part: Part,
     keys: Option<Keyring>,
     listener: &TcpListener,
-    Script { preamble: first, frames, holds_key, alter }: Script<'_>,
+    Script { old, preamble: first, frames, holds_key, alter }: Script<'_>,
 ) -> Option<()> {
     let mut stream = match part {
         Part::Acceptor => TcpStream::connect(listener.local_addr().unwrap()).await.unwrap(),
@@ -146,7 +190,7 @@ async fn speak(
     };
     // Ending in a reset leaves no port waiting, so a long run cannot use them all up.
     stream.set_zero_linger().and(stream.set_nodelay(true)).unwrap();
-    let correct = preamble(true);
+    let correct = preamble(old, true);
     stream.write_all(&first).await.ok()?;
     let mut cipher = None;
     if let Some(keys) = keys.filter(|_| holds_key && first == correct) {

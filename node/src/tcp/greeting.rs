@@ -5,8 +5,8 @@ use std::{fmt::Display, io};
 use ordercast_protocol::{GroupId, Name};
 use serde::{Deserialize, Serialize};
 
-use super::handshake::WIRE_VERSION;
-use crate::{Address, Order, Status};
+use super::wire::Wire;
+use crate::{Address, Order};
 
 /// The dialler's first frame.
 #[derive(Debug, Serialize, Deserialize)]
@@ -23,13 +23,14 @@ pub(super) enum Greeting {
 pub(crate) enum Request {
     Status,
     Remove(Name),
+    /// Since wire 2.
+    Retire,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Reply {
-    Status(Box<Status>),
-    /// Whether the view has such a member.
-    Removing(bool),
+impl Request {
+    pub(super) fn exists_in(&self, wire: Wire) -> bool {
+        wire >= Wire::Two || !matches!(self, Self::Retire)
+    }
 }
 
 /// Who a process is, and the settings that a group must share.
@@ -44,7 +45,7 @@ pub(crate) struct Hello {
     pub(crate) order: Order,
     pub(crate) safe: bool,
     pub(crate) max_message_bytes: u64,
-    /// Sorted, with the sender's own name. A joiner has none.
+    /// Sorted, with the sender's own name. A joiner has none, nor has a member whose group is on disk.
     pub(crate) founders: Vec<Name>,
 }
 
@@ -63,8 +64,10 @@ pub(crate) enum Refusal {
     Io(#[from] io::Error),
     #[error("it does not speak the ordercast protocol")]
     Stranger,
-    #[error("it speaks wire version {0}, and this side version {WIRE_VERSION}")]
+    #[error("it speaks wire version {0}, and this side versions 1 to {newest}", newest = Wire::NEWEST as u8)]
     Version(u8),
+    #[error("it speaks wire version 1, which has no such request: upgrade it first")]
+    TooOld,
     #[error("it has no group key, and this side requires one")]
     KeyMissingThere,
     #[error("it requires a group key, and this side has none (--key-file)")]
@@ -75,7 +78,7 @@ pub(crate) enum Refusal {
     Differs { setting: &'static str, theirs: String, ours: String },
     #[error(
         "it belongs to another group of the same name, founded separately (id {theirs}, here \
-         {ours}): such groups never merge, so stop one and let its members join the other"
+         {ours}): such groups never merge, so one must stop, and its members join the other"
     )]
     OtherGroup { theirs: GroupId, ours: GroupId },
     #[error("{expected} was expected at that address, and {found} answered")]
@@ -84,6 +87,8 @@ pub(crate) enum Refusal {
     Duplicate(Name),
     #[error("duplicate name: another running process has this member's name")]
     OwnNameInUse,
+    #[error("the address leads back to this member")]
+    Itself,
     #[error("there are too many peers")]
     Crowded,
     #[error("it refuses this member, and says: {0}")]
@@ -91,6 +96,11 @@ pub(crate) enum Refusal {
 }
 
 impl Hello {
+    /// Whether the two processes mean the same group, even if they cannot link.
+    pub(super) fn means_same_group(&self, theirs: &Self) -> bool {
+        self.group == theirs.group && self.order == theirs.order
+    }
+
     /// Whether the process that sent `theirs` can be in one group with this one.
     pub(super) fn matches(&self, theirs: &Self) -> Result<(), Refusal> {
         same("group", &self.group, &theirs.group)?;
@@ -98,17 +108,17 @@ impl Hello {
         let switch = |on| if on { "on" } else { "off" };
         same("safe delivery", switch(self.safe), switch(theirs.safe))?;
         same("message size limit", self.max_message_bytes, theirs.max_message_bytes)?;
-        if self.name == theirs.name {
-            return Err(Refusal::OwnNameInUse);
-        }
-        if !self.founders.is_empty() && !theirs.founders.is_empty() {
-            let list =
-                |names: &[Name]| names.iter().map(Name::as_str).collect::<Vec<_>>().join(" ");
-            same("list of founders", list(&self.founders), list(&theirs.founders))?;
-        }
         match self.group_id.zip(theirs.group_id) {
             Some((ours, theirs)) if ours != theirs => Err(Refusal::OtherGroup { theirs, ours }),
-            _ => Ok(()),
+            _ if self.name == theirs.name => Err(Refusal::OwnNameInUse),
+            // The lists say who founds, which no longer matters to two members of one group.
+            Some(_) => Ok(()),
+            None if self.founders.is_empty() || theirs.founders.is_empty() => Ok(()),
+            None => {
+                let list =
+                    |names: &[Name]| names.iter().map(Name::as_str).collect::<Vec<_>>().join(" ");
+                same("list of founders", list(&self.founders), list(&theirs.founders))
+            }
         }
     }
 }

@@ -14,25 +14,79 @@ pub(super) const QUEUE_BYTES: usize = 4 * 1024 * 1024;
 pub(super) const PENDING_HANDSHAKES: usize = 128;
 /// Names with a link: a full group, and as many again that wait to join.
 pub(super) const LINKS: usize = 2 * MAX_MEMBERS;
+/// Host names whose last good answer is kept.
+pub(super) const NAMES: usize = 2 * LINKS;
+/// Earlier processes of one name that are refused while their successor is known.
+pub(super) const DISPLACED: usize = 8;
 
-/// How long one address of a host may take to accept a connection.
-pub(super) const CONNECT: Duration = Duration::from_secs(2);
-/// How long each half of a handshake may take.
-pub(super) const HANDSHAKE: Duration = Duration::from_secs(5);
-/// The wait before a redial doubles from the first of these to the second.
+/// From the start of one dial to the next, the time doubles from the first of these to the second.
+/// With [`FRESH_ANSWER`], that leaves at most half a second between two attempts on an address.
 pub(super) const FIRST_REDIAL: Duration = Duration::from_millis(10);
-pub(super) const SLOWEST_REDIAL: Duration = Duration::from_secs(1);
+pub(super) const SLOWEST_REDIAL: Duration = Duration::from_millis(400);
 /// The longest wait just after a link was lost, so that a few broken handshakes exclude nobody.
 pub(super) const URGENT_REDIAL: Duration = Duration::from_millis(50);
+/// How long after the loss that holds.
+pub(super) const URGENCY: Duration = Duration::from_secs(5);
+/// The head start of one IP address over the next: the least that RFC 8305 recommends.
+pub(super) const NEXT_ADDRESS: Duration = Duration::from_millis(100);
+/// How long attempts last that were started beside one that hangs.
+pub(super) const LATER_ROUND: Duration = Duration::from_secs(2);
+/// How long a dial waits for the resolver, if it could use the last good answer instead.
+pub(super) const FRESH_ANSWER: Duration = Duration::from_millis(100);
+/// A question to the resolver that is this old is given up, and asked again.
+pub(super) const LOOKUP: Duration = Duration::from_secs(10);
+/// How long a founder listens for a running group before it founds one. It covers two dials of each
+/// running member, or one of a member that is of wire version 1 and dials once a second.
+pub(crate) const FOUNDING_WAIT: Duration = Duration::from_millis(1250);
 
 /// How often links are inspected. One that carried nothing since the last time gets a keepalive.
 pub(super) const UPKEEP: Duration = Duration::from_millis(250);
-/// A link this silent may be half-open, so a second one is dialled. This is well inside the layers'
-/// timeouts, so that a broken connection alone excludes nobody.
-pub(super) const SUSPECT: Duration = Duration::from_secs(1);
-/// A process this silent no longer keeps its name from another.
-pub(super) const TAKEOVER: Duration = Duration::from_secs(2);
-/// A link this silent is closed.
-pub(super) const DEAD: Duration = Duration::from_secs(5);
+/// A standing that has not changed is repeated at the first upkeep after this long.
+pub(super) const STANDING: Duration = Duration::from_millis(500);
+/// A founder's address is dialled once its process is this silent, whatever the failure timeout:
+/// its host may have restarted without closing the link.
+pub(super) const WATCH: Duration = Duration::from_secs(1);
 /// How long a peer with no link, or a logged refusal, is remembered.
 pub(super) const MEMORY: Duration = Duration::from_secs(60);
+/// How long a complaint stays in the status.
+pub(super) const RECENT: Duration = Duration::from_secs(10);
+
+/// The times that follow the failure timeout.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Timeouts {
+    /// How long a name may take to resolve, and one of its addresses to accept a connection.
+    pub(crate) connect: Duration,
+    /// How long each half of a handshake may take.
+    pub(super) handshake: Duration,
+    /// A link this silent may be half-open, so a second one is dialled. This is well inside the
+    /// layers' timeouts, so that a broken connection alone excludes nobody.
+    pub(super) suspect: Duration,
+    /// A process this silent no longer keeps its name from another.
+    pub(crate) takeover: Duration,
+    /// A link this silent is closed.
+    pub(super) dead: Duration,
+}
+
+impl Timeouts {
+    /// Keepalives have a fixed rate, so a failure timeout below this one shortens nothing.
+    const SHORTEST: Duration = Duration::from_secs(2);
+    /// No working network needs longer for a dial, and a new one costs little.
+    const LONGEST_DIAL: Duration = Duration::from_secs(60);
+
+    pub(crate) fn new(failure_timeout: Duration) -> Self {
+        let failure = failure_timeout.max(Self::SHORTEST);
+        Self {
+            connect: failure.min(Self::LONGEST_DIAL),
+            handshake: (failure * 5 / 2).min(Self::LONGEST_DIAL),
+            suspect: failure / 2,
+            takeover: failure,
+            dead: failure * 5 / 2,
+        }
+    }
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self::new(Self::SHORTEST)
+    }
+}

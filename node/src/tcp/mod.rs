@@ -11,20 +11,25 @@ pub mod fuzzing;
 mod greeting;
 mod handshake;
 mod limits;
+mod listener;
 mod peers;
+mod resolver;
+mod route;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod whereabouts;
+mod wire;
 
 use std::{
     collections::VecDeque,
     fmt, io,
     net::IpAddr,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
     time::{Duration, Instant},
 };
 
-use ordercast_protocol::{GroupId, Member, Name};
+use ordercast_protocol::{GroupId, Member, Name, Versioned, standing::Standing};
 use serde::Serialize;
 use tokio::{
     net::TcpListener,
@@ -33,15 +38,20 @@ use tokio::{
 
 pub(crate) use self::{
     complaints::Complaints,
-    greeting::{Hello, Refusal, Reply, Request},
+    greeting::{Hello, Refusal, Request},
     handshake::ask,
+    limits::{FOUNDING_WAIT, Timeouts},
+    listener::listen,
+    resolver::Resolver,
     targets::Target,
+    wire::{Reply, Wire},
 };
 use self::{
     connection::Connection,
     handshake::{Candidate, Progress},
     peers::{Installed, Peers},
-    targets::Targets,
+    targets::{Dial, Occupant, Purpose, Targets},
+    whereabouts::Whereabouts,
 };
 use crate::{Keyring, metrics::Traffic};
 
@@ -50,13 +60,33 @@ const ACCEPTS_PER_TURN: usize = 8;
 /// How long the last frames may take to leave.
 const LINGER: Duration = Duration::from_millis(200);
 
+/// How connections are made.
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub(crate) keys: Option<Keyring>,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) resolver: Resolver,
+    pub(crate) newest_wire: Wire,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (keys, timeouts, resolver) = Default::default();
+        Self { keys, timeouts, resolver, newest_wire: Wire::NEWEST }
+    }
+}
+
 /// What the transport tells the driver.
 pub(crate) enum News {
     Connected(Name),
     /// The process last linked under this name is almost surely gone.
     Gone(Name),
-    /// A peer knows another live process by this member's name.
-    NameInUse,
+    /// How another process stands, whether it is linked or was refused.
+    Standing(Standing),
+    /// A process refused this one, as it has this member's name or knows another that has.
+    NameInUse {
+        refuser_delivers: bool,
+    },
     Request(Operator, Request),
 }
 
@@ -64,15 +94,16 @@ pub(crate) enum News {
 pub(crate) struct Operator(Box<Connection>, Origin);
 
 /// Where a connection came from.
-#[derive(Clone)]
 enum Origin {
-    Dialled(Target),
+    Dialled(Box<Dial>),
     Accepted(IpAddr),
 }
 
 pub(crate) struct Transport {
     me: Hello,
-    keys: Option<Keyring>,
+    standing: Option<Standing>,
+    announce_at: Instant,
+    settings: Settings,
     listener: TcpListener,
     /// Cleared until the next upkeep when accepting fails, as it does without file descriptors.
     accepting: bool,
@@ -81,6 +112,7 @@ pub(crate) struct Transport {
     pending: VecDeque<AbortHandle>,
     attempts: u64,
     targets: Targets,
+    whereabouts: Whereabouts,
     peers: Peers,
     news: VecDeque<News>,
     upkeep_at: Instant,
@@ -94,20 +126,23 @@ impl Transport {
     pub(crate) fn new(
         listener: TcpListener,
         me: Hello,
-        keys: Option<Keyring>,
+        settings: Settings,
         configured: Vec<Target>,
     ) -> Self {
         let traffic = Traffic::register(&me.group, &me.name);
         Self {
             me,
-            keys,
+            standing: None,
+            announce_at: Instant::now(),
             listener,
             accepting: true,
             handshakes: JoinSet::new(),
             pending: VecDeque::new(),
             attempts: 0,
-            targets: Targets::new(configured),
-            peers: Peers::new(traffic.clone()),
+            targets: Targets::new(configured, settings.resolver.clone()),
+            whereabouts: Whereabouts::default(),
+            peers: Peers::new(traffic.clone(), settings.timeouts),
+            settings,
             news: VecDeque::new(),
             upkeep_at: Instant::now(),
             traffic,
@@ -120,6 +155,37 @@ impl Transport {
         &self.me
     }
 
+    pub(crate) fn timeouts(&self) -> Timeouts {
+        self.settings.timeouts
+    }
+
+    /// This member will not found, so its list of founders is not compared with anyone's.
+    pub(crate) fn forget_founders(&mut self) {
+        self.me.founders.clear();
+    }
+
+    /// Says which group this member is in, and how it stands. The peers hear of a change at once.
+    pub(crate) fn describe(
+        &mut self,
+        now: Instant,
+        group: Option<GroupId>,
+        standing: Option<Standing>,
+    ) {
+        if (group, standing) != (self.me.group_id, self.standing) {
+            (self.me.group_id, self.standing, self.upkeep_at) = (group, standing, now);
+            self.announce(now);
+        }
+    }
+
+    fn announce(&mut self, now: Instant) {
+        self.peers.announce(self.standing);
+        self.announce_at = now + limits::STANDING;
+    }
+
+    fn can_deliver(&self) -> bool {
+        self.standing.is_some_and(|standing| standing.can_deliver)
+    }
+
     pub(crate) fn is_linked(&self, now: Instant, name: &Name) -> bool {
         self.peers.is_live(now, name)
     }
@@ -128,9 +194,12 @@ impl Transport {
         self.peers.last_heard(name).map(|heard| now - heard)
     }
 
-    /// Recent refusals and faults, in words.
+    /// Recent refusals and faults, in words. A peer that is merely down is among them only while
+    /// this member cannot deliver, as it may then be the cause.
     pub(crate) fn complaints(&self, now: Instant) -> Vec<String> {
-        self.about_peers.current(now).chain(self.about_strangers.current(now)).collect()
+        let most = if self.can_deliver() { 0 } else { complaints::MAX_DISTINCT };
+        let logged = self.about_peers.current(now).chain(self.about_strangers.current(now));
+        logged.chain(self.targets.failures().take(most)).collect()
     }
 
     /// Hands each frame that has arrived to `take`, which may reject it, and advances handshakes.
@@ -148,6 +217,17 @@ impl Transport {
             }
         });
         self.note_closed_links(now);
+        while let Some(standing) = self.peers.standings.pop() {
+            self.news.push_back(News::Standing(standing));
+            if self.me.group_id.is_some_and(|ours| ours != standing.group) {
+                self.upkeep_at = now;
+            }
+        }
+        while let Some(sighting) = self.peers.hearsay.pop() {
+            if !self.peers.is_live(now, &sighting.0) {
+                self.whereabouts.note(sighting);
+            }
+        }
         let mut more = self.accept(cx, now) || more;
         while let Poll::Ready(Some(finished)) = self.handshakes.poll_join_next(cx) {
             // The only error is that of an evicted handshake.
@@ -165,10 +245,15 @@ impl Transport {
     }
 
     pub(crate) fn reply(&mut self, Operator(connection, origin): Operator, reply: Reply) {
-        self.spawn(origin, handshake::answer(*connection, reply));
+        let patience = self.settings.timeouts.handshake;
+        let mut steps = Box::pin(handshake::answer(*connection, reply, patience));
+        // A short reply leaves at once, and so even if the member stops in this very turn.
+        if steps.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            self.spawn(origin, steps);
+        }
     }
 
-    pub(crate) fn send(&mut self, now: Instant, to: &Name, message: &impl Serialize) {
+    pub(crate) fn send(&mut self, now: Instant, to: &Name, message: impl Serialize + Versioned) {
         self.peers.send(now, to, message);
     }
 
@@ -183,34 +268,64 @@ impl Transport {
     }
 
     /// Inspects the links, and dials whoever lacks one. Call [`receive`](Self::receive) soon after.
-    pub(crate) fn upkeep(&mut self, now: Instant, group: Option<GroupId>, contacts: Vec<Member>) {
-        self.me.group_id = group;
+    pub(crate) fn upkeep(&mut self, now: Instant, contacts: Vec<Member>, founders: Vec<Member>) {
         self.accepting = true;
-        self.peers.inspect(now, self.keys.as_ref());
+        self.peers.inspect(now, self.settings.keys.as_ref(), self.me.group_id);
+        if now >= self.announce_at {
+            self.announce(now);
+        }
         self.note_closed_links(now);
 
-        let others = contacts.into_iter().filter(|member| member.name != self.me.name);
-        let target = |member: Member| {
-            Some(Target { address: member.address.parse().ok()?, name: Some(member.name) })
-        };
-        let reachable = others.filter_map(target).filter(|target| !target.address.is_wildcard());
-        self.targets.set_contacts(reachable.collect());
+        self.peers.sightings().for_each(|sighting| self.whereabouts.note(sighting));
+        let contacts = contacts.into_iter().filter(|member| member.name != self.me.name);
+        let contacts = contacts.filter_map(|member| {
+            Some(Target { address: self.whereabouts.locate(&member)?, name: Some(member.name) })
+        });
+        let watched = (founders.iter().filter(|founder| !self.peers.occupies(now, founder)))
+            .filter_map(|founder| self.whereabouts.locate(founder))
+            .chain(self.peers.rivals(self.me.group_id))
+            .filter(|address| *address != self.me.address && !address.is_wildcard());
+        self.targets.set(contacts.collect(), watched.collect());
 
-        let mut due = Vec::new();
-        let is_linked = |name: &Name| *name == self.me.name || self.peers.is_live(now, name);
-        let redial_at = self.targets.dial_due(now, is_linked, |target| due.push(target.clone()));
-        for target in due {
-            self.attempts += 1;
-            let (to, keys, me) = (target.address.clone(), self.keys.clone(), self.me.clone());
-            self.spawn(Origin::Dialled(target), handshake::dial(to, keys, me, self.attempts));
-        }
         let routine = now + limits::UPKEEP;
-        self.upkeep_at = redial_at.map_or(routine, |at| at.min(routine));
+        self.upkeep_at = self.dial(now).map_or(routine, |at| at.min(routine));
+    }
+
+    /// Starts the dials that are due, and says when the next one will be.
+    fn dial(&mut self, now: Instant) -> Option<Instant> {
+        let (can_deliver, suspect) = (self.can_deliver(), self.settings.timeouts.suspect);
+        let is_reached = |target: &Target, purpose, occupant: Option<&Occupant>| {
+            let Some(Occupant { name, process, has_group }) =
+                occupant.filter(|_| target.name.is_none())
+            else {
+                return target.name.as_ref().is_some_and(|name| self.peers.is_live(now, name));
+            };
+            let is_me = *process == self.me.process;
+            if purpose == Purpose::Watched {
+                return is_me || self.peers.hears(now, name, *process, limits::WATCH);
+            }
+            // An address to join through may lead to this member, or to another joiner, and the
+            // next time to the group.
+            let is_linked = !is_me && self.peers.hears(now, name, *process, suspect);
+            if can_deliver { is_me || is_linked } else { is_linked && *has_group }
+        };
+        let mut due = Vec::new();
+        let next = self.targets.dial_due(now, is_reached, |dial| due.push(Box::new(dial)));
+        for mut dial in due {
+            self.attempts += 1;
+            let (settings, me, attempt) = (self.settings.clone(), self.me.clone(), self.attempts);
+            self.handshakes.spawn(async move {
+                let progress = handshake::dial(&mut dial.route, &settings, me, attempt).await;
+                (Origin::Dialled(dial), progress)
+            });
+        }
+        next
     }
 
     /// Stops listening, and gives the last frames a moment to leave.
     pub(crate) async fn close(self) {
         drop((self.listener, self.handshakes));
+        self.traffic.links.set(0);
         let closing: JoinSet<_> = self.peers.into_connections().map(Connection::close).collect();
         let _ = tokio::time::timeout(LINGER, closing.join_all()).await;
     }
@@ -220,8 +335,8 @@ impl Transport {
             match self.accepting.then(|| self.listener.poll_accept(cx)) {
                 None | Some(Poll::Pending) => return false,
                 Some(Poll::Ready(Ok((stream, from)))) => {
-                    let steps = handshake::accept(stream, self.keys.clone(), self.me.clone());
-                    self.spawn(Origin::Accepted(from.ip()), steps);
+                    let steps = handshake::accept(stream, self.settings.clone(), self.me.clone());
+                    self.spawn(Origin::Accepted(from.ip().to_canonical()), steps);
                 }
                 Some(Poll::Ready(Err(error))) => {
                     self.accepting = false;
@@ -251,74 +366,98 @@ impl Transport {
     fn advance(&mut self, now: Instant, origin: Origin, progress: Progress) {
         match progress {
             Progress::Greeted(candidate) => self.judge(now, origin, candidate),
-            // Another process may have taken the name while the verdicts were under way.
-            Progress::Agreed(candidate) => match self.peers.has_room_for(now, &candidate.hello) {
-                Ok(()) => self.link(now, origin, candidate),
-                Err(refusal) => self.fail(now, origin, Some(candidate.hello.name), refusal),
-            },
+            Progress::Judged(candidate, outcome) => self.settle(now, origin, candidate, outcome),
             Progress::Asked(connection, request) => {
                 self.news.push_back(News::Request(Operator(Box::new(connection), origin), request));
             }
             Progress::Answered => {}
-            Progress::Failed(name, refusal) => self.fail(now, origin, name, refusal),
+            Progress::Failed(refusal) => self.fail(now, origin, None, refusal),
         }
     }
 
-    fn judge(&mut self, now: Instant, origin: Origin, candidate: Candidate) {
-        let hello = &candidate.hello;
-        if hello.process == self.me.process {
-            return match &origin {
-                Origin::Dialled(Target { name: Some(expected), .. }) => {
-                    let (expected, found) = (expected.clone(), hello.name.clone());
-                    self.fail(now, origin, None, Refusal::Misdialled { expected, found });
-                }
-                // One list of addresses to join through may include this member's own.
-                _ => self.dial_ended(now, &origin, Some(&hello.name)),
-            };
-        }
-        let mut verdict = self.me.matches(hello);
-        if let Origin::Dialled(Target { name, address }) = &origin {
-            self.news.extend(self.peers.vacated(now, address, Some(hello.process)).map(News::Gone));
-            if let Some(expected) = name.clone().filter(|name| *name != hello.name) {
-                verdict =
-                    verdict.and(Err(Refusal::Misdialled { expected, found: hello.name.clone() }));
+    fn judge(&mut self, now: Instant, mut origin: Origin, candidate: Candidate) {
+        let (hello, timeouts) = (&candidate.hello, self.settings.timeouts);
+        let mut misdialled = Ok(());
+        if let Origin::Dialled(dial) = &mut origin {
+            dial.occupant = Some(hello.into());
+            if let Some(expected) = dial.target.name.clone().filter(|name| *name != hello.name) {
+                misdialled = Err(Refusal::Misdialled { expected, found: hello.name.clone() });
             }
         }
-        let verdict = verdict.and_then(|()| self.peers.has_room_for(now, hello));
-        self.spawn(origin, handshake::conclude(candidate, verdict));
+        if hello.process == self.me.process {
+            return self.fail(now, origin, None, misdialled.err().unwrap_or(Refusal::Itself));
+        }
+        let verdict = self.me.matches(hello).and(misdialled);
+        if let Origin::Dialled(dial) = &origin {
+            let vacated = self.peers.vacated(now, &dial.target.address, Some(hello.process));
+            self.news.extend(vacated.map(News::Gone));
+            // A second link would replace one that works, and lose what is on its way.
+            let is_linked = self.peers.hears(now, &hello.name, hello.process, timeouts.suspect);
+            if is_linked && verdict.is_ok() {
+                return self.dial_ended(now, origin, Ok(()));
+            }
+        }
+        let verdict = verdict.and_then(|()| self.has_room_for(now, hello));
+        let standing = self.standing.filter(|_| self.me.means_same_group(hello));
+        self.spawn(origin, handshake::conclude(candidate, (verdict, standing), timeouts.handshake));
+    }
+
+    /// A group that cannot deliver may need the very process whose name another has taken.
+    fn has_room_for(&self, now: Instant, hello: &Hello) -> Result<(), Refusal> {
+        if !self.can_deliver() && self.peers.is_member_displaced_by_outsider(hello) {
+            return Ok(());
+        }
+        self.peers.has_room_for(now, hello)
+    }
+
+    fn settle(
+        &mut self,
+        now: Instant,
+        origin: Origin,
+        candidate: Candidate,
+        outcome: Result<(), Refusal>,
+    ) {
+        let hello = &candidate.hello;
+        let standing = candidate.standing.filter(|_| self.me.means_same_group(hello));
+        self.news.extend(standing.map(News::Standing));
+        // Another process may have taken the name while the verdicts were under way.
+        let Err(refusal) = outcome.and_then(|()| self.has_room_for(now, hello)) else {
+            return self.link(now, origin, candidate);
+        };
+        if matches!(refusal, Refusal::OwnNameInUse) {
+            let refuser_delivers = standing.is_some_and(|standing| standing.can_deliver);
+            self.news.push_back(News::NameInUse { refuser_delivers });
+        }
+        self.fail(now, origin, Some(candidate.hello.name), refusal);
     }
 
     fn link(&mut self, now: Instant, origin: Origin, candidate: Candidate) {
         let name = candidate.hello.name.clone();
-        self.dial_ended(now, &origin, Some(&name));
-        let dialled = match origin {
-            Origin::Dialled(target) => Some(target.address),
+        let dialled = match &origin {
+            Origin::Dialled(dial) => Some(dial.target.address.clone()),
             Origin::Accepted(_) => None,
         };
+        self.dial_ended(now, origin, Ok(()));
+        let wire = candidate.connection.wire as u8;
         match self.peers.install(now, &self.me.name, candidate, dialled) {
             Installed::Outranked => return,
             Installed::TookOver => self.news.push_back(News::Gone(name.clone())),
             Installed::Linked => {}
         }
-        tracing::debug!(peer = %name, "linked");
+        tracing::debug!(peer = %name, wire, "linked");
         self.traffic.connections.increment(1);
         self.news.push_back(News::Connected(name));
     }
 
     fn fail(&mut self, now: Instant, origin: Origin, name: Option<Name>, refusal: Refusal) {
-        self.dial_ended(now, &origin, None);
-        if let Refusal::Io(error) = &refusal {
-            if let (Origin::Dialled(target), io::ErrorKind::ConnectionRefused) =
-                (&origin, error.kind())
-            {
-                self.news.extend(self.peers.vacated(now, &target.address, None).map(News::Gone));
-            }
-            if is_routine(error, &origin) {
-                return tracing::debug!("no link with {origin}: {error}");
-            }
+        if let (Origin::Dialled(dial), Refusal::Io(error)) = (&origin, &refusal)
+            && error.kind() == io::ErrorKind::ConnectionRefused
+        {
+            self.news.extend(self.peers.vacated(now, &dial.target.address, None).map(News::Gone));
         }
-        if matches!(refusal, Refusal::OwnNameInUse) {
-            self.news.push_back(News::NameInUse);
+        if is_routine(&refusal, &origin) {
+            tracing::debug!("no link with {origin}: {refusal}");
+            return self.dial_ended(now, origin, Err(Some(refusal.to_string())));
         }
         self.traffic.refused_connections.increment(1);
         let (complaints, peer) = match (name, &origin) {
@@ -327,11 +466,12 @@ impl Transport {
             (Some(name), _) => (&mut self.about_peers, name.to_string()),
         };
         complaints.raise(now, format!("cannot link with {peer}: {refusal}"));
+        self.dial_ended(now, origin, Err(None));
     }
 
-    fn dial_ended(&mut self, now: Instant, origin: &Origin, linked: Option<&Name>) {
-        if let Origin::Dialled(target) = origin {
-            self.targets.finished(now, target, linked);
+    fn dial_ended(&mut self, now: Instant, origin: Origin, outcome: Result<(), Option<String>>) {
+        if let Origin::Dialled(dial) = origin {
+            self.targets.finished(now, *dial, outcome);
             self.upkeep_at = now;
         }
     }
@@ -352,18 +492,26 @@ impl Transport {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Dialled(target) => target.fmt(f),
+            Self::Dialled(dial) => dial.target.fmt(f),
             Self::Accepted(host) => write!(f, "a caller from {host}"),
         }
     }
 }
 
-/// Whether this is what a member that is starting or stopping, or a port probe, looks like.
-fn is_routine(error: &io::Error, origin: &Origin) -> bool {
+/// Whether this is no cause for a warning.
+fn is_routine(refusal: &Refusal, origin: &Origin) -> bool {
     use io::ErrorKind::*;
-    match error.kind() {
-        ConnectionRefused | ConnectionReset | BrokenPipe | NotConnected | UnexpectedEof => true,
-        TimedOut => matches!(origin, Origin::Accepted(_)),
+    match (refusal, origin) {
+        (Refusal::OtherGroup { .. }, _) => false,
+        (_, Origin::Dialled(dial)) if dial.purpose == Purpose::Watched => true,
+        // One list of addresses to join through may include this member's own.
+        (Refusal::Itself, _) => true,
+        // This is what a member that is starting or stopping, or a port probe, looks like.
+        (Refusal::Io(error), _) => match error.kind() {
+            ConnectionRefused | ConnectionReset | BrokenPipe | NotConnected | UnexpectedEof => true,
+            TimedOut => matches!(origin, Origin::Accepted(_)),
+            _ => false,
+        },
         _ => false,
     }
 }

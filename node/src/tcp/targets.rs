@@ -1,14 +1,14 @@
 //! Which addresses to dial, and when.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
     time::{Duration, Instant},
 };
 
 use ordercast_protocol::Name;
 
-use super::limits;
+use super::{Hello, limits, resolver::Resolver, route::Route};
 use crate::Address;
 
 /// An address, and who should be there. A joiner knows only the address.
@@ -27,67 +27,157 @@ impl fmt::Display for Target {
     }
 }
 
-#[derive(Default)]
+/// Why an address is dialled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// For ever, so that a restarted founder finds its group.
+    Configured,
+    /// While the layer wants a link to that member.
+    Contact,
+    /// In case a founder starts there, or another group runs there. Usually nobody does, so a
+    /// failure is no cause for a warning.
+    Watched,
+}
+
+/// The process that answered at an address.
+#[derive(Debug, Clone)]
+pub(super) struct Occupant {
+    pub(super) name: Name,
+    pub(super) process: u64,
+    pub(super) has_group: bool,
+}
+
+impl From<&Hello> for Occupant {
+    fn from(hello: &Hello) -> Self {
+        let has_group = hello.group_id.is_some();
+        Self { name: hello.name.clone(), process: hello.process, has_group }
+    }
+}
+
+/// One dial under way. It goes back to [`Targets::finished`].
+pub(super) struct Dial {
+    pub(super) target: Target,
+    pub(super) purpose: Purpose,
+    pub(super) route: Route,
+    pub(super) occupant: Option<Occupant>,
+    started: Instant,
+}
+
 struct Schedule {
-    /// Configured addresses are dialled for ever, so that a restarted founder finds its group.
-    configured: bool,
-    /// Who answered last, for a target with no name.
-    answered: Option<Name>,
-    dialling: bool,
+    purpose: Purpose,
+    /// A dial takes this along, so there is one at a time.
+    route: Option<Route>,
+    /// Who answered the last dial.
+    occupant: Option<Occupant>,
+    /// Why the last dial made no link, unless that was logged.
+    failure: Option<String>,
     not_before: Option<Instant>,
     backoff: Duration,
     last_linked: Option<Instant>,
 }
 
-pub(super) struct Targets(BTreeMap<Target, Schedule>);
+pub(super) struct Targets {
+    schedules: BTreeMap<Target, Schedule>,
+    resolver: Resolver,
+}
 
 impl Targets {
-    pub(super) fn new(configured: Vec<Target>) -> Self {
-        let schedule = || Schedule { configured: true, ..Schedule::default() };
-        Self(configured.into_iter().map(|target| (target, schedule())).collect())
+    pub(super) fn new(configured: Vec<Target>, resolver: Resolver) -> Self {
+        let mut targets = Self { schedules: BTreeMap::new(), resolver };
+        configured.into_iter().for_each(|target| targets.add(target, Purpose::Configured));
+        targets
     }
 
-    /// Replaces the targets that the layer asked for.
-    pub(super) fn set_contacts(&mut self, mut contacts: Vec<Target>) {
-        contacts.sort_unstable();
-        self.0.retain(|target, plan| plan.configured || contacts.binary_search(target).is_ok());
-        for target in contacts {
-            self.0.entry(target).or_default();
+    fn add(&mut self, target: Target, purpose: Purpose) {
+        self.schedules.entry(target).or_insert_with_key(|target| Schedule {
+            purpose,
+            route: Some(Route::new(target.address.clone(), self.resolver.clone())),
+            occupant: None,
+            failure: None,
+            not_before: None,
+            backoff: Duration::ZERO,
+            last_linked: None,
+        });
+    }
+
+    /// Replaces all targets but the configured ones.
+    pub(super) fn set(&mut self, contacts: BTreeSet<Target>, watched: BTreeSet<Address>) {
+        self.schedules.retain(|target, plan| match plan.purpose {
+            Purpose::Configured => true,
+            Purpose::Contact => contacts.contains(target),
+            Purpose::Watched => watched.contains(&target.address),
+        });
+        contacts.into_iter().for_each(|target| self.add(target, Purpose::Contact));
+        for address in watched {
+            self.add(Target { name: None, address }, Purpose::Watched);
         }
     }
 
-    /// Calls `dial` for each target that is due, and says when the next one will be.
+    /// Calls `dial` for each target that is due, and says when the next one will be. A target is
+    /// left alone while `is_reached`, which is given the target's last occupant.
     pub(super) fn dial_due(
         &mut self,
         now: Instant,
-        is_linked: impl Fn(&Name) -> bool,
-        mut dial: impl FnMut(&Target),
+        is_reached: impl Fn(&Target, Purpose, Option<&Occupant>) -> bool,
+        mut dial: impl FnMut(Dial),
     ) -> Option<Instant> {
-        let mut next = None;
-        for (target, plan) in self.0.iter_mut().filter(|(_, plan)| !plan.dialling) {
-            if target.name.as_ref().or(plan.answered.as_ref()).is_some_and(&is_linked) {
-                (plan.backoff, plan.last_linked) = (Duration::ZERO, Some(now));
+        let (mut next, mut sought) = (None, BTreeSet::new());
+        // Named targets come first, so that an address at which a member is sought is not watched
+        // too. It is if another name answers there, since the named dial refuses that one.
+        for (target, plan) in self.schedules.iter_mut().rev() {
+            if is_reached(target, plan.purpose, plan.occupant.as_ref()) {
+                (plan.backoff, plan.last_linked, plan.failure) = (Duration::ZERO, Some(now), None);
                 plan.not_before = plan.not_before.min(Some(now + limits::FIRST_REDIAL));
-            } else if let Some(later) = plan.not_before.filter(|at| *at > now) {
+                continue;
+            }
+            if let Some(name) = &target.name {
+                let is_right = plan.occupant.as_ref().is_none_or(|found| found.name == *name);
+                sought.extend(is_right.then_some(&target.address));
+            } else if plan.purpose == Purpose::Watched && sought.contains(&target.address) {
+                continue;
+            }
+            if let Some(later) = plan.not_before.filter(|at| *at > now) {
                 next = Some(later.min(next.unwrap_or(later)));
-            } else {
-                plan.dialling = true;
-                dial(target);
+            } else if let Some(mut route) = plan.route.take() {
+                // Whoever answered last was not enough, and the name may have other addresses.
+                if target.name.is_none() {
+                    route.pass_over();
+                }
+                let (target, purpose) = (target.clone(), plan.purpose);
+                dial(Dial { target, purpose, route, occupant: None, started: now });
             }
         }
         next
     }
 
-    /// Notes the end of a dial, and with whom it made a link.
-    pub(super) fn finished(&mut self, now: Instant, target: &Target, linked: Option<&Name>) {
-        let Some(plan) = self.0.get_mut(target) else { return };
-        plan.dialling = false;
-        plan.last_linked = linked.map(|_| now).or(plan.last_linked);
-        let just_lost = plan.last_linked.is_some_and(|at| now - at < limits::DEAD);
-        let longest = if just_lost { limits::URGENT_REDIAL } else { limits::SLOWEST_REDIAL };
+    /// Notes the end of a dial: that it made a link, or why not if that is still to be told.
+    pub(super) fn finished(
+        &mut self,
+        now: Instant,
+        Dial { target, mut route, occupant, started, .. }: Dial,
+        outcome: Result<(), Option<String>>,
+    ) {
+        let Some(plan) = self.schedules.get_mut(&target) else { return };
+        match outcome {
+            Ok(()) => plan.last_linked = Some(now),
+            Err(_) => route.pass_over(),
+        }
+        let just_lost = plan.last_linked.is_some_and(|at| now - at < limits::URGENCY);
+        // A dial that found somebody, and will be repeated all the same, is in no hurry.
+        let is_urgent = just_lost && (occupant.is_none() || target.name.is_some());
+        let longest = if is_urgent { limits::URGENT_REDIAL } else { limits::SLOWEST_REDIAL };
         plan.backoff = (2 * plan.backoff).clamp(limits::FIRST_REDIAL, longest);
-        plan.not_before = Some(now + plan.backoff);
-        plan.answered = linked.cloned();
+        plan.not_before = Some(started + plan.backoff);
+        (plan.route, plan.occupant, plan.failure) =
+            (Some(route), occupant, outcome.err().flatten());
+    }
+
+    /// The targets that cannot be reached for a reason too common to log, in words.
+    pub(super) fn failures(&self) -> impl Iterator<Item = String> {
+        let wanted = self.schedules.iter().filter(|(_, plan)| plan.purpose != Purpose::Watched);
+        wanted.filter_map(|(target, plan)| {
+            Some(format!("cannot link with {target}: {}", plan.failure.as_ref()?))
+        })
     }
 }
 
@@ -99,39 +189,56 @@ mod tests {
         Target { name: name.parse().ok(), address: "127.0.0.1:1".parse().unwrap() }
     }
 
-    fn due(targets: &mut Targets, now: Instant, linked: bool) -> (Vec<Target>, Option<Instant>) {
-        let mut dialled = Vec::new();
-        let next = targets.dial_due(now, |_| linked, |target| dialled.push(target.clone()));
-        (dialled, next)
+    fn configured(name: &str) -> Targets {
+        Targets::new(vec![target(name)], Resolver::default())
+    }
+
+    fn due(targets: &mut Targets, now: Instant, linked: bool) -> (Vec<Dial>, Option<Instant>) {
+        let mut dials = Vec::new();
+        let next = targets.dial_due(now, |_, _, _| linked, |dial| dials.push(dial));
+        (dials, next)
+    }
+
+    fn targets_of(dials: &[Dial]) -> Vec<Target> {
+        dials.iter().map(|dial| dial.target.clone()).collect()
+    }
+
+    /// Makes the one dial that is due, fails it after `lasting`, and gives the time of the next.
+    fn fail_a_dial(targets: &mut Targets, now: Instant, lasting: Duration) -> Instant {
+        let (mut dials, _) = due(targets, now, false);
+        assert_eq!(targets_of(&dials), [target("b")]);
+        assert!(due(targets, now, false).0.is_empty(), "one dial at a time");
+        targets.finished(now + lasting, dials.remove(0), Err(None));
+        let (dials, next) = due(targets, now + lasting, false);
+        assert!(dials.is_empty());
+        next.unwrap()
     }
 
     #[test]
     fn failures_back_off_and_a_link_starts_afresh() {
-        let (mut targets, mut now) = (Targets::new(vec![target("b")]), Instant::now());
-        for millis in [10, 20, 40, 80, 160, 320, 640, 1000, 1000] {
-            assert_eq!(due(&mut targets, now, false), (vec![target("b")], None));
-            assert_eq!(due(&mut targets, now, false), (vec![], None), "one dial at a time");
-            targets.finished(now, &target("b"), None);
-            let next = now + Duration::from_millis(millis);
-            assert_eq!(due(&mut targets, now, false), (vec![], Some(next)));
+        let (mut targets, mut now) = (configured("b"), Instant::now());
+        for millis in [10, 20, 40, 80, 160, 320, 400, 400] {
+            let next = fail_a_dial(&mut targets, now, Duration::from_millis(millis / 2));
+            assert_eq!(next - now, Duration::from_millis(millis), "counted from start to start");
             now = next;
         }
-        assert_eq!(due(&mut targets, now, true), (vec![], None));
-        due(&mut targets, now, false);
-        targets.finished(now, &target("b"), None);
-        assert_eq!(due(&mut targets, now, false).1, Some(now + limits::FIRST_REDIAL));
+        assert!(due(&mut targets, now, true).0.is_empty());
+        assert_eq!(fail_a_dial(&mut targets, now, Duration::ZERO), now + limits::FIRST_REDIAL);
+    }
+
+    #[test]
+    fn a_founder_waits_for_two_dials() {
+        assert!(2 * (limits::SLOWEST_REDIAL + limits::FRESH_ANSWER) < limits::FOUNDING_WAIT);
     }
 
     #[test]
     fn a_peer_that_was_just_lost_is_dialled_often_and_later_seldom() {
-        let (mut targets, lost) = (Targets::new(vec![target("b")]), Instant::now());
+        let (mut targets, lost) = (configured("b"), Instant::now());
         due(&mut targets, lost, true);
         let (mut now, mut wait) = (lost, Duration::ZERO);
-        while now - lost < 2 * limits::DEAD {
-            assert_eq!(due(&mut targets, now, false).0, [target("b")]);
-            targets.finished(now, &target("b"), None);
-            wait = due(&mut targets, now, false).1.unwrap() - now;
-            assert!(wait <= limits::URGENT_REDIAL || now - lost >= limits::DEAD);
+        while now - lost < 2 * limits::URGENCY {
+            wait = fail_a_dial(&mut targets, now, Duration::ZERO) - now;
+            assert!(wait <= limits::URGENT_REDIAL || now - lost >= limits::URGENCY);
             now += wait;
         }
         assert_eq!(wait, limits::SLOWEST_REDIAL);
@@ -139,9 +246,21 @@ mod tests {
 
     #[test]
     fn contacts_come_and_go_and_configured_addresses_stay() {
-        let mut targets = Targets::new(vec![target("b")]);
-        targets.set_contacts(vec![target("d"), target("c"), target("b")]);
-        targets.set_contacts(vec![target("d")]);
-        assert_eq!(due(&mut targets, Instant::now(), false).0, [target("b"), target("d")]);
+        let mut targets = configured("b");
+        targets.set([target("d"), target("c"), target("b")].into(), [].into());
+        targets.set([target("d")].into(), [].into());
+        let (dials, _) = due(&mut targets, Instant::now(), false);
+        assert_eq!(targets_of(&dials), [target("d"), target("b")]);
+    }
+
+    #[test]
+    fn an_address_is_watched_unless_its_member_is_being_sought_there() {
+        let (mut targets, now) = (configured("b"), Instant::now());
+        targets.set([].into(), [target("").address].into());
+        let (mut dials, _) = due(&mut targets, now, false);
+        assert_eq!(targets_of(&dials), [target("b")]);
+        let other = Occupant { name: "x".parse().unwrap(), process: 1, has_group: false };
+        targets.finished(now, Dial { occupant: Some(other), ..dials.remove(0) }, Err(None));
+        assert_eq!(targets_of(&due(&mut targets, now, false).0), [target("")]);
     }
 }

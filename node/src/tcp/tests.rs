@@ -1,4 +1,11 @@
-use std::time::{Duration, Instant};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
 
 use bytes::BytesMut;
 use tokio::net::{TcpListener, TcpStream};
@@ -6,9 +13,10 @@ use tokio::net::{TcpListener, TcpStream};
 use super::{
     cipher::Cipher,
     greeting::{Greeting, Verdict},
+    wire::ReplyFrame,
     *,
 };
-use crate::{Order, codec};
+use crate::{Config, Event, Order, Remote, codec};
 
 fn name(text: &str) -> Name {
     text.parse().unwrap()
@@ -35,11 +43,16 @@ async fn socket_pair() -> (TcpStream, TcpStream) {
 }
 
 async fn candidate(hello: Hello, attempt: u64) -> Candidate {
-    Candidate { connection: Connection::new(socket_pair().await.0, None), hello, attempt }
+    Candidate {
+        connection: Connection::new(socket_pair().await.0, Wire::NEWEST, None),
+        hello,
+        attempt,
+        standing: None,
+    }
 }
 
 fn no_peers() -> Peers {
-    Peers::new(Traffic::register(&name("g"), &name("a")))
+    Peers::new(Traffic::register(&name("g"), &name("a")), Timeouts::default())
 }
 
 fn encoded(value: &impl Serialize) -> BytesMut {
@@ -74,8 +87,10 @@ async fn keyed_frames_of_every_size_arrive_whole() {
         Cipher::respond(&mut far, &keys, b"")
     );
     let (sealer, opener) = ends.unwrap();
-    let (mut near, mut far) =
-        (Connection::new(near, Some(sealer)), Connection::new(far, Some(opener)));
+    let (mut near, mut far) = (
+        Connection::new(near, Wire::NEWEST, Some(sealer)),
+        Connection::new(far, Wire::NEWEST, Some(opener)),
+    );
     // A refused frame must not use up a nonce.
     assert!(near.queue(&"x".repeat(limits::FRAME_BYTES)).is_err());
     for length in [0, 1, 70_000, limits::FRAME_BYTES - 3] {
@@ -94,7 +109,7 @@ async fn of_two_crossing_dials_the_first_names_stays_until_it_is_old() {
         (Duration::ZERO, None, Installed::Linked),
         (Duration::ZERO, dialled, Installed::Linked),
         (Duration::ZERO, None, Installed::Outranked),
-        (limits::SUSPECT, None, Installed::Linked),
+        (Timeouts::default().suspect, None, Installed::Linked),
     ] {
         assert_eq!(
             peers.install(now + after, &me, candidate(b.clone(), 1).await, dialled),
@@ -110,12 +125,113 @@ async fn a_name_is_free_once_its_process_is_silent_or_refuses_a_redial() {
     peers.install(now, &me, candidate(b.clone(), 1).await, None);
     assert_eq!(peers.vacated(now, &b.address, None).count(), 0, "its link works");
 
-    let later = now + limits::SUSPECT;
+    let later = now + Timeouts::default().suspect;
     assert!(matches!(peers.has_room_for(later, &twin), Err(Refusal::Duplicate(_))));
-    assert!(peers.has_room_for(now + limits::TAKEOVER, &twin).is_ok());
+    assert!(peers.has_room_for(now + Timeouts::default().takeover, &twin).is_ok());
     assert_eq!(peers.vacated(later, &twin.address, None).count(), 0, "it never was there");
     assert_eq!(peers.vacated(later, &b.address, Some(b.process)).count(), 0, "it answered");
     assert_eq!(peers.vacated(later, &b.address, None).collect::<Vec<_>>(), [name("b")]);
     assert!(peers.has_room_for(later, &twin).is_ok());
     assert_eq!(peers.install(later, &me, candidate(twin, 1).await, None), Installed::TookOver);
+}
+
+#[tokio::test]
+async fn a_displaced_process_is_refused_even_while_its_successor_pauses() {
+    let (mut peers, now, me) = (no_peers(), Instant::now(), name("a"));
+    let (first, second) = (hello("b", 1, 1), hello("b", 2, 2));
+    peers.install(now, &me, candidate(first.clone(), 1).await, None);
+    peers.install(now, &me, candidate(second.clone(), 1).await, None);
+    let later = now + Timeouts::default().takeover;
+    assert!(matches!(peers.has_room_for(later, &first), Err(Refusal::Duplicate(_))));
+    assert_eq!(peers.vacated(later, &second.address, None).count(), 1);
+    assert!(peers.has_room_for(later, &first).is_ok(), "the successor is dead");
+}
+
+#[test]
+fn a_status_has_the_bytes_of_wire_version_one_and_gains_readiness_in_two() {
+    let golden = b"\x00\x01a\x01g\x03\x00\x01\x01b\x05\x06\x07\x08\x09\x00\x01\x01b\x04vote\
+        \x01\x01b\x01\x02\x01\x03\x00\x01\x01w";
+    let reply = || codec::decode::<ReplyFrame>(golden).unwrap().into_reply();
+    let Reply::Status(status) = reply() else { panic!("not a status") };
+    assert_eq!((status.buffered_bytes, status.peers[0].lag, &*status.warnings[0]), (8, 2, "w"));
+    assert_eq!(encoded(&ReplyFrame::new(Wire::One, reply())), golden[..]);
+    assert_eq!(encoded(&ReplyFrame::new(Wire::Two, reply())), [&[3], &golden[1..], &[0]].concat());
+}
+
+/// Stands for a layer's message, of which wire 1 knows only the even ones.
+#[derive(Serialize)]
+struct Number(u8);
+
+impl Versioned for Number {
+    fn for_wire_1(self) -> Option<Self> {
+        self.0.is_multiple_of(2).then_some(self)
+    }
+}
+
+#[tokio::test]
+async fn a_peer_of_wire_version_one_is_sent_only_what_it_can_read() {
+    let standing = b"\x05\0\0\0\x01\x01\x07\x01\x00";
+    let two = [standing, &b"\x02\0\0\0\x00\x01\x02\0\0\0\x00\x02"[..]].concat();
+    for (wire, expected) in [(Wire::One, &b"\x01\0\0\0\x02"[..]), (Wire::Two, &two)] {
+        let (mut peers, now, (near, mut far)) = (no_peers(), Instant::now(), socket_pair().await);
+        let connection = Connection::new(near, wire, None);
+        let b = Candidate { connection, hello: hello("b", 1, 1), attempt: 1, standing: None };
+        peers.install(now, &name("a"), b, None);
+        peers.announce(Some(Standing::new(GroupId(7), true, None)));
+        (1..=2).for_each(|number| peers.send(now, &name("b"), Number(number)));
+        tokio::spawn(peers.into_connections().next().unwrap().close());
+        let mut bytes = Vec::new();
+        tokio::io::copy(&mut far, &mut bytes).await.unwrap();
+        assert_eq!(bytes, expected);
+    }
+}
+
+#[tokio::test]
+async fn members_of_both_wire_versions_form_one_group_whichever_dials() {
+    let keys = Keyring::parse(&"a".repeat(64)).unwrap();
+    let scenario = async |order| {
+        let mut members: Vec<(crate::Sender<u8>, _)> = Vec::new();
+        for (name, wire) in [("a", Wire::One), ("b", Wire::Two), ("c", Wire::One)] {
+            let mut config = Config::new(name, "127.0.0.1:0").order(order).keys(keys.clone());
+            config.transport.newest_wire = wire;
+            let via = members.last().map(|(sender, _)| sender.local_addr());
+            let (sender, mut events) =
+                via.into_iter().fold(config, Config::join).start().await.unwrap();
+            let delivered = tokio::spawn(async move {
+                while !matches!(events.recv().await.unwrap().unwrap(), Event::Deliver(_)) {}
+                events
+            });
+            sender.ready().await.unwrap();
+            members.push((sender, delivered));
+        }
+        let old = Remote::new(members[0].0.local_addr().into(), Some(keys.clone()));
+        assert!(old.retire().await.unwrap_err().to_string().contains("upgrade it first"));
+        members[1].0.send(&1).await.unwrap();
+        let mut kept = Vec::new();
+        for (_, delivered) in &mut members {
+            kept.push(delivered.await.unwrap());
+        }
+    };
+    for order in [Order::Sequencer, Order::Consensus] {
+        tokio::time::timeout(Duration::from_secs(90), scenario(order)).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_resolver_that_hangs_is_asked_once_and_its_last_good_answer_is_used() {
+    let (good, asked) = (SocketAddr::from(([127, 0, 0, 1], 1)), Arc::new(AtomicUsize::new(0)));
+    let count = asked.clone();
+    let resolver = Resolver::new(move |_| {
+        let is_first = count.fetch_add(1, Relaxed) == 0;
+        async move { if is_first { Ok(vec![good]) } else { std::future::pending().await } }
+    });
+    let (known, mut lookup) = ("known:1".parse().unwrap(), None);
+    for _ in 0..3 {
+        let found = resolver.resolve(&known, &mut lookup, Duration::from_secs(3600)).await;
+        assert_eq!(found.unwrap(), [good]);
+    }
+    assert_eq!(asked.load(Relaxed), 2);
+    let unknown =
+        resolver.resolve(&"new:1".parse().unwrap(), &mut None, limits::FRESH_ANSWER).await;
+    assert!(unknown.unwrap_err().to_string().contains("the resolver does not answer"));
 }

@@ -41,7 +41,7 @@ fn an_unknown_wire_version_is_refused_whichever_side_dials() {
         let mut answer = Vec::new();
         stream.write_all(b"ordercast\x07\x00").unwrap();
         stream.read_to_end(&mut answer).unwrap();
-        assert_eq!(answer, PREAMBLE, "the other side learns this version too");
+        assert_eq!(answer, b"ordercast\x02\x00", "the other side learns this version too");
     }
     wait_until("both complaints", || x.errors().matches("wire version 7").count() == 2);
 }

@@ -9,6 +9,7 @@ mod keygen;
 mod node;
 mod recover;
 mod remove;
+mod retire;
 mod sim;
 mod status;
 
@@ -44,6 +45,8 @@ enum Command {
     Status(status::Args),
     /// Remove a member that is gone for good
     Remove(remove::Args),
+    /// Make a running member give up its vote and stop, so that the group shrinks
+    Retire(retire::Args),
     /// Make a consensus member's data a group of one, when its majority is gone for good
     Recover(recover::Args),
     /// Run the real layers on a simulated network: a fault campaign, or a named scenario
@@ -65,6 +68,7 @@ impl Command {
             Self::Check(args) => check::run(&args),
             Self::Status(args) => status::run(args).await,
             Self::Remove(args) => remove::run(args).await,
+            Self::Retire(args) => retire::run(args).await,
             Self::Recover(args) => recover::run(&args),
             Self::Sim(args) => sim::run(&args),
             Self::Bench(args) => bench::run(args).await,

@@ -41,6 +41,7 @@ fn json(status: &Status) -> serde_json::Value {
         "order": status.order,
         "view": status.view.as_ref().map(|view| view.id),
         "members": members(status),
+        "ready": status.ready,
         "leader": status.leader,
         "delivered": status.delivered,
         "held_back": status.held_back,
@@ -60,6 +61,7 @@ fn text(status: &Status) -> Outcome {
     if let Some(view) = &status.view {
         row("view", format!("{}: {}", view.id, members(status).join(", ")))?;
     }
+    row("ready", if status.ready { "yes" } else { "no" }.into())?;
     if let Some(leader) = &status.leader {
         row(
             if status.order == Order::Sequencer { "sequencer" } else { "leader" },

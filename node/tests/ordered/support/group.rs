@@ -4,7 +4,7 @@ use std::{cell::Cell, collections::BTreeMap, net::SocketAddr, path::PathBuf, pro
 
 use tempfile::TempDir;
 
-use super::{BINARY, Network, Process, expect, free_address};
+use super::{HIDDEN, Network, Process, binary, expect, free_address};
 
 pub(crate) struct Group {
     pub(crate) addresses: BTreeMap<String, SocketAddr>,
@@ -12,6 +12,8 @@ pub(crate) struct Group {
     pub(crate) network: Option<Network>,
     /// A program, with its arguments, that runs each member.
     pub(crate) launcher: String,
+    /// The command that members are started with from now on.
+    pub(crate) binary: String,
     flags: String,
     directory: TempDir,
     started: Cell<usize>,
@@ -27,6 +29,7 @@ impl Group {
             addresses,
             network: None,
             launcher: "env".into(),
+            binary: binary(),
             flags: flags.into(),
             directory,
             started: Cell::new(0),
@@ -47,9 +50,8 @@ impl Group {
             let proxy = self.network.as_ref().and_then(|network| network.route(me, name));
             format!(" --peer {name}={}", proxy.unwrap_or(*direct))
         };
-        // Nobody dials a wildcard, so the proxies are the only way.
-        let hidden = if self.network.is_some() { " --advertise 0.0.0.0:1" } else { "" };
-        self.addresses.iter().map(route).collect::<String>() + hidden
+        let hidden = if self.network.is_some() { HIDDEN } else { "" };
+        self.addresses.iter().map(route).collect::<String>() + " " + hidden
     }
 
     pub(crate) fn start(&self, name: &str) -> Process {
@@ -95,7 +97,7 @@ impl Group {
         let fill = |word: &str| word.replace("{dir}", directory).replace("{name}", name);
         let mut launcher = self.launcher.split_whitespace().map(fill);
         let mut command = Command::new(launcher.next().unwrap());
-        command.args(launcher).arg(BINARY).args(words.split_whitespace().map(fill));
+        command.args(launcher).arg(&self.binary).args(words.split_whitespace().map(fill));
         Process::spawn(name, address, &self.next_log(name), command, adjust)
     }
 

@@ -15,13 +15,20 @@ use std::{
 
 pub(crate) use group::{Group, text};
 pub(crate) use network::Network;
-pub(crate) use process::{Process, resident_kib};
+pub(crate) use process::{Process, exchange, resident_kib};
 pub(crate) use rustix::process::Signal;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_ordercast");
+/// Nobody dials this, so a member that has it is reached only where a test's flags say.
+pub(crate) const HIDDEN: &str = "--advertise 0.0.0.0:0";
 pub(crate) const ORDERS: [&str; 5] = ["fifo", "causal", "sequencer", "vote", "consensus"];
 /// Generous, since it only runs out when a test fails.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
+
+/// The command under test. Naming another build shows whether that has a fault that a test covers.
+pub(crate) fn binary() -> String {
+    std::env::var("ORDERCAST_TEST_BINARY").unwrap_or_else(|_| BINARY.into())
+}
 
 /// Polls until `probe` gives something.
 #[track_caller]
@@ -53,7 +60,7 @@ pub(crate) fn free_address() -> SocketAddr {
 /// Runs the command to its end. Gives the exit status, and both outputs.
 pub(crate) fn run(words: &str) -> (i32, String) {
     let Output { status, stdout, stderr } =
-        Command::new(BINARY).args(words.split_whitespace()).output().unwrap();
+        Command::new(binary()).args(words.split_whitespace()).output().unwrap();
     (status.code().unwrap(), String::from_utf8([stdout, stderr].concat()).unwrap())
 }
 

@@ -72,7 +72,7 @@ impl Network {
         Self { routes, shared }
     }
 
-    pub(super) fn route(&self, from: &str, to: &str) -> Option<SocketAddr> {
+    pub(crate) fn route(&self, from: &str, to: &str) -> Option<SocketAddr> {
         self.routes.get(&(from.into(), to.into())).copied()
     }
 

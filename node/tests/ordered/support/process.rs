@@ -6,6 +6,7 @@ use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    sync::atomic::{AtomicUsize, Ordering},
     thread,
     time::Duration,
 };
@@ -31,6 +32,33 @@ pub(crate) fn resident_kib(pid: u32, field: &str) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let line = status.lines().find(|line| line.starts_with(field))?;
     line.split_whitespace().nth(1)?.parse().ok()
+}
+
+/// Has each member send a line that is new, and waits until all have delivered all of them.
+#[track_caller]
+pub(crate) fn exchange(members: &mut [&mut Process]) {
+    static ROUND: AtomicUsize = AtomicUsize::new(0);
+    let names: Vec<_> = members.iter().map(|member| member.name.clone()).collect();
+    // A member skips what was sent before it came in.
+    for member in members.iter_mut() {
+        let is_listed = |view: &Value, name: &String| {
+            view["members"].as_array().unwrap().contains(&name.as_str().into())
+        };
+        wait_until(format!("{} to be in a view with {names:?}", member.name), || {
+            member
+                .events("view")
+                .pop()
+                .is_some_and(|view| names.iter().all(|name| is_listed(&view, name)))
+        });
+    }
+    let line = format!("round {}", ROUND.fetch_add(1, Ordering::Relaxed));
+    members.iter_mut().for_each(|member| member.tell(format!("{line}\n")));
+    for member in members {
+        for name in &names {
+            let what = format!("{} to deliver `{line}` from {name}", member.name);
+            wait_until(what, || member.texts_from(name).contains(&line));
+        }
+    }
 }
 
 impl Process {
@@ -79,6 +107,13 @@ impl Process {
     #[track_caller]
     pub(crate) fn exit(&mut self) -> Option<i32> {
         wait_for(format!("{} to exit", self.name), || self.child.try_wait().unwrap()).code()
+    }
+
+    /// Ends the process cleanly.
+    #[track_caller]
+    pub(crate) fn stop(&mut self) {
+        self.signal(Signal::TERM);
+        assert_eq!(self.exit(), Some(0));
     }
 
     pub(crate) fn kill(&mut self) {

@@ -1,6 +1,6 @@
 //! The flags that describe an ordered member.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use ordercast::{Address, Config, Name, Order, Receiver, Sender, StartError};
 
@@ -22,6 +22,18 @@ pub(crate) struct NodeFlags {
     /// Enter a running group through the member at this address. May be repeated
     #[arg(long, value_name = "ADDR", conflicts_with = "peers")]
     join: Vec<Address>,
+    /// Never found a group: use the --peer list only as addresses to join through
+    #[arg(long)]
+    no_found: bool,
+    /// Found a group only if this file does not exist, and create it once there is a group
+    #[arg(long, value_name = "FILE")]
+    found_once: Option<PathBuf>,
+    /// Total orders in memory: start over from the best survivor if a majority has restarted
+    #[arg(long)]
+    regroup: bool,
+    /// Send no more input once a line is unconfirmed, so that no later line follows a lost one
+    #[arg(long)]
+    stop_at_gap: bool,
     /// The longest message. All members must have the same limit
     #[arg(long, value_name = "N", default_value_t = Config::DEFAULT_MAX_MESSAGE_BYTES)]
     pub(crate) max_message_bytes: usize,
@@ -49,9 +61,14 @@ impl NodeFlags {
             .insecure(member.insecure)
             .order(self.order)
             .safe(self.safe)
+            .never_found(self.no_found)
+            .regroup(self.regroup)
+            .stop_at_gap(self.stop_at_gap)
+            .stateless()
             .max_message_bytes(self.max_message_bytes);
         config = self.peers.iter().fold(config, |config, (name, at)| config.peer(name, at));
         config = self.join.iter().fold(config, Config::join);
+        config = self.found_once.iter().fold(config, Config::found_once);
         config = member.advertise.iter().fold(config, Config::advertise);
         config = self
             .failure_timeout_ms

@@ -1,18 +1,19 @@
 //! `ordercast node`: lines in, events out.
 
 mod flags;
+mod readiness;
 mod record;
 
 use std::time::Duration;
 
-use ordercast::{Event, PeerStatus, Receiver, Sender};
+use ordercast::{Event, PeerStatus, Receiver, SendError, Sender};
 use tokio::{
     sync::{Notify, mpsc},
     time::sleep,
 };
 
 pub(crate) use self::flags::NodeFlags;
-use self::record::Record;
+use self::{readiness::Readiness, record::Record};
 use crate::common::{Line, Lines, Outcome, Output, Shutdown};
 
 /// After a signal, the process ends by this time even if nobody reads its output.
@@ -64,11 +65,22 @@ pub(crate) async fn run(args: Args) -> Outcome {
 
 async fn send_lines(sender: Sender<()>, limit: usize, complain: mpsc::Sender<String>) {
     let mut lines = Lines::stdin(limit);
-    loop {
+    for number in 1u64.. {
         match lines.next().await {
-            Ok(Some(Line::Text(line))) if sender.send_raw(&line).await.is_ok() => {}
-            // The member is leaving, or the input has ended.
-            Ok(Some(Line::Text(_)) | None) => break,
+            Ok(Some(Line::Text(line))) => match sender.send_raw(&line).await {
+                Ok(()) => {}
+                Err(SendError::Gap) => {
+                    let fault = format!(
+                        "line {number} and all after it were not sent: an earlier line is \
+                         unconfirmed (--stop-at-gap)"
+                    );
+                    let _ = complain.send(fault).await;
+                    break;
+                }
+                // The member is leaving.
+                Err(_) => break,
+            },
+            Ok(None) => break,
             Ok(Some(Line::TooLong { number, bytes })) => {
                 let fault = format!(
                     "line {number} was not sent: it has {bytes} bytes, and the limit \
@@ -114,7 +126,7 @@ impl Printer<'_> {
         mut receiver: Receiver<()>,
         mut complaints: mpsc::Receiver<String>,
     ) -> Outcome {
-        let outcome = self.print_all(&mut receiver, &mut complaints).await;
+        let outcome = self.print_all(sender, &mut receiver, &mut complaints).await;
         // Even with nowhere to print, a clean leave spares the others a timeout.
         sender.leave();
         while let Ok(Some(_)) = receiver.recv_raw().await {}
@@ -123,19 +135,33 @@ impl Printer<'_> {
 
     async fn print_all(
         &mut self,
+        sender: &Sender<()>,
         receiver: &mut Receiver<()>,
         complaints: &mut mpsc::Receiver<String>,
     ) -> Outcome {
+        let mut readiness = Readiness::new(sender);
         loop {
             tokio::select! {
                 biased;
                 Some(message) = complaints.recv(), if receiver.is_idle() => {
                     self.output.push(&Record::Error { message: &message });
                 }
-                event = receiver.recv_raw() => match event? {
-                    Some(event) => self.print(&event),
-                    None => return self.output.flush().await,
+                () = readiness.hear(), if readiness.is_asking() && receiver.is_idle() => {}
+                event = receiver.recv_raw() => match event {
+                    Ok(Some(event)) => {
+                        readiness.note(&event);
+                        self.print(&event);
+                    }
+                    Ok(None) => return self.output.flush().await,
+                    Err(failure) => {
+                        // The cause of the stop matters more than a closed output.
+                        let _ = self.output.flush().await;
+                        return Err(failure.into());
+                    }
                 },
+            }
+            if readiness.take_due() && !self.is_done() {
+                self.output.push(&Record::Ready);
             }
             if receiver.is_idle() || self.output.is_full() {
                 self.output.flush().await?;
@@ -143,17 +169,20 @@ impl Printer<'_> {
         }
     }
 
+    fn is_done(&self) -> bool {
+        self.printed.is_some() && self.printed == self.args.count
+    }
+
     fn print(&mut self, event: &Event<ordercast::Bytes>) {
         let Some(record) = Record::of(event, &self.args.flags) else { return };
-        let is_done = |printed: Option<u64>| printed.is_some() && printed == self.args.count;
         match record {
             Record::Unconfirmed { .. } => return self.output.push(&record),
             // A view after deliveries that were left out would misstate the history.
-            _ if is_done(self.printed) => return,
+            _ if self.is_done() => return,
             _ => self.output.push(&record),
         }
         *self.printed.get_or_insert(0) += u64::from(matches!(record, Record::Deliver { .. }));
-        if is_done(self.printed) {
+        if self.is_done() {
             self.counted.notify_one();
         }
     }

@@ -35,6 +35,7 @@ pub(super) enum Record<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         position: Option<u64>,
     },
+    Ready,
     Excluded,
     Unconfirmed {
         #[serde(flatten)]

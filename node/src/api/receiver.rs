@@ -227,8 +227,10 @@ impl<T> Receiver<T> {
                 Event::SnapshotWanted(SnapshotRequest { id: Some(id), handoff })
             }
             RawEvent::Excluded => Event::Excluded,
-            RawEvent::Unconfirmed(payload) => Event::Unconfirmed(payload),
-            RawEvent::Unsettled(payload) if self.shows_unsettled => Event::Unconfirmed(payload),
+            RawEvent::Unsettled(_) if !self.shows_unsettled => return None,
+            RawEvent::Unsettled(payload) | RawEvent::Unconfirmed(payload) => {
+                Event::Unconfirmed(payload)
+            }
             RawEvent::Barrier => {
                 self.handoff.pass_barrier();
                 return None;

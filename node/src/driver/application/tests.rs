@@ -174,6 +174,24 @@ async fn a_send_that_waited_at_a_gap_fails_even_if_it_wakes_after_the_resume() {
 }
 
 #[tokio::test]
+async fn a_sender_that_waited_is_admitted_even_if_another_fills_the_outbox_first() {
+    let (mut node, large) = (Node::new(false), [1; 1 << 20]);
+    node.sender.send_raw(&large).await.unwrap();
+    let sender = node.sender.clone();
+    let mut waiting = pin!(sender.send(&2));
+    // The first poll of each pair may only yield.
+    let mut poll_twice = || {
+        (0..2).any(|_| waiting.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready())
+    };
+    assert!(!poll_twice());
+    node.turn(9, []);
+    node.sender.send_raw(&large).await.unwrap();
+    assert!(poll_twice());
+    node.turn(9, []);
+    assert_eq!(node.layer.taken, [1, 1, 2]);
+}
+
+#[tokio::test]
 async fn a_halt_ends_the_events_with_its_reason_after_the_unconfirmed_messages() {
     let mut node = Node::with_a_queue(false).await;
     node.turn(0, [Event::Halted(Halt::Replaced), Event::Unconfirmed(vec![2].into()), Event::Left]);

@@ -1,7 +1,8 @@
 //! Ordered group messaging over TCP, and gossip over UDP.
 //!
-//! Each process starts a member, sends values of any serde type, and receives everyone's in the
-//! group's [`Order`]. Members may start in any order, crash, restart, join and leave.
+//! Each process starts a member, sends serde values that [postcard can carry](Sender), and
+//! receives everyone's in the group's [`Order`]. Members may start in any order, crash, restart,
+//! join and leave.
 //!
 //! ```
 //! use ordercast::{Config, Event};
@@ -78,4 +79,5 @@ pub(crate) fn random() -> u64 {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/gossip.md")]
+#[doc = include_str!("../../docs/replicas.md")]
 struct Manual;

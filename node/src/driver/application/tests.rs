@@ -97,7 +97,7 @@ impl Node {
 }
 
 fn own(number: u8) -> RawEvent {
-    let run = Run::new("a".parse().unwrap(), RunId(1));
+    let run = Run { name: "a".parse().unwrap(), id: RunId(1) };
     Event::Deliver(Delivery::new(run, 1, vec![number].into()).own(true).at(Some(number.into())))
 }
 

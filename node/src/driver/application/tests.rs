@@ -175,7 +175,7 @@ async fn a_send_that_waited_at_a_gap_fails_even_if_it_wakes_after_the_resume() {
 
 #[tokio::test]
 async fn a_sender_that_waited_is_admitted_even_if_another_fills_the_outbox_first() {
-    let (mut node, large) = (Node::new(false), [1; 1 << 20]);
+    let (mut node, large) = (Node::new(false), vec![1; 1 << 20]);
     node.sender.send_raw(&large).await.unwrap();
     let sender = node.sender.clone();
     let mut waiting = pin!(sender.send(&2));

@@ -4,6 +4,7 @@ pub mod seeds;
 pub mod workload;
 
 use ordercast_causal::Config;
+use ordercast_total::consensus;
 
 /// Limits that vary with the seed, and are mostly so small that a short run fills them.
 pub fn tight_config(seed: u64) -> Config {
@@ -12,4 +13,15 @@ pub fn tight_config(seed: u64) -> Config {
         .buffer(pick(0, [1, 3, 16, 4096]), pick(1, [100, 3_000, 1 << 20, 1 << 20]))
         .window(pick(2, [1, 2, 8, 2048]), 1 << 20)
         .packet(pick(3, [1, 2, 64, 64]), 64 << 10)
+}
+
+/// Limits so small that a short run fragments, fills buffers, reads from disk and compacts.
+pub fn tight_consensus(seed: u64) -> consensus::Config {
+    let pick = |shift: u64, choices: [usize; 3]| choices[(seed / shift % 3) as usize];
+    let config = consensus::Config::default().piece_bytes(pick(1, [64, 256, 4_096]));
+    let config = config.and_then(|config| config.buffer(32, pick(3, [400, 2_000, 50_000])));
+    config
+        .expect("each of these limits is in range")
+        .retain_bytes(pick(9, [0, 3_000, 20_000]) as u64)
+        .cache_bytes(pick(27, [0, 500, 1 << 20]) as u64)
 }

@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{GroupId, Time};
 
+/// Drivers repeat a meeting at least every second. After this long a gap, it counts as new.
+const GAP: Duration = Duration::from_secs(3);
+
 /// Which group a process is in, and how that group is doing. Drivers pass it between linked
 /// processes, and between those that refuse to link because their groups differ.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -62,9 +65,6 @@ struct Rival {
 }
 
 impl Rivalry {
-    /// Drivers repeat a meeting at least every second. After this long a gap, it counts as new.
-    const GAP: Duration = Duration::from_secs(3);
-
     /// Decides a meeting. `regroups` says whether this member follows its group's successor.
     ///
     /// A process that was paused takes a while to notice that its majority is gone, so a rival is
@@ -85,7 +85,7 @@ impl Rivalry {
             return Outcome::Rejoin;
         }
         let group = theirs.group;
-        self.rival.take_if(|rival| group < rival.group || now.since(rival.last_met) > Self::GAP);
+        self.rival.take_if(|rival| group < rival.group || now.since(rival.last_met) > GAP);
         let new = Rival { group, first_met: now, last_met: now, last_matched: now };
         let rival = self.rival.get_or_insert(new);
         if rival.group != group {
@@ -102,6 +102,30 @@ impl Rivalry {
         } else {
             Outcome::Stay
         }
+    }
+}
+
+/// Which group a process should ask to join, if it can reach several.
+///
+/// The members of a group that has lost its majority go on answering, and would keep it waiting.
+#[derive(Debug, Clone, Default)]
+pub struct Prospect(Option<(GroupId, Time)>);
+
+impl Prospect {
+    /// Takes the standing of another process.
+    pub fn meet(&mut self, now: Time, theirs: Standing) {
+        if theirs.can_deliver && self.group(now).is_none_or(|known| theirs.group <= known) {
+            self.0 = Some((theirs.group, now));
+        }
+    }
+
+    /// Whether a group other than `group` is the oldest that has lately said it can deliver.
+    pub fn rules_out(&self, now: Time, group: GroupId) -> bool {
+        self.group(now).is_some_and(|best| best != group)
+    }
+
+    fn group(&self, now: Time) -> Option<GroupId> {
+        self.0.filter(|(_, met)| now.since(*met) <= GAP).map(|(group, _)| group)
     }
 }
 

@@ -3,10 +3,11 @@
 //!
 //! | item | for |
 //! | --- | --- |
-//! | [`Sim`], [`Network`] | any scenario: delay, loss, duplication, cuts, pauses, crashes, or stepping by hand |
+//! | [`Sim`], [`Network`] | any scenario: delay, loss, duplication, cuts, slow links, pauses, crashes, or stepping by hand |
 //! | [`WithDisk`] | a layer with storage, which loses unsynced writes in a crash |
 //! | [`History`], [`check_agreement`] | judging what a fixed group delivered |
 //! | [`group::Campaign`], [`shrink`] | random faults from a seed, with every checker |
+//! | [`group::WideCampaign`] | the same, with lost majorities, founders that restart, and operators |
 //! | [`Trace`] | a space-time diagram |
 //!
 //! To test your own state machine, apply each delivery to it. These accounts agree whatever the
@@ -40,6 +41,7 @@
 //! ```
 
 mod agenda;
+mod bottleneck;
 mod diagram;
 mod disk;
 pub mod group;

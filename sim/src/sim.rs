@@ -5,8 +5,10 @@ use std::time::Duration;
 use ordercast_protocol::{InvalidMessage, Protocol, Time};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use serde::Serialize;
 
 use crate::agenda::Agenda;
+use crate::bottleneck::{Bottleneck, encoded_len};
 use crate::trace::{Flight, Note};
 use crate::{Mark, Network, Trace};
 
@@ -29,6 +31,7 @@ pub struct Sim<P: Protocol> {
     index: BTreeMap<P::Peer, usize>,
     agenda: Agenda<Task<P::Message>>,
     cuts: BTreeSet<(usize, usize)>,
+    bottlenecks: BTreeMap<(usize, usize), Bottleneck<P::Message>>,
     held: BTreeMap<(usize, usize), Vec<Packet<P::Message>>>,
     filter: Option<Filter<P>>,
     tracing: Option<(Trace, Labeller<P::Message>)>,
@@ -69,6 +72,8 @@ pub struct Tally {
     pub sent: u64,
     /// Messages that were lost, cut off, or addressed to a crashed node.
     pub lost: u64,
+    /// Messages that went over a [throttled](Sim::throttle) link.
+    pub throttled: u64,
     /// The first message that a layer called invalid. Among correct layers there is none.
     pub invalid: Option<InvalidMessage>,
     /// A hash of who sent to whom and when, which tells whether a replay was exact.
@@ -86,6 +91,7 @@ impl<P: Protocol<Message: Clone>> Sim<P> {
             index: BTreeMap::new(),
             agenda: Agenda::new(),
             cuts: BTreeSet::new(),
+            bottlenecks: BTreeMap::new(),
             held: BTreeMap::new(),
             filter: None,
             tracing: None,
@@ -119,6 +125,11 @@ impl<P: Protocol<Message: Clone>> Sim<P> {
     /// A node's layer, unless it has crashed or was never added.
     pub fn get(&self, peer: &P::Peer) -> Option<&P> {
         self.nodes[*self.index.get(peer)?].layer.as_ref()
+    }
+
+    /// A node's layer, even while it is paused. The node is not polled afterwards.
+    pub(crate) fn get_mut(&mut self, peer: &P::Peer) -> Option<&mut P> {
+        self.nodes[*self.index.get(peer)?].layer.as_mut()
     }
 
     /// The nodes that have not crashed, in the order they were first added.
@@ -205,9 +216,36 @@ impl<P: Protocol<Message: Clone>> Sim<P> {
         self.cuts.contains(&(self.find(from), self.find(to)))
     }
 
-    /// Mends every cut.
+    /// Limits what `from` sends to `to`. Messages queue in order, by their size in `postcard`'s
+    /// encoding, and one that would wait over ten seconds is lost.
+    ///
+    /// # Panics
+    /// If `bytes_per_second` is zero.
+    pub fn throttle(&mut self, from: &P::Peer, to: &P::Peer, bytes_per_second: u32)
+    where
+        P::Message: Serialize,
+    {
+        self.narrow(from, to, Bottleneck::new(bytes_per_second, encoded_len));
+    }
+
+    pub(crate) fn narrow(&mut self, from: &P::Peer, to: &P::Peer, by: Bottleneck<P::Message>) {
+        self.bottlenecks.insert((self.find(from), self.find(to)), by);
+    }
+
+    /// Mends every cut, and lifts every limit on bandwidth.
     pub fn heal(&mut self) {
         self.cuts.clear();
+        self.bottlenecks.clear();
+    }
+
+    /// Whether no link is cut or throttled, and no node is paused.
+    pub(crate) fn is_whole(&self) -> bool {
+        let is_paused = |node: &Node<P>| node.backlog.is_some();
+        self.cuts.is_empty() && self.bottlenecks.is_empty() && !self.nodes.iter().any(is_paused)
+    }
+
+    pub(crate) fn is_paused(&self, peer: &P::Peer) -> bool {
+        self.nodes[self.find(peer)].backlog.is_some()
     }
 
     /// Stops a node as a long stall would. Its messages and timeouts wait.
@@ -381,10 +419,17 @@ impl<P: Protocol<Message: Clone>> Sim<P> {
     }
 
     fn launch(&mut self, packet: Packet<P::Message>) {
+        let bottleneck = self.bottlenecks.get_mut(&(packet.from, packet.to));
+        self.tally.throttled += u64::from(bottleneck.is_some());
+        let leaves = bottleneck.map_or(Some(self.now), |it| it.pass(self.now, &packet.message));
+        let Some(leaves) = leaves else {
+            self.tally.lost += 1;
+            return;
+        };
         let copies = self.network.draw_copies(&mut self.rng);
         self.tally.lost += u64::from(copies == 0);
         for copy in std::iter::repeat_n(packet, copies) {
-            self.agenda.add(self.now + self.network.draw_delay(&mut self.rng), Task::Arrive(copy));
+            self.agenda.add(leaves + self.network.draw_delay(&mut self.rng), Task::Arrive(copy));
         }
     }
 }

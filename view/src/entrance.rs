@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ordercast_protocol::founding::{Charter, Founding, Policy, StateDigest};
+use ordercast_protocol::standing::{Prospect, Standing};
 use ordercast_protocol::{
     GroupId, Halt, Incarnation, InvalidMessage, Member, Name, Reason, Time, View, Wait,
 };
@@ -22,6 +23,7 @@ pub(crate) struct Entrance {
     pub(crate) former: Option<Former>,
     pub(crate) exclusion: Option<Exclusion>,
     known: Option<Known>,
+    prospect: Prospect,
     links: BTreeSet<Name>,
     due: Time,
 }
@@ -76,6 +78,7 @@ impl Entrance {
             former: None,
             exclusion: None,
             known: None,
+            prospect: Prospect::default(),
             links: BTreeSet::new(),
             due: now,
         }
@@ -102,9 +105,11 @@ impl Entrance {
         }
     }
 
-    /// There is a running group, so a founder waits to hear from it.
-    pub(crate) fn hear_of_group(&mut self, policy: &Policy, now: Time) {
-        if let Some(founding) = &mut self.founding {
+    /// A founder that hears of a running group waits for word from it, and founds no other.
+    pub(crate) fn meet(&mut self, now: Time, theirs: Standing, policy: &Policy) {
+        self.prospect.meet(now, theirs);
+        self.known.take_if(|known| self.prospect.rules_out(now, known.group));
+        if let Some(founding) = self.founding.as_mut().filter(|_| theirs.can_deliver) {
             founding.listen(policy, now);
         }
     }
@@ -189,6 +194,7 @@ impl Entrance {
 
     pub(crate) fn handle<M>(
         &mut self,
+        now: Time,
         (from, incarnation): (&Name, Incarnation),
         (entry, state): (Entry, Option<StateDigest>),
         post: &mut Post<M>,
@@ -213,7 +219,9 @@ impl Entrance {
             }
             Entry::Directory { to, group, view } if to == post.me.incarnation && is_ours(group) => {
                 validate_view(&view)?;
-                self.learn(from, group, view, post);
+                if !self.prospect.rules_out(now, group) {
+                    self.learn(from, group, view, post);
+                }
             }
             Entry::Welcome { group, view, counts }
                 if view.members.contains(&post.me) && is_ours(group) =>

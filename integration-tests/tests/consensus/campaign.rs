@@ -4,32 +4,29 @@
 use std::time::Duration;
 
 use ordercast_integration_tests::seeds::{self, reached};
+use ordercast_integration_tests::tight_consensus;
 use ordercast_sim::WithDisk;
 use ordercast_sim::group::{Boot, Campaign, Failure, Outcome};
-use ordercast_total::consensus::{Config, Consensus, MemoryStorage};
+use ordercast_total::consensus::{Consensus, MemoryStorage};
 
 pub(crate) type Durable = WithDisk<Consensus, MemoryStorage>;
 
-/// Limits so small that a short run fragments, fills buffers, reads from disk and compacts.
-fn config(seed: u64) -> Config {
-    let pick = |shift: u64, choices: [usize; 3]| choices[(seed / shift % 3) as usize];
-    let config = Config::default().piece_bytes(pick(1, [64, 256, 4_096])).unwrap();
-    let config = config.buffer(32, pick(3, [400, 2_000, 50_000])).unwrap();
-    config
-        .retain_bytes(pick(9, [0, 3_000, 20_000]) as u64)
-        .cache_bytes(pick(27, [0, 500, 1 << 20]) as u64)
-}
-
 pub(crate) fn in_memory(seed: u64) -> impl Fn(Boot<Consensus>) -> Consensus {
-    move |boot| Consensus::new(boot.me, boot.start, config(seed), boot.seed, boot.now)
+    move |boot| Consensus::new(boot.me, boot.start, tight_consensus(seed), boot.seed, boot.now)
 }
 
 pub(crate) fn on_disk(seed: u64) -> impl Fn(Boot<Durable>) -> Durable {
     move |boot| {
         let storage = boot.previous.map(WithDisk::crash).unwrap_or_default();
         let stored = storage.load().unwrap();
-        let layer =
-            Consensus::durable(boot.me, boot.start, config(seed), boot.seed, boot.now, stored);
+        let layer = Consensus::durable(
+            boot.me,
+            boot.start,
+            tight_consensus(seed),
+            boot.seed,
+            boot.now,
+            stored,
+        );
         let slowest = Duration::from_millis([1, 10, 60][(seed / 81 % 3) as usize]);
         WithDisk::new(layer, storage, slowest, boot.seed)
     }

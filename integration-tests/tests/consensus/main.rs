@@ -7,4 +7,6 @@ mod durability;
 mod leadership;
 mod load;
 mod membership;
+mod operations;
+mod overload;
 mod wire;

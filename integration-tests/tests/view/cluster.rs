@@ -9,12 +9,22 @@ use ordercast_protocol::{
     Event, Group, Halt, Incarnation, Member, Name, Reason, Start, Time, View,
 };
 use ordercast_sim::{Network, Sim};
+use ordercast_total::consensus::Consensus;
 use ordercast_view::Config;
+use serde::Serialize;
 
-pub(crate) trait Layer: Group<Payload = Bytes, Message: Clone + Debug> + 'static {}
-impl<G: Group<Payload = Bytes, Message: Clone + Debug> + 'static> Layer for G {}
+pub(crate) trait Layer:
+    Group<Payload = Bytes, Message: Clone + Debug + Serialize> + 'static
+{
+}
+impl<G: Group<Payload = Bytes, Message: Clone + Debug + Serialize> + 'static> Layer for G {}
 
 pub(crate) type Make<G> = fn(Member, Start, Config, u64, Time) -> G;
+
+/// Consensus in memory, for the scenarios that every group must pass.
+pub(crate) fn consensus(me: Member, start: Start, _: Config, seed: u64, now: Time) -> Consensus {
+    Consensus::new(me, start, ordercast_total::consensus::Config::default(), seed, now)
+}
 
 /// Members have one letter for a name, and a string lists several.
 pub(crate) fn name(letter: char) -> Name {
@@ -28,6 +38,8 @@ pub(crate) fn millis(count: u64) -> Duration {
 #[derive(Debug, Default)]
 pub(crate) struct Application {
     pub(crate) state: Vec<String>,
+    /// The messages that a snapshot stood for and did not hold, as nobody had a state.
+    skipped: u64,
     pub(crate) views: Vec<View>,
     pub(crate) unconfirmed: Vec<String>,
     pub(crate) unsettled: Vec<String>,
@@ -36,6 +48,8 @@ pub(crate) struct Application {
     pub(crate) barriers: usize,
     pub(crate) left: bool,
     pub(crate) stalled: bool,
+    /// It answers requests for a snapshot with nothing.
+    pub(crate) is_stateless: bool,
 }
 
 pub(crate) struct Cluster<G: Layer> {
@@ -82,6 +96,21 @@ impl<G: Layer> Cluster<G> {
             self.sim.layers().map(|(peer, _)| peer.clone()).find(|peer| *peer != name(letter));
         if let Some(peer) = contact {
             self.with(letter, |layer, now| layer.handle_connected(now, peer));
+        }
+    }
+
+    /// Says whether the application of a process that has just started has a state.
+    pub(crate) fn declare_state(&mut self, letter: char, has_state: bool) {
+        self.app(letter).is_stateless = !has_state;
+        self.with(letter, |layer, _| layer.declare_state(has_state));
+    }
+
+    /// Limits every link between the processes started so far.
+    pub(crate) fn throttle(&mut self, bytes_per_second: u32) {
+        for from in self.applications.keys() {
+            for to in self.applications.keys().filter(|to| *to != from) {
+                self.sim.throttle(from, to, bytes_per_second);
+            }
         }
     }
 
@@ -194,11 +223,17 @@ fn take_events(
         match event {
             Event::Deliver(next) => {
                 application.state.push(text(&next.payload));
-                assert!(next.position.is_none_or(|it| it == application.state.len() as u64));
+                assert!(next.position.is_none_or(|it| it == application.skipped + application.state.len() as u64));
             }
             Event::View(view) => {
                 assert_eq!(*views.entry(view.id).or_insert(view.clone()), view);
                 application.views.push(view);
+            }
+            Event::SnapshotWanted(id) if application.is_stateless => {
+                layer.provide_snapshot(id, Bytes::new())
+            }
+            Event::Snapshot { state, position } if state.is_empty() && application.is_stateless => {
+                (application.state, application.skipped) = (Vec::new(), position.unwrap_or(0));
             }
             Event::SnapshotWanted(id) => {
                 layer.provide_snapshot(id, application.state.join("\n").into())

@@ -85,10 +85,11 @@ fn a_suspected_sequencer_cannot_safely_deliver_past_the_cut() {
 }
 
 /// The second crash falls after each step of the change in turn, among them the moment at which a
-/// majority has accepted the proposal of `b` and nobody knows that yet.
-fn survives_a_second_crash_at_every_step<G: Layer>(victim: char, make: Make<G>) {
+/// majority has accepted the proposal of `b` and nobody knows that yet. The last packets of the
+/// first to die arrive once the others have taken `late` steps, before or after they suspect it.
+fn survives_a_second_crash_at_every_step<G: Layer>(victim: char, late: usize, make: Make<G>) {
     let mut stages = std::collections::BTreeSet::new();
-    for steps in 0..1_000 {
+    for steps in 0..2_000 {
         let mut cluster = Cluster::new("abcde", make);
         let agreeing = Rc::new(Cell::new(false));
         let seen = agreeing.clone();
@@ -96,17 +97,24 @@ fn survives_a_second_crash_at_every_step<G: Layer>(victim: char, make: Make<G>) 
             seen.set(seen.get() || format!("{message:?}").contains("Agree"));
             true
         });
+        "bcde".chars().for_each(|member| cluster.sim.hold(&name('a'), &name(member)));
         "abcde".chars().for_each(|member| cluster.send(member, &member.to_string()));
-        // Its last packets arrive before the refusal, or they would refute it.
-        cluster.sim.crash(&name('a'));
-        cluster.run(millis(1));
+        let take = |member| cluster.sim.take(&name('a'), &name(member));
+        let mut last_packets: Vec<_> = "bcde".chars().flat_map(take).collect();
+        assert!(!last_packets.is_empty());
         cluster.kill('a');
-        let limit = cluster.sim.now() + millis(1_000);
-        (0..steps).for_each(|_| _ = cluster.step(limit));
+        let limit = cluster.sim.now() + millis(4_000);
+        for step in 0..steps {
+            if step == late {
+                last_packets.drain(..).for_each(|packet| cluster.sim.deliver(packet));
+            }
+            cluster.step(limit);
+        }
         let installed = cluster.view_count() > 1;
         stages.insert((agreeing.get(), installed));
         cluster.sim.filter(|_, _, _| true);
         cluster.sim.crash(&name(victim));
+        last_packets.into_iter().for_each(|packet| cluster.sim.deliver(packet));
         cluster.run(millis(4_000));
         let survivors = "bcde".replace(victim, "");
         assert_eq!(cluster.agreed_members(&survivors), survivors, "after {steps} steps");
@@ -125,8 +133,10 @@ fn survives_a_second_crash_at_every_step<G: Layer>(victim: char, make: Make<G>) 
 
 #[test]
 fn a_view_has_one_content_whenever_its_proposer_or_a_voter_dies() {
-    survives_a_second_crash_at_every_step('b', sequencer);
-    survives_a_second_crash_at_every_step('e', vote);
+    for late in [0, 30, usize::MAX] {
+        survives_a_second_crash_at_every_step('b', late, sequencer);
+        survives_a_second_crash_at_every_step('e', late, vote);
+    }
 }
 
 #[test]

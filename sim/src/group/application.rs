@@ -1,7 +1,11 @@
 //! The applications on top of the layers. They send, take events, and write both down.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
-use ordercast_protocol::{Delivery, Event, Group, GroupId, Name, Run, SnapshotId, Time, View};
+use ordercast_protocol::{
+    Delivery, Event, Group, GroupId, Halt, Name, Run, SnapshotId, Time, View,
+};
 
 use super::record::{Id, Process, Record, Step};
 
@@ -10,13 +14,23 @@ const ID_BYTES: usize = size_of::<u32>();
 #[derive(Debug, Default)]
 pub(super) struct Application {
     pub(super) state: Vec<Id>,
+    /// Stands for the founding state, if the run has one. It is the last byte of a snapshot.
+    basis: Option<u8>,
     pub(super) view: Option<View>,
+    /// Since when it has had a view without a break.
+    pub(super) member_since: Time,
     pub(super) stalled: bool,
+    /// If it is slow, how many events it takes in a tick, and how many it has taken in this one.
+    pub(super) pace: Option<u32>,
+    pub(super) taken: u32,
     pub(super) left: bool,
+    pub(super) halt: Option<Halt>,
     /// Own messages and barriers that have not come back.
     pub(super) awaited: isize,
+    /// The group to which its events belong.
+    pub(super) group: Option<GroupId>,
     /// The last group that its layer named. One that has left names none, though events are unread.
-    group: Option<GroupId>,
+    named: Option<GroupId>,
     /// Snapshots taken and not yet handed over. Every other process is slow at that.
     snapshots: Vec<(SnapshotId, Bytes)>,
 }
@@ -28,16 +42,40 @@ pub(super) struct Applications {
     pub(super) all: Vec<Application>,
     /// By message.
     payloads: Vec<Bytes>,
-    /// The views that anyone has seen, of the group that was founded last, oldest first.
-    pub(super) views: Vec<View>,
+    /// The views that anyone has seen in each group, oldest first.
+    views: BTreeMap<GroupId, Vec<View>>,
+    /// The groups in which anyone has seen a view, in that order.
     pub(super) groups: Vec<GroupId>,
+    /// Every group that a process has been in, with the first such process.
+    pub(super) foundings: Vec<(GroupId, usize)>,
+    pub(super) slow_events: usize,
+}
+
+impl Application {
+    pub(super) fn is_held_back(&self) -> bool {
+        self.stalled || self.pace.is_some()
+    }
 }
 
 impl Applications {
-    pub(super) fn start(&mut self, name: Name) -> usize {
+    pub(super) fn start(&mut self, name: Name, basis: Option<u8>) -> usize {
         self.record.processes.push(Process { name, group: None });
-        self.all.push(Application::default());
+        self.all.push(Application { basis, ..Application::default() });
         self.all.len() - 1
+    }
+
+    pub(super) fn views_of(&self, group: GroupId) -> &[View] {
+        self.views.get(&group).map_or(&[], Vec::as_slice)
+    }
+
+    /// The views of the group that was founded last. A first founder can found a group and die
+    /// before anyone else hears of it.
+    pub(super) fn views(&self) -> &[View] {
+        self.groups.last().map_or(&[], |group| self.views_of(*group))
+    }
+
+    pub(super) fn largest_view(&self) -> usize {
+        self.views.values().flatten().map(|view| view.members.len()).max().unwrap_or(0)
     }
 
     pub(super) fn send<G>(
@@ -84,13 +122,24 @@ impl Applications {
         layer: &mut impl Group<Payload = Bytes>,
         now: Time,
     ) {
-        self.all[process].group = layer.group_id().or(self.all[process].group);
-        while !self.all[process].stalled {
-            let Some(event) = layer.poll_event() else { break };
+        self.all[process].named = layer.group_id().or(self.all[process].named);
+        // A stalled application may read its first event only when the layer has regrouped.
+        if self.all[process].group.is_none()
+            && let Some(standing) = layer.standing()
+        {
+            self.record.successors.extend(standing.replaces.and(Some(standing.group)));
+            self.note_group(process, layer);
+        }
+        loop {
+            let Application { stalled, pace, taken, .. } = &mut self.all[process];
+            let has_time = !*stalled && pace.is_none_or(|pace| *taken < pace);
+            let Some(event) = has_time.then(|| layer.poll_event()).flatten() else { break };
+            *taken += u32::from(pace.is_some());
+            self.slow_events += usize::from(pace.is_some());
             if matches!(event, Event::View(_) | Event::Deliver(_)) {
                 self.note_group(process, layer);
             }
-            if let Some(step) = self.take(process, event) {
+            if let Some(step) = self.take(process, event, now) {
                 self.record.steps.push((now, process, step));
             }
             if process.is_multiple_of(2) {
@@ -100,11 +149,21 @@ impl Applications {
     }
 
     fn note_group(&mut self, process: usize, layer: &impl Group) {
-        let group = &mut self.record.processes[process].group;
-        *group = group.or(layer.group_id()).or(self.all[process].group);
+        let Application { group, named, .. } = &self.all[process];
+        if let (None, Some(first)) = (group, layer.group_id().or(*named)) {
+            self.record.processes[process].group = Some(first);
+            self.enter(process, first);
+        }
     }
 
-    fn take(&mut self, process: usize, event: Event<Bytes, Run>) -> Option<Step> {
+    fn enter(&mut self, process: usize, group: GroupId) {
+        self.all[process].group = Some(group);
+        if self.foundings.iter().all(|(known, _)| *known != group) {
+            self.foundings.push((group, process));
+        }
+    }
+
+    fn take(&mut self, process: usize, event: Event<Bytes, Run>, now: Time) -> Option<Step> {
         let application = &mut self.all[process];
         let identify = |payload: &Bytes| {
             let id = u32::from_le_bytes(*payload.first_chunk()?) as Id;
@@ -121,23 +180,30 @@ impl Applications {
                 application.awaited -= 1;
                 identify(&payload).map_or(Step::Garbled, Step::Unconfirmed)
             }
+            Event::Unsettled(payload) => identify(&payload).map_or(Step::Garbled, Step::Unsettled),
             Event::Snapshot { position, state } => {
                 let (ids, rest) = state.as_chunks::<ID_BYTES>();
                 let state: Vec<_> = ids.iter().map(|id| u32::from_le_bytes(*id) as Id).collect();
-                if !rest.is_empty() || state.iter().any(|id| *id >= self.payloads.len()) {
+                let has_basis = usize::from(application.basis.is_some());
+                if rest.len() != has_basis || state.iter().any(|id| *id >= self.payloads.len()) {
                     return Some(Step::Garbled);
                 }
                 application.state.clone_from(&state);
+                application.basis = rest.first().copied();
                 Step::Snapshot { position, state }
             }
             Event::SnapshotWanted(id) => {
                 let state = application.state.iter().flat_map(|id| (*id as u32).to_le_bytes());
-                application.snapshots.push((id, state.collect()));
+                application.snapshots.push((id, state.chain(application.basis).collect()));
                 return None;
             }
             Event::View(view) => {
-                application.view = Some(view.clone());
-                self.see(self.record.processes[process].group, &view);
+                if application.view.replace(view.clone()).is_none() {
+                    application.member_since = now;
+                }
+                let Application { group, basis, .. } = *application;
+                self.record.steps.extend(basis.map(|basis| (now, process, Step::Basis(basis))));
+                group.into_iter().for_each(|group| self.see(group, &view));
                 Step::View(view)
             }
             Event::Barrier => {
@@ -148,6 +214,15 @@ impl Applications {
                 application.view = None;
                 Step::Excluded
             }
+            Event::Regrouped(group) => {
+                self.record.successors.insert(group);
+                self.enter(process, group);
+                Step::Regrouped(group)
+            }
+            Event::Halted(reason) => {
+                application.halt = Some(reason);
+                Step::Halted(reason)
+            }
             Event::Left => {
                 application.left = true;
                 Step::Left
@@ -156,15 +231,11 @@ impl Applications {
         })
     }
 
-    fn see(&mut self, group: Option<GroupId>, view: &View) {
-        // A first founder can found a group and die before anyone else hears of it.
-        if let Some(group) = group.filter(|group| !self.groups.contains(group)) {
-            self.groups.push(group);
-            self.views.clear();
-        }
-        if group == self.groups.last().copied() && self.views.last().is_none_or(|v| v.id < view.id)
-        {
-            self.views.push(view.clone());
+    fn see(&mut self, group: GroupId, view: &View) {
+        let views = self.views.entry(group).or_default();
+        self.groups.extend(views.is_empty().then_some(group));
+        if views.last().is_none_or(|last| last.id < view.id) {
+            views.push(view.clone());
         }
     }
 }

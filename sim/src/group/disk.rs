@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use ordercast_protocol::{
     Broadcast, Durable, Event, Group, GroupId, Member, Name, SendError, SnapshotId, Status,
-    Storage, Time,
+    Storage, Time, standing::Standing,
 };
 
 use crate::WithDisk;
@@ -56,5 +56,29 @@ impl<L: Group + Durable, S: Storage<L>> Group for WithDisk<L, S> {
 
     fn leave(&mut self, now: Time) {
         self.layer.leave(now);
+    }
+
+    fn retire(&mut self, now: Time) {
+        self.layer.retire(now);
+    }
+
+    fn standing(&self) -> Option<Standing> {
+        self.layer.standing()
+    }
+
+    fn handle_standing(&mut self, now: Time, theirs: Standing) {
+        self.layer.handle_standing(now, theirs);
+    }
+
+    fn founders(&self) -> Vec<Member> {
+        self.layer.founders()
+    }
+
+    fn declare_state(&mut self, has_state: bool) {
+        self.layer.declare_state(has_state);
+    }
+
+    fn is_ready(&self) -> bool {
+        self.layer.is_ready()
     }
 }

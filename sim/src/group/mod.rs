@@ -4,6 +4,9 @@
 //! cut links, pauses, crashes, restarts, joins, leaves, removals and stalled applications. Then the
 //! faults end, and the members must all meet in one view and deliver new messages.
 //!
+//! A [`Campaign`] keeps a majority alive, and links every member to every other. A [`WideCampaign`]
+//! has no such bounds, and its members find each other as nodes do.
+//!
 //! Each application's state is the list of the messages that it has delivered, so a snapshot shows
 //! exactly what its receiver skipped.
 
@@ -11,8 +14,10 @@ mod application;
 mod check;
 mod disk;
 mod fixed;
+mod names;
 mod plan;
 mod record;
+mod wide;
 mod world;
 
 use std::fmt;
@@ -20,12 +25,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use bytes::Bytes;
-use ordercast_protocol::{Group, Member, Start, Time};
+use ordercast_protocol::{Group, Member, Name, Start, Time, founding::Policy};
 
 pub use self::check::Fault;
 pub use self::fixed::FixedLayer;
 pub use self::plan::{Action, Plan, Target};
-use self::world::World;
+pub use self::wide::WideCampaign;
+use self::world::{Weigh, World};
 use crate::Trace;
 
 /// What a layer promises, and so what the campaign does to it and demands of it.
@@ -36,6 +42,7 @@ use crate::Trace;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Campaign {
     founders: usize,
+    joiners: usize,
     total: bool,
     safe: bool,
     causal: bool,
@@ -43,6 +50,9 @@ pub struct Campaign {
     faults_for: Duration,
     largest: usize,
     traced: bool,
+    /// Whether it belongs to a [`WideCampaign`], and whether that expects the layer to regroup.
+    wide: bool,
+    regroups: bool,
 }
 
 /// What a new process is made from.
@@ -59,6 +69,10 @@ pub struct Boot<G> {
     pub now: Time,
     /// In a [durable](Campaign::durable) campaign, the stopped process whose disk it takes over.
     pub previous: Option<G>,
+    /// For the layer's settings. In a [`WideCampaign`] it has the node's wait, and often a state.
+    pub founding: Policy,
+    /// The operator first makes the disk of `previous` a new group of one, if it holds a group.
+    pub recovers: bool,
 }
 
 /// What a run that passed went through. Summed over seeds, it shows that the faults had an effect.
@@ -66,7 +80,8 @@ pub struct Boot<G> {
 #[non_exhaustive]
 pub struct Outcome {
     /// Whether a view lost its majority for good, so that only safety could be checked. The plan
-    /// never does that to a view that it knows of, but a layer may shrink its view unasked.
+    /// never does that to a view that it knows of, but a layer may shrink its view unasked. In a
+    /// [`WideCampaign`] the operator steps in, and progress is always checked.
     pub stranded: bool,
     /// Deliveries, at all members together.
     pub deliveries: usize,
@@ -82,6 +97,28 @@ pub struct Outcome {
     pub barriers: usize,
     /// Processes that crashed.
     pub crashes: usize,
+    /// Groups that were founded, made by regrouping, or recovered.
+    pub groups: usize,
+    /// Those of them that took over from another.
+    pub successors: usize,
+    /// Times that a majority was gone for good, so that the operator had to start over or recover.
+    pub rescues: usize,
+    /// Founders that started again with nothing, and joined a group that was still running.
+    pub returned_founders: usize,
+    /// Members that stopped because their group had met another.
+    pub superseded: usize,
+    /// Own messages that were reported as unsettled.
+    pub unsettled: usize,
+    /// The most members that a view had.
+    pub largest_view: usize,
+    /// Members that left cleanly.
+    pub leaves: usize,
+    /// Requests for removal that a member accepted.
+    pub removals: usize,
+    /// Packets that went over a link with limited bandwidth.
+    pub throttled: usize,
+    /// Events that a slow application took.
+    pub slow_events: usize,
     /// The [fingerprint](crate::Tally::fingerprint) of the traffic.
     pub fingerprint: u64,
     /// The sends, deliveries, views and crashes, if the campaign is [traced](Campaign::traced).
@@ -113,11 +150,12 @@ impl Campaign {
     /// A campaign on a group with this many founders. Two more members may join.
     ///
     /// # Panics
-    /// Unless there are 1 to 24 founders.
+    /// Unless there are 1 to 62 founders.
     pub fn new(founders: usize) -> Self {
-        assert!((1..=24).contains(&founders), "a campaign has 1 to 24 founders");
+        assert!((1..=62).contains(&founders), "a campaign has 1 to 62 founders");
         Self {
             founders,
+            joiners: 2,
             total: false,
             safe: false,
             causal: false,
@@ -125,6 +163,8 @@ impl Campaign {
             faults_for: Duration::from_secs(12),
             largest: 2_000,
             traced: false,
+            wide: false,
+            regroups: false,
         }
     }
 
@@ -170,6 +210,10 @@ impl Campaign {
         Self { traced, ..self }
     }
 
+    fn names(&self) -> impl Iterator<Item = Name> + use<> {
+        (0..self.founders + self.joiners).map(names::name)
+    }
+
     /// Plays the plan of `seed` on processes made by `boot`.
     ///
     /// # Errors
@@ -194,7 +238,21 @@ impl Campaign {
     where
         G: Group<Payload = Bytes, Message: Clone>,
     {
-        let mut world = World::new(self, seed, boot);
+        // Only the plans of a wide campaign limit bandwidth.
+        self.play_weighing(seed, plan, boot, |_| 0)
+    }
+
+    fn play_weighing<G>(
+        &self,
+        seed: u64,
+        plan: &[(Duration, Action)],
+        boot: impl FnMut(Boot<G>) -> G,
+        weigh: Weigh<G>,
+    ) -> Result<Outcome, Failure>
+    where
+        G: Group<Payload = Bytes, Message: Clone>,
+    {
+        let mut world = World::new(self, seed, boot, weigh);
         catch_panic(|| world.play(plan)).map_err(|fault| Failure {
             seed,
             fault,

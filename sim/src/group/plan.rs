@@ -7,9 +7,6 @@ use rand_chacha::ChaCha8Rng;
 
 use super::Campaign;
 
-/// Members that are not founders, and enter by [`Action::Start`].
-pub(super) const SPARES: usize = 2;
-
 /// Actions in order, each with its time from the start. Any part of a plan is a plan.
 pub type Plan = Vec<(Duration, Action)>;
 
@@ -23,8 +20,8 @@ pub enum Target {
     Leader,
 }
 
-/// One step of a plan. It is skipped if it makes no sense at its time, or if it would take the
-/// majority from the latest view for good.
+/// One step of a plan. It is skipped if it makes no sense at its time. Outside a
+/// [`WideCampaign`](super::WideCampaign), so is one that would take the majority from the latest view.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's text names its fields")]
@@ -37,15 +34,15 @@ pub enum Action {
     Weather { loss: u8, duplication: u8, delay: Duration },
     /// The link from the first to the second is cut, in that direction only.
     Cut(Target, Target),
-    /// It is cut off, both ways, along with the members whose bits are set in `with`.
+    /// It is cut off, both ways, along with the members whose bits, modulo 32, are set in `with`.
     Isolate { member: Target, with: u32 },
-    /// Every cut is mended.
+    /// Every cut is mended, and every limit on bandwidth lifted.
     Heal,
     /// The whole process stalls.
     Pause(Target),
     /// Its application stops taking events.
     Stall(Target),
-    /// Every pause and stall ends.
+    /// Every pause, stall and slowness ends.
     Resume,
     /// It is killed. If `noticed`, the others find their redials refused.
     Crash { member: Target, noticed: bool },
@@ -61,6 +58,18 @@ pub enum Action {
     Remove { by: Target, member: Target },
     /// The first is told, wrongly, that the second refused a redial.
     FalseAlarm(Target, Target),
+    /// The `members` whose bits are set are killed at one moment.
+    CrashMany { members: u64, noticed: bool },
+    /// Every member that is no founder starts at one moment, unless it is running.
+    StartJoiners,
+    /// It leaves, and gives up its vote even if it has a disk.
+    Retire(Target),
+    /// It is stopped if it runs, and starts from its disk as a new group of one.
+    Recover(Target),
+    /// In a wide campaign, the links `from` one member, or all links, carry only so much.
+    Throttle { from: Option<Target>, bytes_per_second: u32 },
+    /// In a wide campaign, its application takes only so many events.
+    Slow { member: Target, events_per_second: u32 },
 }
 
 struct Draw<'a> {
@@ -74,13 +83,20 @@ impl Campaign {
     pub fn plan(&self, seed: u64) -> Plan {
         let mut draw = Draw { campaign: self, rng: ChaCha8Rng::seed_from_u64(seed), plan: vec![] };
         // Runs differ in temper, since a few faults reach states that many would cut short.
-        let fault_chance = [0.03, 0.1, 0.25][draw.rng.random_range(0..3)];
+        let tempers = if self.wide { [0.02, 0.05, 0.15] } else { [0.03, 0.1, 0.25] };
+        let fault_chance = tempers[draw.rng.random_range(0..3)];
         let mut at = Duration::ZERO;
+        if self.wide && draw.rng.random_bool(0.7) {
+            let soon = draw.span(self.faults_for / 3);
+            draw.plan.push((soon, Action::StartJoiners));
+        }
         while at < self.faults_for {
-            if draw.rng.random_bool(fault_chance) {
-                draw.fault(at);
-            } else {
+            if !draw.rng.random_bool(fault_chance) {
                 draw.work(at);
+            } else if self.wide && draw.rng.random_bool(0.4) {
+                draw.wide_fault(at);
+            } else {
+                draw.fault(at);
             }
             at += draw.span(self.faults_for / 30);
         }
@@ -100,7 +116,9 @@ impl Draw<'_> {
         match self.rng.random_range(0..10) {
             0..3 => Target::Leader,
             3..8 => Target::Member(self.rng.random_range(0..self.campaign.founders)),
-            _ => Target::Member(self.rng.random_range(0..self.campaign.founders + SPARES)),
+            _ => Target::Member(
+                self.rng.random_range(0..self.campaign.founders + self.campaign.joiners),
+            ),
         }
     }
 
@@ -117,7 +135,9 @@ impl Draw<'_> {
 
     fn fault(&mut self, at: Duration) {
         let (member, other, coin) = (self.target(), self.target(), self.rng.random());
-        let spare = Target::Member(self.campaign.founders + self.rng.random_range(0..SPARES));
+        let spare = Target::Member(
+            self.campaign.founders + self.rng.random_range(0..self.campaign.joiners.max(1)),
+        );
         let restart = Action::Start { member, wiped: self.rng.random_bool(0.3) };
         let restart = if member == Target::Leader { Action::StartAll } else { restart };
         let (fault, repair) = match self.rng.random_range(0..20) {
@@ -138,6 +158,43 @@ impl Draw<'_> {
             18 => (Action::Remove { by: other, member }, None),
             _ => (Action::FalseAlarm(other, member), None),
         };
+        self.add(at, fault, repair);
+    }
+
+    fn wide_fault(&mut self, at: Duration) {
+        let (member, noticed) = (self.target(), self.rng.random());
+        let crash = |members| (Action::CrashMany { members, noticed }, Some(Action::StartAll));
+        let (fault, repair) = match self.rng.random_range(0..12) {
+            0..2 => crash(self.rng.random()),
+            2..4 => crash((1 << self.campaign.founders) - 1),
+            4 => (Action::StartJoiners, None),
+            5 => (Action::Retire(member), Some(Action::StartAll)),
+            6 => (Action::Recover(member), None),
+            7..9 => {
+                let from = self.rng.random_bool(0.5).then_some(member);
+                let bytes_per_second = [5_000, 50_000, 300_000][self.rng.random_range(0..3)];
+                let burst = Action::Send { from: member, count: 20, size: self.campaign.largest };
+                self.plan.push((at + Duration::from_millis(1), burst));
+                (Action::Throttle { from, bytes_per_second }, Some(Action::Heal))
+            }
+            9 => {
+                // A founder that restarts behind a cut finds nobody, and founds a second group.
+                let founders = (1_u64 << self.campaign.founders) - 1;
+                let isolate = Action::Isolate { member: Target::Member(0), with: founders as u32 };
+                let crash = Action::CrashMany { members: founders, noticed };
+                let heal = at + self.campaign.faults_for / self.rng.random_range(3..12);
+                self.plan.extend([(at, isolate), (at, crash), (at, Action::StartAll)]);
+                return self.plan.push((heal.min(self.campaign.faults_for), Action::Heal));
+            }
+            _ => {
+                let events_per_second = [10, 30, 100][self.rng.random_range(0..3)];
+                (Action::Slow { member, events_per_second }, Some(Action::Resume))
+            }
+        };
+        self.add(at, fault, repair);
+    }
+
+    fn add(&mut self, at: Duration, fault: Action, repair: Option<Action>) {
         let lasts = self.span(self.campaign.faults_for / 2);
         self.plan.push((at, fault));
         self.plan.extend(repair.map(|repair| ((at + lasts).min(self.campaign.faults_for), repair)));

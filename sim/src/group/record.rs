@@ -1,8 +1,9 @@
 //! What the applications did and saw, in the order that it happened.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
-use ordercast_protocol::{GroupId, Name, Run, Time, View};
+use ordercast_protocol::{GroupId, Halt, Name, Run, Time, View};
 
 /// A message's number among all that were accepted in a run.
 pub(super) type Id = usize;
@@ -18,6 +19,7 @@ pub(super) enum Step {
         own: bool,
     },
     Unconfirmed(Id),
+    Unsettled(Id),
     /// An event held bytes that no application made.
     Garbled,
     Snapshot {
@@ -25,7 +27,11 @@ pub(super) enum Step {
         state: Vec<Id>,
     },
     View(View),
+    /// The founding state that its own stands on, as of the view that follows.
+    Basis(u8),
     Excluded,
+    Regrouped(GroupId),
+    Halted(Halt),
     BarrierAsked,
     Barrier,
     Left,
@@ -37,7 +43,7 @@ pub(super) enum Step {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Process {
     pub(super) name: Name,
-    /// The group in which it had events.
+    /// The first group in which it had events.
     pub(super) group: Option<GroupId>,
 }
 
@@ -48,6 +54,12 @@ pub(super) struct Record {
     pub(super) steps: Vec<(Time, usize, Step)>,
     /// The processes that were running at the end, if the group had settled.
     pub(super) survivors: Vec<usize>,
+    /// The groups that took over from another, and so deliver messages that were sent in that.
+    pub(super) successors: BTreeSet<GroupId>,
+    /// When a member of one group reached a member of another, with no fault in the network.
+    pub(super) meetings: Vec<(Time, [GroupId; 2])>,
+    /// A process that founded a group, and a member of another that had long been able to reach it.
+    pub(super) needless_founding: Option<(usize, usize)>,
 }
 
 impl Record {

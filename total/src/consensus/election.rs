@@ -54,11 +54,27 @@ impl Consensus {
         if is_at_a_loss {
             self.regroup_if_due();
         }
-        if self.leading.is_none() && self.log.roster().votes(self.key) {
+        if self.now < self.quiet_until {
+            self.deadline = self.deadline.min(self.quiet_until + self.turn(None));
+        } else if self.leading.is_none() && self.log.roster().votes(self.key) {
             self.election.support = Some(BTreeSet::new());
             self.call_voters(&Call::Canvass { last: self.log.last() });
             self.handle_support(self.key, 0);
         }
+    }
+
+    /// Calls no election for as long as a founder would listen for another group. A group that has
+    /// had to stop for another keeps its storage as it is, and a supervisor will start its members
+    /// again and again. They must meet the other group each time before they deliver anything new.
+    pub(super) fn hold_off_elections(&mut self) {
+        self.quiet_until = self.now + self.config.founding.wait;
+    }
+
+    /// Members that get a cue at the same moment take turns, which spares them a split vote.
+    fn turn(&self, absent: Option<&Name>) -> Duration {
+        let others = self.log.roster().electorate().filter(|member| Some(&member.name) != absent);
+        let turn = others.take_while(|member| member.name != self.me.name).count();
+        self.config.heartbeat / 4 * turn.min(8) as u32
     }
 
     /// A leader elected under a joint roster can append the roster that drops it, and then lose the
@@ -174,10 +190,7 @@ impl Consensus {
     pub(super) fn suspect(&mut self, name: &Name) {
         if let Some(gone) = self.following.take_if(|following| following.leader.name == *name) {
             self.election.doubted = Some((gone.leader.key, self.now + self.config.heartbeat));
-            // All followers get the hint at once. Taking turns spares them a split vote.
-            let others = self.log.roster().electorate().filter(|member| member.name != *name);
-            let turn = others.take_while(|member| member.name != self.me.name).count();
-            self.deadline = self.now + self.config.heartbeat / 4 * turn.min(8) as u32;
+            self.deadline = self.now + self.turn(Some(name));
         }
         if let Some(leader) = &mut self.leading {
             leader.suspect(name);

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ordercast_protocol::{
     GroupId, Halt, InvalidMessage, MAX_MEMBERS, Member, Name, Start,
     founding::{Charter, Founding, Hello, Origin, StateDigest},
+    standing::Prospect,
 };
 use rand::Rng;
 
@@ -22,6 +23,9 @@ pub(super) struct Entrance {
     pub(super) founding: Option<Founding>,
     /// The state that the group was founded with, while this founder has yet to fetch it.
     awaited_state: Option<StateDigest>,
+    /// It has dropped its log to join the group that took over from its own, and enters no other.
+    pub(super) is_rejoining: bool,
+    pub(super) prospect: Prospect,
     links: BTreeSet<Name>,
     /// Those of the referred voters whose processes are gone.
     gone: BTreeSet<Name>,
@@ -49,7 +53,11 @@ impl Entrance {
     pub(super) fn into_joining(self, roster: &Roster) -> Self {
         Self {
             links: self.links,
-            referred: Roster { view: 1, ..roster.clone() },
+            is_rejoining: true,
+            referred: Roster {
+                view: 1,
+                ..if roster.view > 0 { roster.clone() } else { self.referred }
+            },
             ..Self::default()
         }
     }
@@ -82,6 +90,9 @@ impl Consensus {
 
     /// Drops all that a member without a log has been told, none of which holds for another group.
     pub(super) fn forget_group(&mut self) {
+        if self.entrance.is_rejoining {
+            return self.halt(Halt::NoDonor);
+        }
         (self.group, self.following, self.application.dismissed) = (None, None, 0);
         (self.origin, self.entrance.referred, self.entrance.awaited_state) = Default::default();
         self.entrance.met.clear();
@@ -107,9 +118,13 @@ impl Consensus {
         let is_silent = self.now.since(self.heard_group) > self.config.election * 8;
         if self.is_blank() && self.group.is_some() && is_silent {
             if self.has_lost_donors() {
-                return self.halt(Halt::NoDonor);
+                self.halt(Halt::NoDonor);
+            } else {
+                self.forget_group();
             }
-            self.forget_group();
+        }
+        if self.has_left() {
+            return;
         }
         let Entrance { founders, links, referred, .. } = &self.entrance;
         let known = self.log.roster().everyone().chain(referred.everyone());
@@ -235,7 +250,10 @@ impl Consensus {
     ) -> Result<(), InvalidMessage> {
         InvalidMessage::unless(roster.is_valid(), "a roster is malformed")?;
         self.check_group(group)?;
-        if self.entrance.founding.as_ref().is_some_and(|f| Some(f.hello().ticket) != ticket) {
+        let is_stale = |founding: &Founding| Some(founding.hello().ticket) != ticket;
+        if self.entrance.founding.as_ref().is_some_and(is_stale)
+            || self.group.is_none() && self.entrance.prospect.rules_out(self.now, group)
+        {
             return Ok(());
         }
         if self.is_replaced_in(&roster) {

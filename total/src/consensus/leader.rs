@@ -9,7 +9,8 @@ use ordercast_protocol::{InvalidMessage, Name, RunId, Time};
 
 use super::{
     Consensus,
-    batch::{Batch, Epoch},
+    batch::Batch,
+    intake::Intake,
     journal::Reader,
     ledger::Snapshot,
     log::{Body, Entry, Point},
@@ -24,11 +25,7 @@ pub(super) struct Leader {
     pub(super) followers: BTreeMap<Key, Progress>,
     /// The index of the roster that `followers` reflects.
     tracked: Option<u64>,
-    /// How many batches of each sender's run have been taken, so that resends stay out of the log.
-    taken: BTreeMap<Key, (Epoch, RunId, u64)>,
-    /// Batches that wait for room in the log, and their size.
-    intake: VecDeque<Batch>,
-    intake_bytes: usize,
+    intake: Intake,
     handover: Option<Handover>,
     /// Since when a follower has needed a snapshot that this leader cannot give.
     lacks_state: Option<Time>,
@@ -60,20 +57,11 @@ impl Consensus {
         let Some(leader) = &mut self.leading else { return };
         let roster = self.log.roster();
         // Correct senders never fill this: each has at most one buffer under way.
-        let each = self.config.max_message_bytes.saturating_add(self.config.window() as usize);
-        let is_flooded = leader.intake_bytes / (2 * roster.voters.len()) > each;
-        if is_flooded || roster.voter(batch.sender).is_none() {
-            return;
-        }
-        let fresh = (batch.epoch, batch.run, 0);
-        let taken = leader.taken.entry(batch.sender).or_insert(fresh);
-        if taken.0 < batch.epoch {
-            *taken = fresh;
-        }
-        if taken.1 == batch.run && batch.number == taken.2.max(first) {
-            taken.2 = batch.number + 1;
-            leader.intake_bytes += batch.piece.len() + 1;
-            leader.intake.push_back(batch);
+        let window = usize::try_from(self.config.window()).unwrap_or(usize::MAX);
+        let each = self.config.max_message_bytes.saturating_add(window);
+        let is_flooded = leader.intake.weight / (2 * roster.voters.len()) > each;
+        if !is_flooded && roster.voter(batch.sender).is_some() {
+            leader.intake.offer(first, batch, window.saturating_mul(2));
         }
     }
 
@@ -170,7 +158,7 @@ impl Consensus {
         for follower in leader.followers.values_mut() {
             let is_needed = follower.acked.index >= self.log.commit().index;
             follower.urgent = if is_needed { urgent } else { 0 };
-            let taken = leader.taken.get(&follower.peer.key).map(|&(_, run, count)| (run, count));
+            let taken = leader.intake.taken(follower.peer.key);
             self.replicate(follower, taken);
         }
         self.leading = Some(leader);
@@ -185,7 +173,7 @@ impl Consensus {
         }
         let roster = self.log.roster();
         leader.followers.retain(|key, _| roster.find(*key).is_some());
-        leader.taken.retain(|key, _| roster.find(*key).is_some());
+        leader.intake.retain_senders(|key| roster.find(key).is_some());
         // Guessing that it lacks only the last entry costs one refusal if wrong.
         let before_last = self.log.after(self.log.last().index.saturating_sub(2)).next();
         let start = before_last.map(|entry| entry.at).filter(|at| *at < self.log.last());
@@ -212,10 +200,7 @@ impl Consensus {
         if lag > self.retain.saturating_add(slack) || is_congested || !self.has_room() {
             return None;
         }
-        let leader = self.leading.as_mut()?;
-        let batch = leader.intake.pop_front()?;
-        leader.intake_bytes -= batch.piece.len() + 1;
-        Some(batch)
+        self.leading.as_mut()?.intake.pop()
     }
 
     /// How far the slowest follower is that still gains ground. The log is kept for it.

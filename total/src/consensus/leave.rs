@@ -89,9 +89,19 @@ impl Consensus {
         let next_step = if is_past_grace { until } else { leaving.since + GRACE };
         leaving.retry = next_step.min(self.now + self.config.heartbeat);
         if leaving.drained_at.is_some() && !self.stays_voter() {
-            self.removals.insert(self.key, u64::MAX);
-            self.call_voters(&Call::Remove { member: self.key, view: u64::MAX });
+            let view = self.last_view_to_leave();
+            self.removals.insert(self.key, view);
+            self.call_voters(&Call::Remove { member: self.key, view });
         }
+    }
+
+    /// A member with storage may join again under the same key, and that must not be undone.
+    fn last_view_to_leave(&self) -> u64 {
+        let rosters = [self.log.committed_roster(), self.log.roster()];
+        let voters =
+            rosters.into_iter().flat_map(|roster| roster.voters.iter().chain(&roster.next));
+        let since = voters.filter(|voter| voter.key() == self.key).map(|voter| voter.since).max();
+        if self.journal.is_some() { since.unwrap_or(0) } else { u64::MAX }
     }
 
     /// Takes the next step of leaving, once the application has taken all events.

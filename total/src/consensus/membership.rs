@@ -69,7 +69,7 @@ impl Consensus {
         let (latest, committed) = (self.log.roster(), self.log.committed_roster());
         self.removals.retain(|key, view| match committed.voter(*key) {
             Some(voter) => voter.since <= *view,
-            // Only a leaver, which never comes back, asks for all views.
+            // Only a leaver in memory, which never comes back, asks for all views.
             None => *view == u64::MAX && latest.find(*key).is_some(),
         });
     }

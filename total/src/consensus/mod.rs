@@ -28,6 +28,7 @@ mod election;
 mod engine;
 mod entrance;
 mod follower;
+mod intake;
 mod journal;
 mod layer;
 mod leader;
@@ -99,6 +100,8 @@ pub struct Consensus {
     journal: Option<Journal>,
 
     election: Election,
+    /// Before this, it calls no election by itself.
+    quiet_until: Time,
     leading: Option<Leader>,
     following: Option<Following>,
     /// `None` outside a view.
@@ -194,6 +197,7 @@ impl Consensus {
             snapshots: Snapshots::new(snapshot),
             donors: Donors::default(),
             election: Election::default(),
+            quiet_until: now,
             leading: None,
             following: None,
             proposer: None,
@@ -217,6 +221,8 @@ impl Consensus {
             self.halt(Halt::OldCopy);
         } else if self.group.is_none() {
             self.start_founding();
+        } else {
+            self.hold_off_elections();
         }
         self
     }

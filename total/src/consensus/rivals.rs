@@ -43,15 +43,10 @@ impl Consensus {
     }
 
     pub(super) fn meet(&mut self, theirs: Standing) {
-        let Some(ours) = self.own_standing() else {
-            if self.group.is_some() && theirs.replaces == self.group {
-                self.forget_group();
-            }
-            if let Some(founding) = self.entrance.founding.as_mut().filter(|_| theirs.can_deliver) {
-                founding.listen(&self.config.founding, self.now);
-            }
-            return;
-        };
+        let Some(ours) = self.own_standing() else { return self.meet_without_log(theirs) };
+        if theirs.can_deliver && theirs.group < ours.group {
+            self.hold_off_elections();
+        }
         let (timeout, regroups) = (self.config.failure_timeout(), self.may_regroup());
         match self.rivalry.meet(self.now, (ours, theirs), timeout, regroups) {
             Outcome::Yield => self.yield_to(theirs.group),
@@ -60,6 +55,22 @@ impl Consensus {
             }
             Outcome::Rejoin => self.rejoin(theirs.group),
             _ => {}
+        }
+    }
+
+    /// A member without a log has nothing to lose, so it turns to the group with the best prospect.
+    fn meet_without_log(&mut self, theirs: Standing) {
+        self.entrance.prospect.meet(self.now, theirs);
+        let is_replaced = self.group.is_some() && theirs.replaces == self.group;
+        let is_outdone =
+            self.group.is_some_and(|ours| self.entrance.prospect.rules_out(self.now, ours));
+        if is_replaced && self.entrance.is_rejoining {
+            self.rejoin(theirs.group);
+        } else if is_replaced || is_outdone && !self.can_deliver() && !self.entrance.is_rejoining {
+            self.forget_group();
+        }
+        if let Some(founding) = self.entrance.founding.as_mut().filter(|_| theirs.can_deliver) {
+            founding.listen(&self.config.founding, self.now);
         }
     }
 

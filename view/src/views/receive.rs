@@ -32,7 +32,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         InvalidMessage::unless(honest, "it introduces someone other than its sender")?;
         self.stirred = true;
         if let Phase::Outside(entrance) = &mut self.phase {
-            if let Some(admission) = entrance.handle(sender, (entry, state), &mut self.post)? {
+            if let Some(admission) = entrance.handle(now, sender, (entry, state), &mut self.post)? {
                 self.enter(now, admission);
             }
         } else if newcomer.is_some() {

@@ -39,8 +39,8 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
 
     pub(super) fn meet(&mut self, now: Time, theirs: Standing) {
         let Some(ours) = self.own_standing() else {
-            if let (Phase::Outside(entrance), true) = (&mut self.phase, theirs.can_deliver) {
-                entrance.hear_of_group(&self.config.founding, now);
+            if let Phase::Outside(entrance) = &mut self.phase {
+                entrance.meet(now, theirs, &self.config.founding);
             }
             return;
         };

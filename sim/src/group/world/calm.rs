@@ -1,10 +1,12 @@
 //! The end of a run: the faults stop, and the group must settle.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
-use ordercast_protocol::{Group, Member, Time, View};
+use ordercast_protocol::{Group, GroupId, Member, Time, View};
 use rand::RngExt;
 
-use super::{Action, Applications, Boot, Id, Slot, World, index, network};
+use super::{Action, Applications, Boot, Id, Slot, World, index};
 
 /// The group has this many ticks to settle, each a hundredth of the time that the faults lasted.
 const CALM_TICKS: u32 = 600;
@@ -14,19 +16,28 @@ where
     G: Group<Payload = Bytes, Message: Clone>,
     B: FnMut(Boot<G>) -> G,
 {
-    /// Ends the faults, and waits for the group to settle.
-    pub(super) fn calm(&mut self) -> Result<(), String> {
-        self.sim.set_network(network(0, 0, self.campaign.faults_for / 6_000));
+    pub(super) fn end_faults(&mut self) {
+        self.act(Action::Weather {
+            loss: 0,
+            duplication: 0,
+            delay: self.campaign.faults_for / 6_000,
+        });
         self.act(Action::Resume);
         self.act(Action::Heal);
+    }
+
+    /// Ends the faults, and waits for the group to settle.
+    pub(super) fn calm(&mut self) -> Result<(), String> {
+        self.end_faults();
         let mut state = Ok(());
         for tick in 0..CALM_TICKS {
             for slot in 0..self.slots.len() {
-                let Slot { crashed, disk, .. } = &self.slots[slot];
+                let Slot { crashed, halted, disk, .. } = &self.slots[slot];
                 if disk.is_some()
+                    || *halted
                     || *crashed && tick == 0 && (!self.is_founded() || self.rng.random())
                 {
-                    self.restart(slot, false);
+                    self.restart(slot, self.slots[slot].halted);
                 }
             }
             self.run_until(self.sim.now() + self.campaign.faults_for / 100);
@@ -40,7 +51,7 @@ where
 
     /// Does what an operator and the applications would, and says what keeps the group unsettled.
     fn nudge(&mut self) -> Result<(), String> {
-        let view = self.applications.views.last().ok_or("no view was installed")?.clone();
+        let view = self.common_view()?;
         let running = self.running();
         let is_gone = |member: &&Member| !running.contains(&index(&member.name));
         if let Some(gone) = view.members.iter().find(is_gone) {
@@ -49,10 +60,36 @@ where
             }
             return Err(format!("{} is still in the view", gone.name));
         }
+        self.try_out(&view)
+    }
+
+    pub(super) fn groups(&self) -> BTreeSet<GroupId> {
+        self.running().into_iter().filter_map(|slot| self.application(slot)?.group).collect()
+    }
+
+    /// The latest view of the one group that has running members.
+    pub(super) fn common_view(&mut self) -> Result<View, String> {
+        let groups = self.groups();
+        if groups.len() > 1 {
+            // All but one must be seen to stop delivering.
+            for slot in self.running() {
+                self.with(slot, |all, process, layer, now| {
+                    (all.all[process].awaited == 0).then(|| all.send(process, layer, now, 0))
+                });
+            }
+            return Err(format!("there are {} groups", groups.len()));
+        }
+        let view = groups.first().and_then(|group| self.applications.views_of(*group).last());
+        Ok(view.ok_or("no view was installed")?.clone())
+    }
+
+    /// Has every member send a last message in `view`, and says what is still missing.
+    pub(super) fn try_out(&mut self, view: &View) -> Result<(), String> {
+        let running = self.running();
         for &slot in &running {
             let process = self.slots[slot].process.expect("it is running");
             let application = &self.applications.all[process];
-            if self.slots[slot].leaving || application.view.as_ref() != Some(&view) {
+            if self.slots[slot].leaving || application.view.as_ref() != Some(view) {
                 return Err(format!(
                     "{} has not left, or is not in view {}",
                     self.name(slot),
@@ -98,6 +135,6 @@ where
         };
         let is_dead =
             |view: &View| view.members.iter().filter(lives).count() <= view.members.len() / 2;
-        self.applications.views.iter().rev().take(2).any(is_dead)
+        self.applications.views().iter().rev().take(2).any(is_dead)
     }
 }

@@ -1,45 +1,78 @@
 //! Plays a plan on simulated processes.
 
 mod calm;
+mod dialling;
+mod faults;
+mod host;
+mod majority;
+mod operator;
+mod ticks;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ordercast_protocol::{Group, Incarnation, Member, Name, Start, Time};
-use rand::{Rng, SeedableRng};
+use ordercast_protocol::founding::Policy;
+use ordercast_protocol::{Group, Halt, Incarnation, Member, Name, Protocol, Start, Time};
+use rand::{Rng, RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::application::Applications;
-use super::plan::{Action, SPARES, Target};
+use self::host::{Host, Tagged};
+use super::application::{Application, Applications};
+use super::names::index;
+use super::plan::{Action, Target};
 use super::record::{Id, Step};
 use super::{Boot, Campaign, Fault, Outcome, check::check};
 use crate::{Mark, Network, Sim, Trace};
+
+/// Says how many bytes a message takes on a link.
+pub(super) type Weigh<G> = fn(&Tagged<<G as Protocol>::Message>) -> usize;
 
 /// One name, and whatever process has it now.
 struct Slot<G> {
     me: Member,
     process: Option<usize>,
     disk: Option<G>,
+    /// It has run, and is to be started again.
     crashed: bool,
+    /// Whether the others find their dials refused while it is down.
+    refuses: bool,
+    /// Its last process has stopped, and asked for an empty disk.
+    halted: bool,
     leaving: bool,
     /// The message that it sent after the faults, which everyone must deliver.
     last_word: Option<Id>,
 }
 
+/// What a process starts from, if members have disks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Disk {
+    Kept,
+    Wiped,
+    Recovered,
+}
+
 pub(super) struct World<'a, G: Group, B> {
     campaign: &'a Campaign,
     boot: B,
+    weigh: Weigh<G>,
     rng: ChaCha8Rng,
-    sim: Sim<G>,
+    sim: Sim<Host<G>>,
     slots: Vec<Slot<G>>,
     applications: Applications,
+    /// Whether processes bring a founding state, each its own.
+    has_founding_state: bool,
     /// Incarnations that are dead for good or on their way out, and may be in a view or enter one.
     lost: BTreeSet<Member>,
     /// How many of the views seen have been compared with `lost`, and how many steps traced.
     views_read: usize,
     steps_traced: usize,
-    crashes: usize,
+    ticks: ticks::Ticks,
+    /// Whether links lose and delay more than they do when all is well.
+    is_stormy: bool,
+    /// Whether a change of members may have been under way when members were lost.
+    may_be_changing: bool,
+    outcome: Outcome,
 }
 
 impl<'a, G, B> World<'a, G, B>
@@ -47,27 +80,38 @@ where
     G: Group<Payload = Bytes, Message: Clone>,
     B: FnMut(Boot<G>) -> G,
 {
-    pub(super) fn new(campaign: &'a Campaign, seed: u64, boot: B) -> Self {
-        let slot = |letter: char| {
-            let name: Name = letter.to_string().parse().expect("a letter is a name");
-            let me = Member::new(name, Incarnation(0), "");
-            Slot { me, process: None, disk: None, crashed: false, leaving: false, last_word: None }
+    pub(super) fn new(campaign: &'a Campaign, seed: u64, boot: B, weigh: Weigh<G>) -> Self {
+        let slot = |name| Slot {
+            me: Member::new(name, Incarnation(0), ""),
+            process: None,
+            disk: None,
+            crashed: false,
+            refuses: false,
+            halted: false,
+            leaving: false,
+            last_word: None,
         };
         let mut sim = Sim::new(seed, network(0, 0, campaign.faults_for / 6_000));
         if campaign.traced {
             sim.record(|_| None);
         }
+        let mut rng = ChaCha8Rng::seed_from_u64(!seed);
         Self {
             campaign,
             boot,
-            rng: ChaCha8Rng::seed_from_u64(!seed),
+            weigh,
+            has_founding_state: campaign.wide && rng.random(),
+            rng,
             sim,
-            slots: ('a'..).take(campaign.founders + SPARES).map(slot).collect(),
+            slots: campaign.names().map(slot).collect(),
             applications: Applications::default(),
             lost: BTreeSet::new(),
             views_read: 0,
             steps_traced: 0,
-            crashes: 0,
+            ticks: ticks::Ticks::default(),
+            is_stormy: false,
+            may_be_changing: false,
+            outcome: Outcome::default(),
         }
     }
 
@@ -80,13 +124,13 @@ where
     }
 
     pub(super) fn play(&mut self, plan: &[(Duration, Action)]) -> Result<Outcome, Fault> {
-        (0..self.campaign.founders).for_each(|slot| self.start(slot, true));
+        (0..self.campaign.founders).for_each(|slot| self.start(slot, Disk::Wiped));
         for (at, action) in plan {
             self.run_until(Time::ZERO + *at);
             self.act(*action);
         }
-        let unsettled = self.calm().err();
-        let stranded = unsettled.is_some() && self.is_stranded();
+        let unsettled = if self.campaign.wide { self.repair() } else { self.calm() }.err();
+        let stranded = unsettled.is_some() && !self.campaign.wide && self.is_stranded();
         if unsettled.is_none() {
             self.applications.record.survivors =
                 self.slots.iter().filter_map(|s| s.process).collect();
@@ -95,57 +139,78 @@ where
         check(self.campaign, record)?;
         self.sim.tally().invalid.clone().map_or(Ok(()), |invalid| Err(Fault::Refused(invalid)))?;
         if let Some(reason) = unsettled.filter(|_| !stranded) {
-            let status = |(name, layer): (&Name, &G)| format!("\n{name}: {:?}", layer.status());
+            let status = |(name, Host { layer, .. }): (&Name, &Host<G>)| {
+                format!("\n{name}: {:?} {:?}", layer.standing(), layer.status())
+            };
             let statuses: String = self.sim.layers().map(status).collect();
             return Err(Fault::NoProgress(reason + &statuses));
         }
         Ok(Outcome {
             stranded,
             deliveries: record.count(|step| matches!(step, Step::Delivered { .. })),
-            views: self.applications.views.last().map_or(0, |view| view.id),
+            views: self.applications.views().last().map_or(0, |view| view.id),
             snapshots: record.count(|step| matches!(step, Step::Snapshot { .. })),
             exclusions: record.count(|step| *step == Step::Excluded),
             unconfirmed: record.count(|step| matches!(step, Step::Unconfirmed(_))),
             barriers: record.count(|step| *step == Step::Barrier),
-            crashes: self.crashes,
+            groups: self.applications.foundings.len(),
+            successors: record.successors.len(),
+            returned_founders: self.returned_founders(),
+            superseded: record.count(|step| matches!(step, Step::Halted(Halt::Superseded { .. }))),
+            unsettled: record.count(|step| matches!(step, Step::Unsettled(_))),
+            largest_view: self.applications.largest_view(),
+            leaves: self.applications.all.iter().filter(|it| it.left && it.halt.is_none()).count(),
+            throttled: self.sim.tally().throttled as usize,
+            slow_events: self.applications.slow_events,
             fingerprint: self.sim.tally().fingerprint,
             trace: self.sim.trace().cloned(),
+            ..self.outcome
         })
     }
 
+    /// Counts the founders' later processes that skipped to a group's history.
+    fn returned_founders(&self) -> usize {
+        let record = &self.applications.record;
+        let has_skipped = |(_, process, step): &(Time, usize, Step)| {
+            let is_founder = index(&record.processes[*process].name) < self.campaign.founders;
+            let is_restart = *process >= self.campaign.founders;
+            let has_history = matches!(step, Step::Snapshot { state, .. } if !state.is_empty());
+            (is_founder && is_restart && has_history).then_some(*process)
+        };
+        record.steps.iter().filter_map(has_skipped).collect::<BTreeSet<_>>().len()
+    }
+
     fn run_until(&mut self, deadline: Time) {
-        loop {
-            let (slots, applications) = (&self.slots, &mut self.applications);
-            let acted = self.sim.step(deadline, |name, layer, now| {
-                let process = slots[index(name)].process.expect("it is running");
-                applications.take_events(process, layer, now);
-            });
-            self.trace();
-            let Some(slot) = acted.as_ref().map(index) else { break };
-            if self.slots[slot].process.is_some_and(|process| self.applications.all[process].left) {
-                self.stop(slot, true);
-            }
+        while self.ticks.next <= deadline {
+            self.run_layers_until(self.ticks.next);
+            self.tick();
         }
-        for slot in self.running() {
-            if self.slots[slot]
-                .process
-                .is_some_and(|process| self.applications.has_snapshots(process))
-            {
-                self.with(slot, |all, process, layer, _| all.hand_over_snapshots(process, layer));
-            }
-        }
+        self.run_layers_until(deadline);
+        self.hand_over_snapshots();
         self.follow_incarnations();
         self.forget_losses();
     }
 
-    /// A process that rejoins may do so as a new incarnation, which its views then show.
-    fn follow_incarnations(&mut self) {
-        for slot in &mut self.slots {
-            let view = slot.process.and_then(|it| self.applications.all[it].view.as_ref());
-            let listed =
-                view.and_then(|view| view.members.iter().find(|it| it.name == slot.me.name));
-            if let Some(listed) = listed.filter(|_| !self.campaign.durable) {
-                slot.me.incarnation = listed.incarnation;
+    fn hand_over_snapshots(&mut self) {
+        for slot in self.running() {
+            if self.slots[slot].process.is_some_and(|it| self.applications.has_snapshots(it)) {
+                self.with(slot, |all, process, layer, _| all.hand_over_snapshots(process, layer));
+            }
+        }
+    }
+
+    fn run_layers_until(&mut self, deadline: Time) {
+        loop {
+            let applications = &mut self.applications;
+            let acted = self.sim.step(deadline, |_, host, now| {
+                applications.take_events(host.process, &mut host.layer, now);
+            });
+            self.trace();
+            let Some(slot) = acted.as_ref().map(index) else { break };
+            if let Some(application) = self.application(slot).filter(|it| it.left) {
+                self.slots[slot].halted = application.halt.is_some();
+                self.slots[slot].crashed = self.campaign.wide || self.slots[slot].halted;
+                self.stop(slot, true);
             }
         }
     }
@@ -164,97 +229,55 @@ where
         }
     }
 
-    fn act(&mut self, action: Action) {
-        match action {
-            Action::Send { from, count, size } => {
-                self.with(self.find(from), |all, process, layer, now| {
-                    (0..count).map_while(|_| all.send(process, layer, now, size)).count()
-                });
-            }
-            Action::Barrier(at) => _ = self.with(self.find(at), Applications::barrier),
-            Action::Weather { loss, duplication, delay } => {
-                self.sim.set_network(network(loss, duplication, delay));
-            }
-            Action::Heal => {
-                self.sim.heal();
-                self.running().into_iter().for_each(|slot| self.connect(slot));
-            }
-            Action::Resume => self.running().into_iter().for_each(|slot| self.resume(slot)),
-            Action::PowerCut if self.campaign.durable => {
-                self.running().into_iter().for_each(|slot| _ = self.crash(slot, false));
-            }
-            Action::Start { member, wiped } => self.restart(self.find(member), wiped),
-            Action::StartAll => {
-                let crashed: Vec<_> =
-                    (0..self.slots.len()).filter(|s| self.slots[*s].crashed).collect();
-                crashed.into_iter().for_each(|slot| self.restart(slot, false));
-            }
-            Action::Remove { by, member } => self.remove(self.find(by), self.find(member)),
-            _ => self.act_on_running(action).unwrap_or(()),
-        }
-    }
-
-    fn act_on_running(&mut self, action: Action) -> Option<()> {
-        let running = |target| Some(self.find(target)).filter(|s| self.slots[*s].process.is_some());
-        let (slot, other) = match action {
-            Action::Cut(one, other) | Action::FalseAlarm(one, other) => {
-                (running(one)?, running(other).filter(|other| Some(*other) != running(one))?)
-            }
-            Action::Isolate { member, .. } | Action::Crash { member, .. } => (running(member)?, 0),
-            Action::Pause(one) | Action::Stall(one) | Action::Leave(one) => (running(one)?, 0),
-            _ => return None,
-        };
-        let (name, other) = (self.name(slot), self.name(other));
-        match action {
-            Action::Crash { noticed, .. } => self.crash(slot, noticed)?,
-            Action::Cut(..) => self.sim.cut(&name, &other),
-            Action::FalseAlarm(..) => {
-                self.sim.with(&name, |layer, now| layer.handle_refused(now, &other))?;
-                self.sim.with(&name, |layer, now| layer.handle_connected(now, other))?;
-            }
-            Action::Isolate { with, .. } => {
-                let side = self.running().into_iter().filter(|s| *s == slot || with >> s & 1 == 1);
-                self.sim.partition(&side.map(|slot| self.name(slot)).collect::<Vec<_>>());
-            }
-            Action::Pause(_) => self.sim.pause(&name),
-            Action::Stall(_) => self.applications.all[self.slots[slot].process?].stalled = true,
-            _ => self.leave(slot)?,
-        }
-        self.note(slot, format!("{action:?}"));
-        Some(())
-    }
-
-    fn start(&mut self, slot: usize, wiped: bool) {
-        let founders = (0..self.campaign.founders).map(|slot| self.name(slot)).collect();
-        // A lone founder that had lost its state would found a second group.
-        let founds = slot < self.campaign.founders
-            && (self.campaign.founders > 1 || self.applications.views.is_empty());
+    fn start(&mut self, slot: usize, from: Disk) {
+        let Campaign { founders, wide, .. } = *self.campaign;
+        // Unless it listens first, a lone founder that had lost its state would found a second group.
+        let founds =
+            slot < founders && (wide || founders > 1 || self.applications.views().is_empty());
+        let founders = (0..founders).map(|slot| self.name(slot)).collect();
         let start = if founds { Start::Found(founders) } else { Start::Join };
-        let Slot { me, process, disk, crashed, leaving, last_word } = &mut self.slots[slot];
-        let previous = disk.take().filter(|_| !wiped);
-        *process = Some(self.applications.start(me.name.clone()));
-        (*crashed, *leaving, *last_word) = (false, false, None);
+        let basis = self.has_founding_state.then(|| self.rng.random_range(0..2));
+        let (founding, members) = (self.policy(basis), self.slots.len());
+        let Slot { me, process, disk, crashed, halted, leaving, last_word, .. } =
+            &mut self.slots[slot];
+        let previous = disk.take().filter(|_| from != Disk::Wiped);
+        let new = *process.insert(self.applications.start(me.name.clone(), basis));
+        (*crashed, *halted, *leaving, *last_word) = (false, false, false, None);
         if previous.is_none() {
             me.incarnation = Incarnation(self.applications.all.len() as u64);
         }
         let (me, seed, now) = (me.clone(), self.rng.next_u64(), self.sim.now());
-        let note = format!("starts as incarnation {}", me.incarnation.0);
-        self.sim.add(me.name.clone(), (self.boot)(Boot { me, start, seed, now, previous }));
+        let recovers = from == Disk::Recovered;
+        let how = if recovers { "is recovered" } else { "starts" };
+        let (name, note) = (me.name.clone(), format!("{how} as incarnation {}", me.incarnation.0));
+        let layer = (self.boot)(Boot { me, start, seed, now, previous, founding, recovers });
+        self.sim.add(name, Host::new(layer, new, members, !wide));
         self.note(slot, note);
         self.connect(slot);
+    }
+
+    fn policy(&mut self, basis: Option<u8>) -> Policy {
+        if !self.campaign.wide {
+            return Policy::default();
+        }
+        // Clocks differ, so the group that was founded later may well count as the older.
+        let calendar = Duration::from_secs(1_800_000_000 + self.rng.random_range(0..10));
+        let policy = Policy::default().wait(dialling::FOUNDING_WAIT).calendar(calendar);
+        policy.regroup(self.campaign.regroups).state(basis.map(|basis| vec![basis].into()))
     }
 
     fn restart(&mut self, slot: usize, wiped: bool) {
         if self.slots[slot].process.is_none() {
             let wiped = wiped && self.slots[slot].disk.is_some() && self.lose(slot);
-            self.start(slot, wiped);
+            self.start(slot, if wiped { Disk::Wiped } else { Disk::Kept });
         }
     }
 
     fn crash(&mut self, slot: usize, noticed: bool) -> Option<()> {
         (self.campaign.durable || self.lose(slot)).then(|| {
             self.note(slot, "crashes".to_owned());
-            self.crashes += 1;
+            self.outcome.crashes += 1;
+            self.may_be_changing |= self.application(slot).is_some_and(|it| it.view.is_none());
             self.slots[slot].crashed = true;
             self.stop(slot, noticed);
         })
@@ -262,86 +285,32 @@ where
 
     fn stop(&mut self, slot: usize, noticed: bool) {
         let name = self.name(slot);
-        self.slots[slot].disk = self.sim.crash(&name).filter(|_| self.campaign.durable);
-        self.slots[slot].process = None;
-        for other in self.linked(slot).into_iter().filter(|_| noticed) {
-            self.sim.with(&other, |layer, now| layer.handle_refused(now, &name));
+        let host = self.sim.crash(&name).filter(|_| self.campaign.durable);
+        let Slot { process, disk, refuses, .. } = &mut self.slots[slot];
+        (*process, *disk, *refuses) = (None, host.map(|host| host.layer), noticed);
+        for other in self.reachable(slot).into_iter().filter(|_| noticed) {
+            self.sim.with(&other, |Host { layer, links, .. }, now| {
+                links[slot].is_up.then(|| layer.handle_refused(now, &name))
+            });
         }
-    }
-
-    fn leave(&mut self, slot: usize) -> Option<()> {
-        // Without a majority's answer, leaving is as good as a crash.
-        (self.is_founded() && (self.campaign.durable || self.lose(slot))).then_some(())?;
-        self.sim.with(&self.name(slot), |layer, now| layer.leave(now))?;
-        self.slots[slot].leaving = true;
-        Some(())
-    }
-
-    fn remove(&mut self, by: usize, slot: usize) {
-        let (name, me) = (self.name(slot), &self.slots[slot].me);
-        // The request goes by the asker's view, which must not be one with another incarnation.
-        let view = self.slots[by].process.and_then(|p| self.applications.all[p].view.as_ref());
-        let is_current = view == self.applications.views.last();
-        let is_listed = view.is_some_and(|view| view.members.contains(me));
-        if by != slot && is_current && is_listed && self.is_founded() && self.lose(slot) {
-            self.note(by, format!("removes {name}"));
-            self.with(by, |_, _, layer, now| layer.remove(now, &name));
+        for other in self.slots.iter().filter(|_| self.campaign.wide) {
+            dialling::hang_up(&mut self.sim, &name, &other.me.name);
         }
-    }
-
-    fn resume(&mut self, slot: usize) {
-        self.sim.resume(&self.name(slot));
-        self.with(slot, |all, process, _, _| all.all[process].stalled = false);
-        self.connect(slot);
     }
 
     fn connect(&mut self, slot: usize) {
+        if self.campaign.wide {
+            return self.dial(slot);
+        }
         let name = self.name(slot);
-        for other in self.linked(slot) {
-            self.sim.with(&other, |layer, now| layer.handle_connected(now, name.clone()));
-            self.sim.with(&name, |layer, now| layer.handle_connected(now, other.clone()));
+        for other in self.reachable(slot) {
+            self.sim.with(&other, |host, now| host.layer.handle_connected(now, name.clone()));
+            self.sim.with(&name, |host, now| host.layer.handle_connected(now, other.clone()));
         }
     }
 
-    /// Counts a member as lost, unless that could leave this view or the next without a majority.
-    fn lose(&mut self, slot: usize) -> bool {
-        let size =
-            self.applications.views.last().map_or(self.campaign.founders, |v| v.members.len());
-        let me = &self.slots[slot].me;
-        let is_allowed = self.lost.contains(me) || self.lost.len() < (size - 1) / 2;
-        if is_allowed {
-            self.lost.insert(me.clone());
-        }
-        is_allowed
-    }
-
-    /// Stops counting the dead that a view has dropped or replaced. One that was removed alive
-    /// comes back, and could be removed again by a request still under way, so it counts on.
-    fn forget_losses(&mut self) {
-        let views = &self.applications.views;
-        let unread = std::mem::replace(&mut self.views_read, views.len()).min(views.len());
-        for pair in views[unread.saturating_sub(1)..].windows(2) {
-            self.lost.retain(|lost| {
-                let slot = &self.slots[index(&lost.name)];
-                let lives = slot.me == *lost
-                    && (slot.process.is_some() && !slot.leaving || slot.disk.is_some());
-                let is_dropped = pair[0].members.contains(lost) && !pair[1].members.contains(lost);
-                let is_newer = |m: &Member| m.name == lost.name && m.incarnation > lost.incarnation;
-                lives || !is_dropped && !pair[1].members.iter().any(is_newer)
-            });
-        }
-    }
-
-    /// Whether every founder has been in the group, so that none is needed for founding it.
-    fn is_founded(&self) -> bool {
-        let (processes, group) =
-            (&self.applications.record.processes, self.applications.groups.last());
-        let has_entered = |slot: &Slot<G>| {
-            processes
-                .iter()
-                .any(|p| p.name == slot.me.name && p.group.is_some_and(|g| Some(&g) == group))
-        };
-        self.slots[..self.campaign.founders].iter().all(has_entered)
+    fn application(&self, slot: usize) -> Option<&Application> {
+        Some(&self.applications.all[self.slots[slot].process?])
     }
 
     fn with<R>(
@@ -351,11 +320,13 @@ where
     ) -> Option<R> {
         let Slot { me, process, .. } = &self.slots[slot];
         let process = (*process)?;
-        self.sim.with(&me.name, |layer, now| act(&mut self.applications, process, layer, now))
+        self.sim
+            .with(&me.name, |host, now| act(&mut self.applications, process, &mut host.layer, now))
     }
 
     fn find(&self, target: Target) -> usize {
-        let leads = |(name, layer): &(&Name, &G)| layer.status().leader.as_ref() == Some(name);
+        let leads =
+            |(name, host): &(&Name, &Host<G>)| host.layer.status().leader.as_ref() == Some(name);
         match target {
             Target::Member(slot) => slot % self.slots.len(),
             Target::Leader => self.sim.layers().find(leads).map_or(0, |(name, _)| index(name)),
@@ -371,7 +342,7 @@ where
     }
 
     /// The other running members that `slot` could hold a connection to.
-    fn linked(&self, slot: usize) -> Vec<Name> {
+    fn reachable(&self, slot: usize) -> Vec<Name> {
         let name = self.name(slot);
         let is_open =
             |other: &Name| !self.sim.is_cut(&name, other) && !self.sim.is_cut(other, &name);
@@ -384,10 +355,6 @@ where
             self.slots[slot].process.map(|process| (self.sim.now(), process, Step::Note(note)));
         self.applications.record.steps.extend(step);
     }
-}
-
-fn index(name: &Name) -> usize {
-    usize::from(name.as_str().as_bytes()[0] - b'a')
 }
 
 pub(super) fn network(loss: u8, duplication: u8, delay: Duration) -> Network {

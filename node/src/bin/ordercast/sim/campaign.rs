@@ -5,11 +5,14 @@ use std::time::Duration;
 use indicatif::ProgressBar;
 use ordercast::Bytes;
 use ordercast_causal::{Causal, Config, Packet, Reliable};
-use ordercast_protocol::{Carrier, Group, Member, Seat, Start, Time};
-use ordercast_sim::group::{self, Action, Campaign, FixedLayer};
+use ordercast_protocol::{
+    Carrier, Group, MAX_MEMBERS, Member, Seat, Start, Time, founding::Policy,
+};
+use ordercast_sim::group::{self, Action, Boot, Campaign, FixedLayer, Plan, WideCampaign};
 use ordercast_sim::{Probe, shrink};
 use ordercast_total::consensus::{self, Consensus};
 use ordercast_total::{Ballot, Sequenced, Sequencer, Vote};
+use serde::Serialize;
 
 use super::{Diagram, Order};
 use crate::common::{Failure, Outcome, print};
@@ -30,9 +33,18 @@ pub(super) struct Args {
     #[arg(long)]
     safe: bool,
     /// How many members there are at the start
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=24))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=48))]
     members: u8,
-    /// How many seeds to run, from 0
+    /// How many more may join, with views or consensus
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(0..=63))]
+    joiners: u8,
+    /// Let a total order with views, or consensus, start over when its majority has restarted
+    #[arg(long)]
+    regroup: bool,
+    /// The seed to start from
+    #[arg(long, default_value_t = 0, conflicts_with = "seed")]
+    first_seed: u64,
+    /// How many seeds to run
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..))]
     seeds: u64,
     /// Replay this seed alone
@@ -52,6 +64,14 @@ pub(super) fn run(args: &Args) -> Outcome {
     if let Some(order) = args.order.iter().find(|order| !fits(order)) {
         return Err(Failure::usage(format_args!("{order} runs only without --views")));
     }
+    if usize::from(args.members + args.joiners) > MAX_MEMBERS {
+        return Err(Failure::usage(format_args!(
+            "--members and --joiners make more than the {MAX_MEMBERS} that a group can have"
+        )));
+    }
+    if args.first_seed.checked_add(args.seeds - 1).is_none() {
+        return Err(Failure::usage("--first-seed and --seeds reach past the last seed"));
+    }
     let all = <Order as clap::ValueEnum>::value_variants().iter().copied().filter(fits).collect();
     let orders = if args.order.is_empty() { &all } else { &args.order };
     if args.diagram.diagram.is_some() && orders.len() > 1 {
@@ -68,11 +88,12 @@ struct Sweep<'a> {
 impl Sweep<'_> {
     fn run(&self) -> Outcome {
         let (order, campaign) = (self.order, self.campaign());
-        let seeds = self.args.seed.map_or(0..=self.args.seeds - 1, |seed| seed..=seed);
+        let Args { first_seed, seeds, seed, .. } = *self.args;
+        let seeds = seed.map_or(first_seed..=first_seed + (seeds - 1), |seed| seed..=seed);
         let progress = ProgressBar::new(seeds.end() - seeds.start() + 1);
         let (mut deliveries, mut crashes, mut stranded, mut fingerprint) = (0, 0, 0, 0_u64);
         for seed in seeds.clone() {
-            let Ok(outcome) = self.play(&campaign, seed, &campaign.plan(seed)) else {
+            let Ok(outcome) = self.play(&campaign, seed, &self.plan(seed)) else {
                 progress.finish_and_clear();
                 return self.explain(&campaign, seed);
             };
@@ -90,7 +111,7 @@ impl Sweep<'_> {
         ))?;
         if self.args.diagram.diagram.is_some() {
             let seed = *seeds.end();
-            let outcome = self.play(&campaign.clone().traced(true), seed, &campaign.plan(seed))?;
+            let outcome = self.play(&campaign.clone().traced(true), seed, &self.plan(seed))?;
             self.args.diagram.draw(
                 outcome.trace.as_ref(),
                 &format!("{order}, seed {seed}"),
@@ -101,7 +122,7 @@ impl Sweep<'_> {
     }
 
     fn explain(&self, campaign: &Campaign, seed: u64) -> Outcome {
-        let plan = shrink(campaign.plan(seed), |plan| self.play(campaign, seed, plan).is_err());
+        let plan = shrink(self.plan(seed), |plan| self.play(campaign, seed, plan).is_err());
         let Err(failure) = self.play(&campaign.clone().traced(true), seed, &plan) else {
             return Err(Failure::failed(format_args!("seed {seed} failed, but does not replay")));
         };
@@ -126,7 +147,7 @@ impl Sweep<'_> {
     fn lanes(&self) -> Vec<String> {
         let members = usize::from(self.args.members);
         match self.has_views() {
-            true => ('a'..).take(members + 2).map(String::from).collect(),
+            true => self.widened(&self.campaign()).names().map(|it| it.to_string()).collect(),
             false => Seat::all(members).map(|seat| seat.me().to_string()).collect(),
         }
     }
@@ -134,10 +155,20 @@ impl Sweep<'_> {
     fn campaign(&self) -> Campaign {
         let Self { args, order } = *self;
         Campaign::new(args.members.into())
-            .faults_for(Duration::from_secs(if self.has_views() { 12 } else { 2 }))
+            .faults_for(Duration::from_secs(if self.has_views() { 20 } else { 2 }))
             .total(!matches!(order, Order::Fifo | Order::Causal))
             .causal(args.demand_causal || !matches!(order, Order::Fifo | Order::SequencerOnFifo))
             .safe(args.safe || order == Order::Consensus)
+    }
+
+    fn widened(&self, campaign: &Campaign) -> WideCampaign {
+        let regroups = self.args.regroup || matches!(self.order, Order::Fifo | Order::Causal);
+        campaign.clone().wide(self.args.joiners.into()).regroups(regroups)
+    }
+
+    fn plan(&self, seed: u64) -> Plan {
+        let campaign = self.campaign();
+        if self.has_views() { self.widened(&campaign).plan(seed) } else { campaign.plan(seed) }
     }
 
     fn play(&self, campaign: &Campaign, seed: u64, plan: Steps) -> Played {
@@ -145,10 +176,12 @@ impl Sweep<'_> {
         let buffer = [2, 16, 4096, 4096][seed as usize % 4];
         let config = Config::default().safe(self.args.safe).buffer(buffer, 2 << 20);
         let views = ordercast_view::Config::default().safe(self.args.safe).stack(config.clone());
-        let run = Run { campaign, seed, plan, config };
+        let views = |founding| views.clone().founding(founding);
+        let run = Run { campaign, wide: self.widened(campaign), seed, plan, config };
         match (self.order, self.args.views) {
             (Order::Consensus, _) => {
-                run.group(consensus::Config::default().retain_bytes(3_000), Consensus::new)
+                let config = consensus::Config::default().retain_bytes(3_000);
+                run.group(|founding| config.clone().founding(founding), Consensus::new)
             }
             (Order::Fifo, true) => run.group(views, ordercast_view::fifo),
             (Order::Causal, true) => run.group(views, ordercast_view::causal),
@@ -180,18 +213,23 @@ impl Sweep<'_> {
 
 struct Run<'a> {
     campaign: &'a Campaign,
+    wide: WideCampaign,
     seed: u64,
     plan: Steps<'a>,
     config: Config,
 }
 
 impl Run<'_> {
-    fn group<C: Clone, G>(&self, config: C, make: fn(Member, Start, C, u64, Time) -> G) -> Played
+    fn group<C, G>(
+        &self,
+        config: impl Fn(Policy) -> C,
+        make: fn(Member, Start, C, u64, Time) -> G,
+    ) -> Played
     where
-        G: Group<Payload = Bytes, Message: Clone>,
+        G: Group<Payload = Bytes, Message: Clone + Serialize>,
     {
-        self.campaign
-            .play(self.seed, self.plan, |it| make(it.me, it.start, config.clone(), it.seed, it.now))
+        let boot = |it: Boot<G>| make(it.me, it.start, config(it.founding), it.seed, it.now);
+        self.wide.play(self.seed, self.plan, boot)
     }
 
     fn fixed<L: FixedLayer<Message: 'static>>(

@@ -1,0 +1,71 @@
+//! Seeded campaigns. `ORDERCAST_SEEDS` sets how many seeds each runs, and `ORDERCAST_SEED` replays
+//! one and prints its transcript.
+
+use ordercast_integration_tests::seeds::{reached, sweep};
+
+use crate::setup::{Setup, Stack};
+
+fn check(stack: Stack) {
+    let Some(outcomes) = sweep(150, |seed| Setup::drawn(stack, seed).run(seed)) else { return };
+    let reached = |what, count| reached(&outcomes, what, count);
+    reached("deliveries", |it| it.deliveries);
+    reached("snapshots", |it| it.snapshots);
+    reached("exclusions", |it| it.exclusions);
+    reached("unconfirmed messages", |it| it.unconfirmed);
+    reached("crashes", |it| it.crashes);
+    reached("members that left", |it| it.leaves);
+    reached("removals", |it| it.removals);
+    reached("founders that came back to a running group", |it| it.returned_founders);
+    reached("groups founded again", |it| it.groups - it.successors - 1);
+    reached("groups that took over from another", |it| it.successors);
+    reached("members stopped by a rival group", |it| it.superseded);
+    reached("packets on slow links", |it| it.throttled);
+    reached("events taken by slow applications", |it| it.slow_events);
+    reached("runs in a group of one", |it| usize::from(it.largest_view == 1));
+    reached("runs in a group of two", |it| usize::from(it.largest_view == 2));
+    reached("runs in a group of 48", |it| usize::from(it.largest_view == 48));
+    if !matches!(stack, Stack::Fifo | Stack::Causal) {
+        reached("majorities lost for good", |it| it.rescues);
+    }
+    // The vote delivers a member's own message only after every other member has answered it.
+    if matches!(stack, Stack::Fifo | Stack::Causal | Stack::Sequencer) {
+        reached("own deliveries put in doubt", |it| it.unsettled);
+    }
+}
+
+#[test]
+fn fifo() {
+    check(Stack::Fifo);
+}
+
+#[test]
+fn causal() {
+    check(Stack::Causal);
+}
+
+#[test]
+fn sequencer() {
+    check(Stack::Sequencer);
+}
+
+#[test]
+fn vote() {
+    check(Stack::Vote);
+}
+
+#[test]
+fn consensus_in_memory() {
+    check(Stack::InMemory);
+}
+
+#[test]
+fn consensus_on_disk() {
+    check(Stack::Durable);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let run = |seed| Setup::drawn(Stack::Durable, seed).run(seed).unwrap();
+    assert_eq!(run(7), run(7));
+    assert_ne!(run(7).fingerprint, run(18).fingerprint);
+}

@@ -1,0 +1,7 @@
+//! Every stack where a deployment can take it: lost majorities, founders that restart, operators.
+
+mod campaign;
+mod checkers;
+mod operations;
+mod restarts;
+mod setup;

@@ -1,0 +1,87 @@
+//! A campaign that goes wherever a deployment can.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use ordercast_protocol::{Group, MAX_MEMBERS, Name};
+use serde::Serialize;
+
+use super::{Action, Boot, Campaign, Failure, Outcome, Plan};
+use crate::bottleneck::encoded_len;
+
+/// A [`Campaign`] without its bounds. Any members may crash, and each restarts as it first started.
+/// Links may be slow, and so may applications. Operators remove, retire and recover at any moment.
+///
+/// A process has links only to those that it dials or that dial it, as a node does, so `boot` must
+/// pass [`Boot::founding`] to the layer. Once the faults end, every member is started again. If the
+/// majority is then gone for good, the operator restarts all, or recovers one disk. The run passes
+/// only if all end up in one group, which delivers.
+///
+/// Three more guarantees are checked:
+///
+/// - nobody founds a group while a member of a running one can reach it;
+/// - two groups that can reach each other do not both go on delivering;
+/// - a sender that does not crash is told of every message of its own that the group lacks.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct WideCampaign(Campaign);
+
+impl Campaign {
+    /// The same promises, for a group in which this many members may join the founders.
+    ///
+    /// # Panics
+    /// If that makes more than [`MAX_MEMBERS`].
+    #[must_use]
+    pub fn wide(self, joiners: usize) -> WideCampaign {
+        assert!(
+            self.founders + joiners <= MAX_MEMBERS,
+            "a group has at most {MAX_MEMBERS} members"
+        );
+        WideCampaign(Self { joiners, wide: true, ..self })
+    }
+}
+
+impl WideCampaign {
+    /// Whether the layer regroups when its majority has restarted. An operator then steps in only
+    /// if two groups are left, neither with a majority.
+    #[must_use]
+    pub fn regroups(self, regroups: bool) -> Self {
+        Self(Campaign { regroups, ..self.0 })
+    }
+
+    /// The names of the founders, and then of the members that may join.
+    pub fn names(&self) -> impl Iterator<Item = Name> + use<> {
+        self.0.names()
+    }
+
+    /// The plan that [`run`](Self::run) plays for `seed`.
+    pub fn plan(&self, seed: u64) -> Plan {
+        self.0.plan(seed)
+    }
+
+    /// Plays the plan of `seed` on processes made by `boot`.
+    ///
+    /// # Errors
+    /// The layer broke a guarantee, made no progress once the faults had ended, or panicked.
+    pub fn run<G>(&self, seed: u64, boot: impl FnMut(Boot<G>) -> G) -> Result<Outcome, Failure>
+    where
+        G: Group<Payload = Bytes, Message: Clone + Serialize>,
+    {
+        self.play(seed, &self.plan(seed), boot)
+    }
+
+    /// Like [`run`](Self::run), with any plan: a written one, or a failing one cut down.
+    ///
+    /// # Errors
+    /// As for `run`.
+    pub fn play<G>(
+        &self,
+        seed: u64,
+        plan: &[(Duration, Action)],
+        boot: impl FnMut(Boot<G>) -> G,
+    ) -> Result<Outcome, Failure>
+    where
+        G: Group<Payload = Bytes, Message: Clone + Serialize>,
+    {
+        self.0.play_weighing(seed, plan, boot, |tagged| encoded_len(&tagged.message))
+    }
+}

@@ -1,5 +1,6 @@
 //! Cross-layer scenarios, fault campaigns and peer benchmarks.
 
+pub mod processes;
 pub mod seeds;
 pub mod workload;
 

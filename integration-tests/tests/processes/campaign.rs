@@ -1,0 +1,65 @@
+//! Short campaigns. They mostly wait, so each test runs its own side by side.
+
+use std::{fs, thread};
+
+use ordercast_integration_tests::processes::{Campaign, Defect, Fault, Finding, Mode};
+
+fn campaign(mode: Mode, seed: u64, defect: Option<Defect>) -> Campaign {
+    let program = env!("CARGO_BIN_EXE_process-campaign").into();
+    Campaign { program, mode, seed, storms: 1, defect }
+}
+
+#[test]
+fn the_register_is_linearizable_under_every_fault() {
+    use Fault::*;
+    thread::scope(|scope| {
+        for (mode, seed) in [(Mode::Sequencer, 1), (Mode::Consensus, 2), (Mode::Durable, 4)] {
+            scope.spawn(move || {
+                let report = campaign(mode, seed, None).run().unwrap_or_else(|it| panic!("{it}"));
+                println!("{mode:?}, seed {seed}: {report}");
+                let mut faults = vec![
+                    Kill,
+                    Freeze,
+                    Partition,
+                    Restart,
+                    FoundersRestart,
+                    Join,
+                    Leave,
+                    Remove,
+                    KillAll,
+                ];
+                if mode == Mode::Durable {
+                    assert_eq!(report.histories, 1, "seed {seed}");
+                } else {
+                    faults.extend([LostMajority, RivalGroup]);
+                }
+                assert_eq!(Vec::from_iter(report.faults.into_keys()), faults, "seed {seed}");
+                assert!(report.unknown > 0, "seed {seed}: no call was caught by a fault");
+            });
+        }
+    });
+}
+
+/// Runs a campaign that must fail, and gives what it found.
+fn finding(mode: Mode, seed: u64, defect: Defect) -> Finding {
+    let failure = campaign(mode, seed, Some(defect)).run().expect_err("the defect is not found");
+    let text = failure.to_string();
+    println!("{text}");
+    assert!(text.contains(&format!("--seed {seed} ")), "{text}");
+    let directory = failure.directory.unwrap();
+    assert!(fs::read_to_string(directory.join("calls.log")).unwrap().contains("found"));
+    fs::remove_dir_all(directory).unwrap();
+    failure.finding
+}
+
+#[test]
+fn a_replica_that_reads_with_no_barrier_is_caught() {
+    let finding = finding(Mode::Durable, 4, Defect::SkipsBarrier);
+    assert!(matches!(finding, Finding::NotLinearizable(_)), "{finding}");
+}
+
+#[test]
+fn a_replica_that_ignores_the_groups_state_is_caught() {
+    let finding = finding(Mode::Sequencer, 1, Defect::IgnoresSnapshots);
+    assert!(matches!(finding, Finding::SecondHistory(_)), "{finding}");
+}

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs};
 
-use crate::support::{Group, ORDERS, resident_kib, text, wait_until};
+use crate::support::{Group, ORDERS, Process, Signal, exchange, resident_kib, text, wait_until};
 
 /// Starts the founders last to first, each on a file of its own, and lets them run to their count.
 /// Returns the peak memory of any, in MiB.
@@ -98,4 +98,19 @@ fn input_is_read_only_as_fast_as_the_group_takes_it() {
     alone.await_complaint("waiting for b");
     let read = std::io::Seek::stream_position(&mut input).unwrap();
     assert!((1..1 << 20).contains(&read), "it read {read} bytes");
+}
+
+#[test]
+fn check_accepts_the_logs_of_a_group_that_regrouped() {
+    for order in ["causal", "sequencer --regroup", "consensus --regroup"] {
+        let group = Group::new("abc", &format!("--order {order}"));
+        let [mut a, mut old_b, mut old_c] = group.form();
+        exchange(&mut [&mut a, &mut old_b, &mut old_c]);
+        [&old_b, &old_c].into_iter().for_each(|member| member.signal(Signal::STOP));
+        [&mut old_b, &mut old_c].into_iter().for_each(Process::kill);
+        let [mut b, mut c] = ["b", "c"].map(|name| group.start(name));
+        [&mut b, &mut c].into_iter().for_each(|member| member.await_view("abc"));
+        exchange(&mut [&mut a, &mut b, &mut c]);
+        Group::check("", [&a, &old_b, &old_c, &b, &c]);
+    }
 }

@@ -12,7 +12,7 @@ use std::{
 use rustix::process::{Pid, Resource, Rlimit, geteuid, prlimit};
 
 use crate::support::{
-    BINARY, Group, PATIENCE, Process, Signal, expect, free_address, wait_for, wait_until,
+    BINARY, Group, PATIENCE, Process, Signal, free_address, wait_for, wait_until,
 };
 
 /// The arguments of each kind of member that has a data directory, an input that it answers, and
@@ -150,7 +150,9 @@ fn a_directory_that_is_refused_is_untouched() {
             };
             let before = contents();
             let flags = format!("--name {name} --listen 127.0.0.1:0 --data-dir {}", dir.display());
-            expect(&format!("{kind} {flags}"), 1, reason);
+            let mut refused = start(&group, &format!("{BINARY} {kind} {flags}"));
+            assert_eq!(refused.exit(), Some(1), "{reason}");
+            assert!(refused.errors().contains(reason), "{reason}");
             assert!(contents() == before, "`{kind}` changed what it refused with `{reason}`");
         };
         refuse(own.0, "b", "another member, a");

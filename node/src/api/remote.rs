@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ordercast_protocol::{Member, Name, View};
+use ordercast_protocol::{MAX_MEMBERS, Member, Name, View};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep, timeout},
@@ -96,7 +96,7 @@ impl Remote {
     }
 
     /// Has the member give up its place and its vote, and stop. This then waits up to ten seconds
-    /// until another member, asked at the address it advertises, has a view without it.
+    /// until another member, asked where this one reaches it, has a view without it.
     ///
     /// # Errors
     /// The member cannot be reached or is not ready, or no other confirms that it has gone.
@@ -105,13 +105,12 @@ impl Remote {
         let Some(view) = status.view.clone().filter(|_| status.ready) else {
             return Err(RemoteError::NotReady(Box::new(status)));
         };
-        if !matches!(self.ask(Request::Retire).await?, Reply::Retiring) {
+        let Reply::Retiring(addresses) = self.ask(Request::Retire).await? else {
             return Err(self.unreachable("it answered another question"));
-        }
+        };
         let (own, others): (Vec<_>, Vec<_>) =
             view.members.into_iter().partition(|member| member.name == status.name);
-        let addresses = others.iter().filter_map(|member| member.address.parse::<Address>().ok());
-        let mut witnesses: JoinSet<_> = (addresses.filter(|address| !address.is_wildcard()))
+        let mut witnesses: JoinSet<_> = (addresses.into_iter().take(MAX_MEMBERS))
             .map(|address| Self::new(address, self.keys.clone()).sees_go(own.clone(), view.id))
             .collect();
         let is_confirmed =

@@ -37,7 +37,7 @@ use self::{
     storage::Disk,
 };
 use crate::{
-    Order, PeerStatus, RecvError, Status, Wait, codec,
+    Address, Order, PeerStatus, RecvError, Status, Wait, codec,
     metrics::Ordering,
     tcp::{News, Reply, Request, Transport},
 };
@@ -271,7 +271,7 @@ where
                         Request::Remove(name) => Reply::Removing(self.remove(&name)),
                         Request::Retire => {
                             self.retire();
-                            Reply::Retiring
+                            Reply::Retiring(self.addresses_of_others())
                         }
                     };
                     self.transport.reply(operator, reply);
@@ -291,6 +291,12 @@ where
             return Err(RecvError::DuplicateName(self.transport.me().name.clone()));
         }
         Ok(())
+    }
+
+    fn addresses_of_others(&self) -> Vec<Address> {
+        let members = self.application.view.iter().flat_map(|view| &view.members);
+        let others = members.filter(|member| member.name != self.transport.me().name);
+        others.filter_map(|member| self.transport.locate(member)).collect()
     }
 
     fn remove(&mut self, member: &Name) -> bool {

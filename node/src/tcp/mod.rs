@@ -12,9 +12,11 @@ mod greeting;
 mod handshake;
 mod limits;
 mod listener;
+mod origin;
 mod peers;
 mod resolver;
 mod route;
+mod settings;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -23,8 +25,7 @@ mod wire;
 
 use std::{
     collections::VecDeque,
-    fmt, io,
-    net::IpAddr,
+    io,
     task::{Context, Poll, Waker},
     time::{Duration, Instant},
 };
@@ -43,38 +44,24 @@ pub(crate) use self::{
     limits::{FOUNDING_WAIT, Timeouts},
     listener::listen,
     resolver::Resolver,
+    settings::Settings,
     targets::Target,
     wire::{Reply, Wire},
 };
 use self::{
     connection::Connection,
     handshake::{Candidate, Progress},
+    origin::{Origin, is_routine},
     peers::{Installed, Peers},
-    targets::{Dial, Occupant, Purpose, Targets},
+    targets::{Occupant, Purpose, Targets},
     whereabouts::Whereabouts,
 };
-use crate::{Keyring, metrics::Traffic};
+use crate::{Address, metrics::Traffic};
 
 /// Few enough that a member's handshake gets its turns before a flood can evict it.
 const ACCEPTS_PER_TURN: usize = 8;
 /// How long the last frames may take to leave.
 const LINGER: Duration = Duration::from_millis(200);
-
-/// How connections are made.
-#[derive(Debug, Clone)]
-pub(crate) struct Settings {
-    pub(crate) keys: Option<Keyring>,
-    pub(crate) timeouts: Timeouts,
-    pub(crate) resolver: Resolver,
-    pub(crate) newest_wire: Wire,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        let (keys, timeouts, resolver) = Default::default();
-        Self { keys, timeouts, resolver, newest_wire: Wire::NEWEST }
-    }
-}
 
 /// What the transport tells the driver.
 pub(crate) enum News {
@@ -92,12 +79,6 @@ pub(crate) enum News {
 
 /// Someone who waits for a [`Reply`].
 pub(crate) struct Operator(Box<Connection>, Origin);
-
-/// Where a connection came from.
-enum Origin {
-    Dialled(Box<Dial>),
-    Accepted(IpAddr),
-}
 
 pub(crate) struct Transport {
     me: Hello,
@@ -188,6 +169,11 @@ impl Transport {
 
     pub(crate) fn is_linked(&self, now: Instant, name: &Name) -> bool {
         self.peers.is_live(now, name)
+    }
+
+    /// Where `member` is dialled from here, if that is known.
+    pub(crate) fn locate(&self, member: &Member) -> Option<Address> {
+        self.whereabouts.locate(member)
     }
 
     pub(crate) fn silent_for(&self, now: Instant, name: &Name) -> Option<Duration> {
@@ -486,33 +472,6 @@ impl Transport {
                 tracing::debug!(peer = %name, "link closed: {error}");
             }
         }
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Dialled(dial) => dial.target.fmt(f),
-            Self::Accepted(host) => write!(f, "a caller from {host}"),
-        }
-    }
-}
-
-/// Whether this is no cause for a warning.
-fn is_routine(refusal: &Refusal, origin: &Origin) -> bool {
-    use io::ErrorKind::*;
-    match (refusal, origin) {
-        (Refusal::OtherGroup { .. }, _) => false,
-        (_, Origin::Dialled(dial)) if dial.purpose == Purpose::Watched => true,
-        // One list of addresses to join through may include this member's own.
-        (Refusal::Itself, _) => true,
-        // This is what a member that is starting or stopping, or a port probe, looks like.
-        (Refusal::Io(error), _) => match error.kind() {
-            ConnectionRefused | ConnectionReset | BrokenPipe | NotConnected | UnexpectedEof => true,
-            TimedOut => matches!(origin, Origin::Accepted(_)),
-            _ => false,
-        },
-        _ => false,
     }
 }
 

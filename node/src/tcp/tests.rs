@@ -16,7 +16,7 @@ use super::{
     wire::ReplyFrame,
     *,
 };
-use crate::{Config, Event, Order, Remote, codec};
+use crate::{Config, Event, Keyring, Order, Remote, codec};
 
 fn name(text: &str) -> Name {
     text.parse().unwrap()

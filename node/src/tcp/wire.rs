@@ -6,7 +6,7 @@ use ordercast_protocol::{Name, View, standing::Standing};
 use serde::{Deserialize, Serialize};
 
 use super::{invalid, whereabouts::Sighting};
-use crate::{Order, PeerStatus, Reason, Status, Wait, codec};
+use crate::{Address, Order, PeerStatus, Reason, Status, Wait, codec};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Wire {
@@ -60,7 +60,8 @@ pub(crate) enum Reply {
     Status(Box<Status>),
     /// Whether the view has such a member.
     Removing(bool),
-    Retiring,
+    /// Where the other members can be asked whether it has gone.
+    Retiring(Vec<Address>),
 }
 
 /// A [`Reply`] as it travels. Wire 1 has the first two kinds.
@@ -68,7 +69,7 @@ pub(crate) enum Reply {
 pub(super) enum ReplyFrame {
     Status(StatusFields),
     Removing(bool),
-    Retiring,
+    Retiring(Vec<Address>),
     StatusAndReadiness(StatusFields, bool),
 }
 
@@ -96,7 +97,7 @@ impl ReplyFrame {
         let status = match reply {
             Reply::Status(status) => *status,
             Reply::Removing(known) => return Self::Removing(known),
-            Reply::Retiring => return Self::Retiring,
+            Reply::Retiring(others) => return Self::Retiring(others),
         };
         let peer = |peer: PeerStatus| (peer.name, peer.linked, peer.lag, peer.silent_for);
         let fields = StatusFields {
@@ -129,7 +130,7 @@ impl ReplyFrame {
                 (fields.view.is_some() && has_majority, fields)
             }
             Self::Removing(known) => return Reply::Removing(known),
-            Self::Retiring => return Reply::Retiring,
+            Self::Retiring(others) => return Reply::Retiring(others),
         };
         let peer = |(name, linked, lag, silent_for)| PeerStatus { name, linked, lag, silent_for };
         Reply::Status(Box::new(Status {

@@ -16,12 +16,12 @@ fn status_names_the_addresses_that_keep_a_joiner_out() {
 mod namespaces {
     use std::{
         fs,
-        net::{IpAddr, SocketAddr, TcpListener, TcpStream},
+        net::{IpAddr, SocketAddr, TcpStream},
     };
 
     use socket2::{Domain, Socket, Type};
 
-    use crate::support::{Group, HIDDEN, exchange, expect, free_address};
+    use crate::support::{Group, HIDDEN, exchange, expect, free_address, free_wildcard};
 
     fn with_own_names(mut group: Group) -> Group {
         let script = r#"set -e; here=$(dirname "$0")
@@ -102,10 +102,10 @@ mod namespaces {
             let [mut a] = group.form();
             let flags = format!("--order {order} --insecure --join service:{}", a.address.port());
             let [mut b, mut c] = ["b", "c"].map(|name| {
-                let wildcard = TcpListener::bind("0.0.0.0:0").unwrap().local_addr().unwrap();
+                let (wildcard, loopback) = free_wildcard();
                 let joiner = group.spawn(name, wildcard, &flags, |_| {});
                 joiner.await_complaint("cannot link with service");
-                expect(&format!("status 127.0.0.1:{}", wildcard.port()), 0, "lookup");
+                expect(&format!("status {loopback}"), 0, "lookup");
                 joiner
             });
             name_service(&group, &[a.address]);

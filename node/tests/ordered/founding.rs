@@ -1,8 +1,10 @@
 //! No restart founds a second group beside one that runs, and of two that meet, one stops.
 
-use std::{fs, net::TcpListener, path::Path, thread::sleep, time::Duration};
+use std::{fs, path::Path, thread::sleep, time::Duration};
 
-use crate::support::{Group, HIDDEN, Process, exchange, expect, free_address, wait_until};
+use crate::support::{
+    Group, HIDDEN, Process, exchange, expect, free_address, free_wildcard, wait_until,
+};
 
 const ONE_HISTORY: [&str; 2] = ["--order sequencer --safe", "--order consensus"];
 const DURABLE: &str = "--order consensus --data-dir {dir}/{name}";
@@ -49,9 +51,9 @@ fn a_member_that_was_never_told_the_founders_address_still_catches_its_restart()
         let mut group = Group::new("a", &format!("{flags} --insecure"));
         let mut via = group.addresses["a"];
         if is_wildcard {
-            let wildcard = TcpListener::bind("0.0.0.0:0").unwrap().local_addr().unwrap();
+            let (wildcard, loopback) = free_wildcard();
             group.addresses.insert("a".into(), wildcard);
-            via = ([127, 0, 0, 1], wildcard.port()).into();
+            via = loopback;
         }
         let [mut a] = group.form();
         let mut b = group.outsider("b", &format!("{flags} --join {via}"));

@@ -13,7 +13,9 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use ordercast::{Config, Event};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::support::{Group, PATIENCE, Process, Signal, exchange, expect, wait_until};
+use crate::support::{
+    Group, PATIENCE, Process, Signal, exchange, expect, free_wildcard, wait_until,
+};
 
 const DURABLE: &str = "--order consensus --data-dir {dir}/{name}";
 
@@ -135,7 +137,12 @@ fn a_durable_joiner_restarts_with_every_member_as_a_peer() {
     // A founder that has lost its disk knows no group, and has only its own list to go by.
     c.kill();
     fs::remove_dir_all(group.path("c")).unwrap();
-    exchange(&mut [&mut group.start("c"), &mut e]);
+    [&a, &b, &d].iter().for_each(|member| member.signal(Signal::STOP));
+    let mut c = group.start("c");
+    c.await_complaint("started at");
+    wait_until("e to answer c", || c.status()["waits"][0]["reason"] == "admission");
+    [&a, &b, &d].iter().for_each(|member| member.signal(Signal::CONT));
+    exchange(&mut [&mut c, &mut e]);
     assert!(!e.errors().contains("list of founders"));
 }
 
@@ -159,7 +166,17 @@ fn two_durable_voters_shrink_to_one_when_either_retires() {
 }
 
 #[test]
-fn a_member_whose_only_peer_resumes_beyond_its_log_can_join() {
+fn a_founder_on_a_wildcard_confirms_that_a_member_has_retired() {
+    let (group, (wildcard, loopback)) = (Group::new("", ""), free_wildcard());
+    let mut a = group.spawn("a", wildcard, &format!("{DURABLE} --insecure"), |_| {});
+    let mut b = group.outsider("b", &format!("{DURABLE} --join {loopback}"));
+    b.await_event("ready");
+    expect(&format!("retire {}", b.address), 0, "retired b");
+    a.await_view("a");
+}
+
+#[test]
+fn a_group_whose_only_member_resumes_beyond_its_log_can_be_joined() {
     let group = Group::new("a", "--order consensus");
     let mut a = group.start_with("a", "--after 1000", |_| {});
     a.await_complaint("started at");

@@ -57,6 +57,12 @@ pub(crate) fn free_address() -> SocketAddr {
     wait_for("a free port", || TcpListener::bind(SocketAddr::from(next())).ok()?.local_addr().ok())
 }
 
+/// A free port on every address, and the way to it over loopback.
+pub(crate) fn free_wildcard() -> (SocketAddr, SocketAddr) {
+    let wildcard = TcpListener::bind("0.0.0.0:0").unwrap().local_addr().unwrap();
+    (wildcard, ([127, 0, 0, 1], wildcard.port()).into())
+}
+
 /// Runs the command to its end. Gives the exit status, and both outputs.
 pub(crate) fn run(words: &str) -> (i32, String) {
     let Output { status, stdout, stderr } =

@@ -198,8 +198,14 @@ async fn members_of_both_wire_versions_form_one_group_whichever_dials() {
             let (sender, mut events) =
                 via.into_iter().fold(config, Config::join).start().await.unwrap();
             let delivered = tokio::spawn(async move {
-                while !matches!(events.recv().await.unwrap().unwrap(), Event::Deliver(_)) {}
-                events
+                loop {
+                    match events.recv().await.unwrap().unwrap() {
+                        Event::Deliver(_) => break events,
+                        // Wire 1 has no way to say that a member has no state.
+                        Event::SnapshotWanted(request) => request.provide("state"),
+                        _ => {}
+                    }
+                }
             });
             sender.ready().await.unwrap();
             members.push((sender, delivered));

@@ -89,12 +89,14 @@ pub fn converse(part: Part, keys: Option<Keyring>, script: Script<'_>) -> usize 
         let settings = Settings { keys: keys.clone(), newest_wire, ..Settings::default() };
         let other_end = async {
             speak(part, keys, listener, script).await;
+            if part == Part::Acceptor {
+                return std::future::pending().await;
+            }
             // A dialler that was told an older version comes again, and is not answered.
-            while part != Part::Acceptor {
+            loop {
                 let (stream, _) = listener.accept().await.unwrap();
                 stream.set_zero_linger().unwrap();
             }
-            std::future::pending().await
         };
         runtime.block_on(async {
             tokio::select! {

@@ -117,12 +117,12 @@ fn shares_by_round(args: &Args, run: u32, config: &Config) -> Outcome<Vec<f64>> 
 }
 
 pub(super) fn rumors(args: &Args) -> Outcome {
-    let (counter, coin): (fn(u32) -> Stop, fn(u32) -> Stop) = (Stop::Counter, Stop::Coin);
+    let counter: fn(u32) -> Stop = Stop::Counter;
     let with_feedback = ("feedback, counter", counter, true);
     let header = "rule               k  never reached  messages a node";
     print(format_args!("A pushed rumor, with no repair: {}\n\n{header}", args.describe()))?;
     print_rule(args, Direction::Push, with_feedback)?;
-    print_rule(args, Direction::Push, ("blind, coin", coin, false))?;
+    print_rule(args, Direction::Push, ("blind, coin", Stop::Coin, false))?;
     print(format_args!("\nA pulled rumor\n\n{header}"))?;
     print_rule(args, Direction::Pull, with_feedback)
 }

@@ -192,11 +192,8 @@ impl Peers {
     /// link costs one member, and that one rejoins only when it can reach everyone again.
     pub(crate) fn survivors(&self) -> Option<Vec<MemberId>> {
         let mut kept: Vec<MemberId> = self.seat.members().collect();
-        let mut broken = vec![0usize; kept.len()];
-        for &member in &kept {
-            broken[member.index()] =
-                kept.iter().filter(|&&other| self.conflict(member, other)).count();
-        }
+        let conflicts = self.conflicts();
+        let mut broken: Vec<usize> = conflicts.iter().map(Vec::len).collect();
         let blame = |member: MemberId, broken: &[usize]| {
             let peer = self.get(member);
             (
@@ -209,12 +206,30 @@ impl Peers {
         };
         while let Some((1.., .., worst)) = kept.iter().map(|&member| blame(member, &broken)).max() {
             kept.retain(|&member| member != worst);
-            for &member in kept.iter().filter(|&&member| self.conflict(member, worst)) {
-                broken[member.index()] -= 1;
-            }
+            conflicts[worst.index()].iter().for_each(|member| broken[member.index()] -= 1);
         }
         let may_drop = self.is_settled() || kept.len() == self.seat.size();
         (may_drop && kept.contains(&self.seat.me()) && self.is_majority(kept.len())).then_some(kept)
+    }
+
+    /// For each member, those with which it is in [conflict](Self::conflict). This runs for every
+    /// heartbeat of a view change, so it goes by the few suspicions and not by all pairs.
+    fn conflicts(&self) -> Vec<Vec<MemberId>> {
+        let me = self.seat.me();
+        let own = self.seat.others().filter(|&id| self.suspects(id)).map(|id| (me, id));
+        let heard = self.seat.others().filter(|&id| !self.suspects(id));
+        let told =
+            heard.flat_map(|id| self.beat(id).suspects.iter().map(move |&other| (id, other)));
+        let mut conflicts = vec![Vec::new(); self.seat.size()];
+        for (one, other) in own.chain(told).filter(|(one, other)| one != other) {
+            conflicts[one.index()].push(other);
+            conflicts[other.index()].push(one);
+        }
+        for others in &mut conflicts {
+            others.sort_unstable();
+            others.dedup();
+        }
+        conflicts
     }
 
     /// Whether either suspects the other. What a suspect last said is too old to count.

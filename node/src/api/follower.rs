@@ -125,6 +125,7 @@ impl<M: StateMachine> Follower<M> {
             Event::Unconfirmed(_) => drop(next_caller()),
             Event::View(_) => drop(self.phase.send_replace(Phase::Inside)),
             Event::Excluded => drop(self.phase.send_replace(Phase::Outside)),
+            Event::Regrouped => {}
         }
         Ok(())
     }

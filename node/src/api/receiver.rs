@@ -40,6 +40,9 @@ pub enum Event<T> {
     /// comes before any later own message is delivered. Without safe delivery, it may be one that
     /// this member had delivered before it lost its place in the group.
     Unconfirmed(T),
+    /// The group had lost its majority, and [starts over](crate::Config::regroup) from its best
+    /// survivor. What only the lost members had delivered is gone, and its positions are used again.
+    Regrouped,
 }
 
 /// Asks for the application's state.
@@ -227,6 +230,7 @@ impl<T> Receiver<T> {
                 Event::SnapshotWanted(SnapshotRequest { id: Some(id), handoff })
             }
             RawEvent::Excluded => Event::Excluded,
+            RawEvent::Regrouped(_) => Event::Regrouped,
             RawEvent::Unsettled(_) if !self.shows_unsettled => return None,
             RawEvent::Unsettled(payload) | RawEvent::Unconfirmed(payload) => {
                 Event::Unconfirmed(payload)
@@ -255,6 +259,7 @@ impl Event<Bytes> {
             Self::Snapshot { position, state } => Event::Snapshot { position, state },
             Self::SnapshotWanted(request) => Event::SnapshotWanted(request),
             Self::Excluded => Event::Excluded,
+            Self::Regrouped => Event::Regrouped,
         })
     }
 }

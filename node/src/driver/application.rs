@@ -148,6 +148,11 @@ impl Application {
                 self.metrics.exclusions.increment(1);
                 self.view = None;
             }
+            Event::Regrouped(_) => {
+                tracing::warn!(
+                    "the group lost its majority, and starts over from its best survivor"
+                );
+            }
             Event::Left => self.has_left = true,
             _ => {}
         }

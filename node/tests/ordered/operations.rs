@@ -77,6 +77,7 @@ fn a_group_regroups_once_its_restarted_majority_is_back() {
         exchange(&mut [&mut a, &mut b, &mut c]);
         let [mut b, mut c] = restart_together(&group, [b, c]);
         [&mut b, &mut c].into_iter().for_each(|member| member.await_view("abc"));
+        a.await_event("regrouped");
         exchange(&mut [&mut a, &mut b, &mut c]);
     }
 }

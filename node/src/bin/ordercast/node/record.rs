@@ -37,6 +37,7 @@ pub(super) enum Record<'a> {
     },
     Ready,
     Excluded,
+    Regrouped,
     Unconfirmed {
         #[serde(flatten)]
         data: Data<'a>,
@@ -71,6 +72,7 @@ impl<'a> Record<'a> {
             },
             Event::Snapshot { position, .. } => Self::Snapshot { position: *position },
             Event::Excluded => Self::Excluded,
+            Event::Regrouped => Self::Regrouped,
             Event::Unconfirmed(payload) => Self::Unconfirmed { data: Data::new(payload) },
             _ => return None,
         })

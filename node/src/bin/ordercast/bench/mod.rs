@@ -3,11 +3,15 @@
 mod failover;
 pub(crate) mod member;
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{
+    ffi::OsString,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use clap::value_parser;
 use indicatif::{ProgressBar, ProgressStyle};
-use ordercast::{Config, Order};
+use ordercast::{Config, Order, Remote};
 use serde::Serialize;
 use tempfile::TempDir;
 
@@ -18,8 +22,10 @@ use crate::common::{
     print,
 };
 
-/// How long a member may take beyond the time it was given.
+/// How long a member may go without progress.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How often a run that is past its time is asked whether it still delivers.
+const OVERTIME_POLL: Duration = Duration::from_secs(10);
 const PROGRESS_STEP: Duration = Duration::from_millis(250);
 
 #[derive(Debug, clap::Args)]
@@ -130,7 +136,11 @@ async fn measure(
     for process in processes.iter_mut() {
         process.tell("load").await?;
     }
-    let loads: Vec<Load> = cluster::next_of_each(processes, args.seconds + PATIENCE).await?;
+    let first = Remote::new(processes[0].address.into(), args.key.load()?);
+    let loads: Vec<Load> = tokio::select! {
+        loads = cluster::next_of_each(processes, Duration::MAX) => loads?,
+        stall = stall(&first, args.seconds) => return Err(stall),
+    };
     let sent: u64 = loads.iter().map(|load| load.sent).sum();
     if let Some(Load { delivered, .. }) = loads.iter().find(|load| load.delivered != sent) {
         return Err(Failure::failed(format!("a member delivered {delivered} of {sent} messages")));
@@ -154,6 +164,23 @@ async fn measure(
         same_order: loads.iter().all(|load| load.order == loads[0].order),
         peak_memory_mib: peak_kib.map(|kib| (kib * 10 / 1024) as f64 / 10.0),
     })
+}
+
+/// Waits out the `load`, and returns once `member` has stopped delivering. An overloaded machine may
+/// need minutes for what the members have buffered, and that is a result, not a failure.
+async fn stall(member: &Remote, load: Duration) -> Failure {
+    tokio::time::sleep(load).await;
+    let (mut delivered, mut since) = (0, Instant::now());
+    while since.elapsed() < PATIENCE {
+        tokio::time::sleep(OVERTIME_POLL).await;
+        if let Ok(status) = member.status().await
+            && status.delivered > delivered
+        {
+            (delivered, since) = (status.delivered, Instant::now());
+        }
+    }
+    let seconds = PATIENCE.as_secs();
+    Failure::failed(format!("no progress for {seconds} s, after {delivered} deliveries"))
 }
 
 /// Drawn on standard error, and only if that is a terminal.

@@ -47,7 +47,9 @@ pub(crate) struct Current<L> {
     agreement: Option<Agreement>,
     /// When to propose, if the member that should does not.
     propose_at: Option<Time>,
-    next_tick: Time,
+    /// How many heartbeats have been due, and when the next is.
+    pub(crate) ticks: u32,
+    pub(crate) next_tick: Time,
     next_beat: Time,
 }
 
@@ -71,6 +73,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
             report: None,
             agreement: None,
             propose_at: None,
+            ticks: 0,
             next_tick: now,
             next_beat: now,
         }
@@ -140,6 +143,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
     ) -> Option<Ending> {
         if self.next_tick <= now {
             (self.next_tick, self.next_beat) = (now + config.heartbeat, now);
+            self.ticks = self.ticks.saturating_add(1);
             self.peers.tick();
             self.candidates.tick(&self.peers.beat(self.seat().me()).candidates);
             self.repeat_notices(post);

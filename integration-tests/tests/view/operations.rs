@@ -100,3 +100,19 @@ fn nothing_is_accepted_until_the_application_has_read_of_a_gap_in_its_messages()
     sends_nothing_past_an_unread_gap(sequencer);
     sends_nothing_past_an_unread_gap(consensus);
 }
+
+fn learns_of_the_founders<G: Layer>(make: Make<G>) {
+    let mut cluster = Cluster::new("a", make);
+    cluster.sim.filter(|_, _, message| !format!("{message:?}").contains("Origin"));
+    cluster.start('b');
+    cluster.run_until(|cluster| cluster.members('b') == "ab");
+    assert_eq!(cluster.with('b', |layer, _| layer.founders()), []);
+    cluster.sim.filter(|_, _, _| true);
+    cluster.run_until(|cluster| cluster.with('b', |layer, _| layer.founders().len()) == 1);
+}
+
+#[test]
+fn a_joiner_learns_of_the_founders_although_the_first_word_of_them_was_lost() {
+    learns_of_the_founders(sequencer);
+    learns_of_the_founders(consensus);
+}

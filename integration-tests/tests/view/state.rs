@@ -1,6 +1,7 @@
 //! Who gives a joiner the application's state, and what happens if nobody can.
 
-use ordercast_protocol::Halt;
+use ordercast_protocol::{Halt, Member, Start, Time, founding::Policy};
+use ordercast_total::consensus::{self, Consensus};
 use ordercast_view::{Config, fifo, sequencer};
 
 use crate::cluster::{Cluster, Layer, Make, consensus, millis, name};
@@ -74,4 +75,25 @@ fn a_joiner_whose_donors_have_all_gone_gives_up() {
         gives_up_without_donors(sequencer, leaves);
         gives_up_without_donors(consensus, leaves);
     }
+}
+
+fn only_a_has_a_state(me: Member, start: Start, _: Config, seed: u64, now: Time) -> Consensus {
+    let policy = Policy::default().state((me.name == name('a')).then(|| "basis".into()));
+    Consensus::new(me, start, consensus::Config::default().founding(policy), seed, now)
+}
+
+#[test]
+fn founders_start_over_if_the_only_founding_state_is_lost_before_it_is_passed_on() {
+    let mut cluster = Cluster::unstarted("abcde", Config::default(), only_a_has_a_state);
+    cluster.sim.filter(|_, _, message| !format!("{message:?}").contains("Chunk"));
+    "abcde".chars().for_each(|member| cluster.start(member));
+    cluster.run(millis(600));
+    assert_eq!((cluster.members('a').len(), cluster.members('b').len()), (5, 0));
+    cluster.kill('a');
+    cluster.forget_views();
+    cluster.run(millis(100));
+    cluster.sim.filter(|_, _, _| true);
+    cluster.start('a');
+    cluster.run_until(|cluster| "abcde".chars().all(|it| cluster.members(it).len() == 5));
+    assert_eq!(cluster.agreed_state("bcde"), ["basis"]);
 }

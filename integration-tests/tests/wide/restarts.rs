@@ -106,6 +106,16 @@ fn a_recovered_group_prevails_although_a_supervisor_keeps_restarting_the_old_mem
 }
 
 #[test]
+fn a_recovered_group_prevails_although_both_groups_keep_losing_power() {
+    let cuts = (6_000..20_000)
+        .step_by(2_600)
+        .flat_map(|at| [(at, Action::PowerCut), (at, Action::StartAll)]);
+    let busy = (4_000..20_000).step_by(100).flat_map(|at| [(at, send(A)), (at, send(B))]);
+    let plan = script(cuts.chain(busy).chain([(3_000, Action::Recover(B))]));
+    Setup::new(Stack::Durable, 3, 0).expect(&plan, |it| it.groups == 2);
+}
+
+#[test]
 fn members_that_an_old_group_had_dismissed_can_send_in_a_new_one() {
     let restart = |at, members| [(at, kill(members)), (at, Action::StartAll)];
     let plan = script([restart(3_000, 4), restart(6_000, 6), restart(8_000, 1)].concat());

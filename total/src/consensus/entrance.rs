@@ -169,6 +169,9 @@ impl Consensus {
                 (self.log.committed_roster(), (!base.is_empty).then(|| StateDigest::of(&state)))
             }
             Some(_) => return None,
+            // If all that lack the state passed the charter on, they would keep calling each other
+            // back into a group whose only copy of the state is gone.
+            None if self.origin.founders.first() != Some(&self.me) => return None,
             None => (&self.entrance.referred, Some(self.entrance.awaited_state?)),
         };
         let charter = Charter { group: self.group?, members: roster.to_view().members };

@@ -86,6 +86,7 @@ impl Consensus {
             self.remind(from);
             self.meet_voters();
             self.tell_state();
+            self.ask_for_origin(from);
         }
         Ok(())
     }

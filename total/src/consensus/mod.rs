@@ -102,6 +102,8 @@ pub struct Consensus {
     election: Election,
     /// Before this, it calls no election by itself.
     quiet_until: Time,
+    /// How often it has asked a leader where the group came from.
+    origin_queries: u32,
     leading: Option<Leader>,
     following: Option<Following>,
     /// `None` outside a view.
@@ -198,6 +200,7 @@ impl Consensus {
             donors: Donors::default(),
             election: Election::default(),
             quiet_until: now,
+            origin_queries: 0,
             leading: None,
             following: None,
             proposer: None,

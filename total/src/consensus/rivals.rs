@@ -8,8 +8,10 @@ use ordercast_protocol::{
 
 use super::{
     Consensus,
-    wire::{Call, Peer},
+    wire::{Call, Kind, Peer},
 };
+
+const MOST_ORIGIN_QUERIES: u32 = 32;
 
 impl Consensus {
     pub(super) fn own_standing(&self) -> Option<Standing> {
@@ -42,9 +44,23 @@ impl Consensus {
         Ok(())
     }
 
+    /// The answer to a request to join has the origin, but it may have been lost. A group that was
+    /// founded by version 0.1 has none to tell, so the asking ends.
+    pub(super) fn ask_for_origin(&mut self, leader: &Peer) {
+        let may_ask =
+            !self.is_fixed && self.leaving.is_none() && self.origin_queries < MOST_ORIGIN_QUERIES;
+        if may_ask && self.origin == Origin::default() {
+            self.origin_queries += 1;
+            self.send(leader.name.clone(), Kind::Join { member: self.me.clone(), group: None });
+        }
+    }
+
     pub(super) fn meet(&mut self, theirs: Standing) {
         let Some(ours) = self.own_standing() else { return self.meet_without_log(theirs) };
-        if theirs.can_deliver && theirs.group < ours.group {
+        // A recovered group never yields, so whatever this one delivered while that was restarting
+        // would be lost.
+        let is_replaced = theirs.replaces == Some(ours.group);
+        if theirs.group < ours.group && (theirs.can_deliver || is_replaced) {
             self.hold_off_elections();
         }
         let (timeout, regroups) = (self.config.failure_timeout(), self.may_regroup());

@@ -6,7 +6,7 @@ use ordercast_protocol::standing::{Outcome, Standing};
 use ordercast_protocol::{Event, Group, GroupId, Halt, InvalidMessage, Stack, Time};
 
 use super::{Phase, Unread, Views};
-use crate::message::Talk;
+use crate::message::{Entry, Talk};
 
 impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     pub(super) fn origin(&self) -> Option<&Origin> {
@@ -28,6 +28,21 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             self.origin = Some((group, origin));
         }
         Ok(())
+    }
+
+    /// A joiner is told the origin before it enters, but that may have been lost. So the oldest
+    /// member says it again, with each of the first heartbeats of the view.
+    pub(super) fn repeat_origin(&mut self, now: Time) {
+        let Phase::Inside(current) = &self.phase else { return };
+        let is_due = current.next_tick <= now && current.ticks < self.config.patience;
+        let is_oldest = current.seat().me().index() == 0;
+        let Some(origin) = self.origin().filter(|_| is_due && is_oldest).cloned() else { return };
+        for joiner in current.previous.iter().flat_map(|previous| &previous.joiners) {
+            self.post.entry(
+                &joiner.name,
+                Entry::Origin { group: current.group, origin: origin.clone() },
+            );
+        }
     }
 
     pub(super) fn own_standing(&self) -> Option<Standing> {

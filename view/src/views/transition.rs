@@ -57,6 +57,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     }
 
     fn advance_inside(&mut self, now: Time) -> Option<Time> {
+        self.repeat_origin(now);
         let Phase::Inside(current) = &mut self.phase else { return None };
         let (seat, peers) = (current.seat(), &current.peers);
         let serving = seat.others().any(|member| peers.beat(member).stateless);

@@ -166,10 +166,11 @@ impl Entrance {
     }
 
     fn greet<M>(&self, peer: &Name, post: &mut Post<M>) {
-        let entry = match (&self.known, &self.founding) {
+        let joins = self.known.as_ref().filter(|known| !known.was_founded_with(&post.me));
+        let entry = match (joins, &self.founding) {
             (None, Some(founding)) => Entry::hello(founding.hello(), founding.own_state()),
-            (known, _) => {
-                let heard = known.as_ref().filter(|known| known.has_heard(peer));
+            _ => {
+                let heard = self.known.as_ref().filter(|known| known.has_heard(peer));
                 Entry::Join { member: post.me.clone(), heard: heard.map(|known| known.group) }
             }
         };
@@ -214,7 +215,8 @@ impl Entrance {
             Entry::Join { .. } => self.note_outsider(from, incarnation, &post.me),
             Entry::Charter { charter, ticket } => {
                 let accepts = |founding: &Founding| founding.accepts(&charter, ticket);
-                let founds = self.known.is_none() && self.founding.as_ref().is_some_and(accepts);
+                let is_sought = self.sought().is_none_or(|sought| sought == charter.group);
+                let founds = is_sought && self.founding.as_ref().is_some_and(accepts);
                 return Ok(founds.then(|| Admission::founded(charter, state)));
             }
             Entry::Directory { to, group, view } if to == post.me.incarnation && is_ours(group) => {
@@ -293,6 +295,12 @@ impl Known {
     /// Whether every member has been replaced by a process that is outside.
     fn has_restarted(&self, me: &Member) -> bool {
         self.view.members.iter().all(|old| old.name == me.name || self.replaced.contains(&old.name))
+    }
+
+    /// A founder that pledged, and then turned to another group, has missed this one's charter. It
+    /// is a member already, so asking to join would get it nowhere.
+    fn was_founded_with(&self, me: &Member) -> bool {
+        self.view.id == 1 && self.view.members.contains(me)
     }
 
     fn has_heard(&self, peer: &Name) -> bool {

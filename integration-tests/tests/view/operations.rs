@@ -1,6 +1,6 @@
 //! What operators and applications do to a running group.
 
-use ordercast_protocol::{Event, Halt};
+use ordercast_protocol::{Event, Halt, Reason};
 use ordercast_view::{Config, causal, sequencer, vote};
 
 use crate::cluster::{Cluster, Layer, Make, consensus, millis, name};
@@ -115,4 +115,25 @@ fn learns_of_the_founders<G: Layer>(make: Make<G>) {
 fn a_joiner_learns_of_the_founders_although_the_first_word_of_them_was_lost() {
     learns_of_the_founders(sequencer);
     learns_of_the_founders(consensus);
+}
+
+#[test]
+fn a_founder_that_missed_its_charter_while_it_sought_an_old_group_gets_it_later() {
+    let mut cluster = Cluster::new("ab", sequencer);
+    cluster.start('c');
+    cluster.run_until(|cluster| cluster.members('c') == "abc");
+    cluster.cut("c", "ab");
+    cluster.sim.filter(|_, _, message| !format!("{message:?}").contains("Charter"));
+    cluster.forget_views();
+    "ab".chars().for_each(|founder| cluster.start(founder));
+    cluster.run_until(|cluster| cluster.members('a') == "ab");
+
+    cluster.sim.heal();
+    cluster.cut("a", "bc");
+    cluster.with('b', |layer, now| layer.handle_connected(now, name('c')));
+    cluster.run_until(|cluster| cluster.waits('b').iter().any(|it| it.1 == Reason::Admission));
+    cluster.kill('c');
+    cluster.sim.heal();
+    cluster.sim.filter(|_, _, _| true);
+    cluster.run_until(|cluster| cluster.members('b') == "ab");
 }

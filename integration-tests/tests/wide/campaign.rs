@@ -6,7 +6,9 @@ use ordercast_integration_tests::seeds::{reached, sweep};
 use crate::setup::{Setup, Stack};
 
 fn check(stack: Stack) {
-    let Some(outcomes) = sweep(150, |seed| Setup::drawn(stack, seed).run(seed)) else { return };
+    // Only the sequencer itself can be left with deliveries in doubt, and few plans get it there.
+    let seeds = if stack == Stack::Sequencer { 400 } else { 150 };
+    let Some(outcomes) = sweep(seeds, |seed| Setup::drawn(stack, seed).run(seed)) else { return };
     let reached = |what, count| reached(&outcomes, what, count);
     reached("deliveries", |it| it.deliveries);
     reached("snapshots", |it| it.snapshots);

@@ -10,9 +10,10 @@ EDGES: dict[str, set[str]] = {
     "crdt": {"clock"},
     "protocol": set(),
     "causal": {"clock", "protocol"},
-    "total": {"clock", "protocol", "causal"},
+    "consensus": {"protocol"},
+    "total": {"clock", "protocol", "causal", "consensus"},
     "gossip": {"clock", "protocol", "crdt"},
-    "view": {"protocol", "causal", "total"},
+    "view": {"protocol", "causal", "total", "consensus"},
     "sim": {"protocol"},
 }
 NODE_ONLY: set[str] = {"tokio", "clap", "redb"}

@@ -2,11 +2,11 @@
 #![no_main]
 
 use bytes::Bytes;
+use ordercast_consensus::{Config, Consensus, MemoryStorage, Request, Write};
 use ordercast_fuzz::{Input, Network, Subject, drain, member, name, operate, policy, read_events};
 use ordercast_protocol::{
     Durable, Group, GroupId, Member, Protocol, Start, Storage, Time, Versioned, standing::Standing,
 };
-use ordercast_total::consensus::{Config, Consensus, MemoryStorage, Request, Write};
 
 struct Process {
     me: Member,

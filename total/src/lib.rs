@@ -4,7 +4,7 @@
 //! | --- | --- | --- |
 //! | [`Sequencer`] | member 0 | stops if that is member 0 |
 //! | [`Vote`] | everyone | stops |
-//! | `consensus::Consensus`, with the `consensus` feature | a majority | goes on |
+//! | `consensus::Consensus`, from `ordercast-consensus` with the `consensus` feature | a majority | goes on |
 //!
 //! The first two are for a fixed group, and stack on FIFO or on causal delivery. The
 //! `ordercast-view` crate makes them survive failures. You move the packets:
@@ -62,12 +62,12 @@ macro_rules! wind_up_through_lower {
 }
 
 mod backlog;
-#[cfg(feature = "consensus")]
-pub mod consensus;
 mod sequencer;
 mod vote;
 
 pub use ordercast_causal::Config;
+#[cfg(feature = "consensus")]
+pub use ordercast_consensus as consensus;
 pub use ordercast_protocol as protocol;
 pub use sequencer::{Sequenced, Sequencer};
 pub use vote::{Ballot, Vote};

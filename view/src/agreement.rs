@@ -5,10 +5,10 @@
 //! has two contents, a leaver votes until its removal is decided, and no restarted process can
 //! answer for its predecessor.
 
+use ordercast_consensus::{self as consensus, Consensus};
 use ordercast_protocol::{
     Broadcast, GroupId, InvalidMessage, Member, Name, Protocol, Time, Transmit, View,
 };
-use ordercast_total::consensus::{self, Consensus};
 
 use crate::Config;
 use crate::decision::Decision;

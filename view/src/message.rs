@@ -1,9 +1,9 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
+use ordercast_consensus as consensus;
 use ordercast_protocol::founding::{Charter, Hello, Origin, StateDigest};
 use ordercast_protocol::{GroupId, Incarnation, Member, MemberId, Name, Transmit, Versioned, View};
-use ordercast_total::consensus;
 use serde::{Deserialize, Serialize};
 
 use crate::decision::Decision;

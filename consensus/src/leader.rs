@@ -7,7 +7,7 @@ use std::{
 
 use ordercast_protocol::{InvalidMessage, Name, RunId, Time};
 
-use super::{
+use crate::{
     Consensus,
     batch::Batch,
     intake::Intake,
@@ -21,8 +21,8 @@ use super::{
 
 /// What a member keeps for the one term in which it leads.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Leader {
-    pub(super) followers: BTreeMap<Key, Progress>,
+pub(crate) struct Leader {
+    pub(crate) followers: BTreeMap<Key, Progress>,
     /// The index of the roster that `followers` reflects.
     tracked: Option<u64>,
     intake: Intake,
@@ -30,7 +30,7 @@ pub(super) struct Leader {
     /// Since when a follower has needed a snapshot that this leader cannot give.
     lacks_state: Option<Time>,
     /// The committed view whose predecessor's members have been told about it.
-    pub(super) announced: u64,
+    pub(crate) announced: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -40,20 +40,20 @@ struct Handover {
 }
 
 impl Leader {
-    pub(super) fn suspect(&mut self, name: &Name) {
+    pub(crate) fn suspect(&mut self, name: &Name) {
         for follower in self.followers.values_mut().filter(|follower| follower.peer.name == *name) {
             (follower.heard, follower.gained) = (None, None);
         }
     }
 
     /// The followers that have answered within `span`.
-    pub(super) fn heard(&self, now: Time, span: Duration) -> impl Iterator<Item = &Progress> {
+    pub(crate) fn heard(&self, now: Time, span: Duration) -> impl Iterator<Item = &Progress> {
         self.followers.values().filter(move |f| f.heard.is_some_and(|at| now.since(at) < span))
     }
 }
 
 impl Consensus {
-    pub(super) fn handle_propose(&mut self, first: u64, batch: Batch) {
+    pub(crate) fn handle_propose(&mut self, first: u64, batch: Batch) {
         let Some(leader) = &mut self.leading else { return };
         let roster = self.log.roster();
         // Correct senders never fill this: each has at most one buffer under way.
@@ -65,7 +65,7 @@ impl Consensus {
         }
     }
 
-    pub(super) fn handle_ack(&mut self, peer: &Peer, ack: &Ack) -> Result<(), InvalidMessage> {
+    pub(crate) fn handle_ack(&mut self, peer: &Peer, ack: &Ack) -> Result<(), InvalidMessage> {
         let from = peer.key;
         let Some(follower) = self.leading.as_mut().and_then(|l| l.followers.get_mut(&from)) else {
             return Ok(());
@@ -94,11 +94,11 @@ impl Consensus {
         Ok(())
     }
 
-    pub(super) fn follower(&mut self, key: Key) -> Option<&mut Progress> {
+    pub(crate) fn follower(&mut self, key: Key) -> Option<&mut Progress> {
         self.leading.as_mut()?.followers.get_mut(&key)
     }
 
-    pub(super) fn handle_fetched(&mut self, key: Key, entries: VecDeque<Entry>) {
+    pub(crate) fn handle_fetched(&mut self, key: Key, entries: VecDeque<Entry>) {
         if let Some(follower) = self.follower(key) {
             follower.fetched = entries;
         }
@@ -106,7 +106,7 @@ impl Consensus {
 
     /// Sends heartbeats, or steps down if no majority answers them: followers that hear a deaf
     /// leader would otherwise stay loyal to it for ever.
-    pub(super) fn handle_heartbeat_timeout(&mut self) {
+    pub(crate) fn handle_heartbeat_timeout(&mut self) {
         let Some(leader) = &mut self.leading else { return };
         let answers = |follower: &Progress| {
             self.now.since(follower.heard.unwrap_or(follower.since)) < self.config.election * 2
@@ -126,7 +126,7 @@ impl Consensus {
         self.tell_state();
     }
 
-    pub(super) fn advance_leader(&mut self) {
+    pub(crate) fn advance_leader(&mut self) {
         self.track_followers();
         while let Some((first, batch)) = self.next_proposal() {
             let count = batch.number + 1;
@@ -204,7 +204,7 @@ impl Consensus {
     }
 
     /// How far the slowest follower is that still gains ground. The log is kept for it.
-    pub(super) fn slowest_awaited(&self) -> Option<Point> {
+    pub(crate) fn slowest_awaited(&self) -> Option<Point> {
         let is_gaining = |follower: &&Progress| {
             follower.acked.index >= self.log.base().index
                 && follower.gained.is_some_and(|at| self.now.since(at) < self.config.patience)
@@ -304,7 +304,7 @@ impl Consensus {
     }
 
     /// The voter best placed to lead next.
-    pub(super) fn heir(&self) -> Option<&Progress> {
+    pub(crate) fn heir(&self) -> Option<&Progress> {
         let heard = self.leading.as_ref()?.heard(self.now, self.config.heartbeat * 3);
         // One that does not answer the question may speak only wire version 1.
         let may_have_state = |heir: &Progress, waited| {

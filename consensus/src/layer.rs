@@ -9,7 +9,7 @@ use ordercast_protocol::{
     standing::Standing,
 };
 
-use super::{
+use crate::{
     Consensus,
     batch::Batch,
     roster::Roster,
@@ -20,13 +20,13 @@ use super::{
 const OUTBOX_LIMIT: usize = 1 << 14;
 
 impl Consensus {
-    pub(super) fn touch(&mut self, now: Time) {
+    pub(crate) fn touch(&mut self, now: Time) {
         self.now = self.now.max(now);
         self.stirred = true;
     }
 
     /// Does all that the calls since the last time have made possible, so that it is batched.
-    pub(super) fn advance(&mut self) {
+    pub(crate) fn advance(&mut self) {
         if !std::mem::take(&mut self.stirred) || self.has_left() {
             return;
         }
@@ -39,7 +39,7 @@ impl Consensus {
     }
 
     /// The next own batch, and the number of the oldest that has not come back.
-    pub(super) fn next_proposal(&mut self) -> Option<(u64, Batch)> {
+    pub(crate) fn next_proposal(&mut self) -> Option<(u64, Batch)> {
         // Until this start is on disk, the next could take the same epoch.
         self.journal.as_ref().is_none_or(|journal| journal.writes_done() > 0).then_some(())?;
         let proposer = self.proposer.as_mut()?;
@@ -50,20 +50,20 @@ impl Consensus {
     }
 
     /// Sends a message once everything that it could reveal is durable.
-    pub(super) fn send(&mut self, to: Name, kind: Kind) {
+    pub(crate) fn send(&mut self, to: Name, kind: Kind) {
         if to != self.me.name && self.outbox.len() < OUTBOX_LIMIT {
             self.outbox.push_back((self.write_needed(), Transmit::new(to, Message(kind))));
         }
     }
 
-    pub(super) fn call(&mut self, to: &Peer, call: Call) {
+    pub(crate) fn call(&mut self, to: &Peer, call: Call) {
         if let Some(kind) = self.envelope(to, call) {
             self.send(to.name.clone(), kind);
         }
     }
 
     /// Sends a call that promises nothing, and so need not wait for storage.
-    pub(super) fn call_now(&mut self, to: &Peer, call: Call) {
+    pub(crate) fn call_now(&mut self, to: &Peer, call: Call) {
         if let Some(kind) = self.envelope(to, call).filter(|_| self.express.len() < OUTBOX_LIMIT) {
             self.express.push_back(Transmit::new(to.name.clone(), Message(kind)));
         }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use ordercast_protocol::{Halt, SnapshotId};
 
-use super::{
+use crate::{
     Consensus,
     engine::Engine,
     ledger::{Ledger, Snapshot},
@@ -19,33 +19,33 @@ use super::{
 const MOST_WAITING: usize = 4;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Snapshots {
+pub(crate) struct Snapshots {
     /// What the log starts from. A member without one is *blank*.
-    pub(super) base: Option<Snapshot>,
+    pub(crate) base: Option<Snapshot>,
     waiting: VecDeque<Snapshot>,
     /// The ledger that goes with the state that the application has been asked for.
     asked: Option<Ledger>,
     /// A joiner needs a snapshot at this index or later.
-    pub(super) needed: u64,
+    pub(crate) needed: u64,
 }
 
 impl Snapshots {
-    pub(super) fn new(base: Option<Snapshot>) -> Self {
+    pub(crate) fn new(base: Option<Snapshot>) -> Self {
         Self { base, ..Self::default() }
     }
 
-    pub(super) fn newest(&self) -> Option<&Snapshot> {
+    pub(crate) fn newest(&self) -> Option<&Snapshot> {
         self.waiting.back().or(self.base.as_ref())
     }
 }
 
 impl Consensus {
-    pub(super) fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         self.snapshots.base.is_none()
     }
 
     /// Asks for the application's state, if it is time to.
-    pub(super) fn want_snapshot(&mut self) -> Option<SnapshotId> {
+    pub(crate) fn want_snapshot(&mut self) -> Option<SnapshotId> {
         let ledger = &self.application.ledger;
         let newest = self.snapshots.newest().filter(|_| self.snapshots.asked.is_none())?;
         // A large state is taken less often, so that its cost a message stays constant.
@@ -66,7 +66,7 @@ impl Consensus {
         })
     }
 
-    pub(super) fn take_snapshot(&mut self, id: SnapshotId, state: &Bytes) {
+    pub(crate) fn take_snapshot(&mut self, id: SnapshotId, state: &Bytes) {
         let has_state = *self.donors.own.get_or_insert(true);
         let Snapshots { asked, waiting, .. } = &mut self.snapshots;
         let Some(ledger) = asked.take_if(|ledger| ledger.at.index == id.0) else { return };
@@ -78,7 +78,7 @@ impl Consensus {
         waiting.push_back(Snapshot::new(&ledger, state));
     }
 
-    pub(super) fn compact(&mut self) {
+    pub(crate) fn compact(&mut self) {
         while let Some(at) = self.snapshots.waiting.front().map(|snapshot| snapshot.at) {
             let last = self.log.last();
             // Waiting snapshots are lost in a restart, which must not let the log grow for ever.
@@ -97,7 +97,7 @@ impl Consensus {
     }
 
     /// Replaces the whole log with `snapshot`, which holds `ledger`.
-    pub(super) fn install(&mut self, snapshot: Snapshot, ledger: Ledger) {
+    pub(crate) fn install(&mut self, snapshot: Snapshot, ledger: Ledger) {
         if let Some(journal) = &mut self.journal {
             journal.truncate(self.log.commit().index);
             journal.save_snapshot();
@@ -107,7 +107,7 @@ impl Consensus {
         self.restart_engine();
     }
 
-    pub(super) fn restart_engine(&mut self) {
+    pub(crate) fn restart_engine(&mut self) {
         self.engine = Engine::new(self.key, self.engine.term(), self.engine.vote(), &self.log);
     }
 }

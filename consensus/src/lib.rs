@@ -7,8 +7,8 @@
 //! depends on are durable, so what one member has delivered survives even the crash of all.
 //!
 //! ```
-//! use ordercast_total::consensus::{Config, Consensus};
-//! use ordercast_total::protocol::{Broadcast, Event, Incarnation, Member, Start, Time};
+//! use ordercast_consensus::{Config, Consensus};
+//! use ordercast_consensus::protocol::{Broadcast, Event, Incarnation, Member, Start, Time};
 //!
 //! let me = Member::new("a".parse()?, Incarnation(1), "127.0.0.1:7001");
 //! let mut alone = Consensus::new(me, Start::Found(vec![]), Config::default(), 7, Time::ZERO);
@@ -63,6 +63,8 @@ use self::{
     log::Log, proposer::Proposer, regroup::Survivors, roster::Key, snapshots::Snapshots,
     storage::State,
 };
+pub use ordercast_protocol as protocol;
+
 pub use self::{
     config::{Config, InvalidConfig},
     storage::{InvalidStored, MemoryStorage, Request, Response, Stored, Write},

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use ordercast_protocol::{Event, Run, RunId, Time};
 use rand::Rng;
 
-use super::{
+use crate::{
     Consensus,
     batch::{Batch, Epoch},
     journal::Reader,
@@ -16,37 +16,37 @@ use super::{
 };
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Application {
-    pub(super) ledger: Ledger,
+pub(crate) struct Application {
+    pub(crate) ledger: Ledger,
     /// The rest of the last batch applied. It goes before `events`, and they before the log.
     deliveries: Option<Deliveries>,
-    pub(super) events: VecDeque<Event<Bytes, Run>>,
+    pub(crate) events: VecDeque<Event<Bytes, Run>>,
     /// Entries read back from storage.
-    pub(super) fetched: VecDeque<Entry>,
+    pub(crate) fetched: VecDeque<Entry>,
     /// The latest view announced, and the latest that a peer has said goes on without this member.
     view: u64,
-    pub(super) dismissed: u64,
+    pub(crate) dismissed: u64,
     /// The commit index at the start. Until it is applied, the view may be an old one.
-    pub(super) replay_end: u64,
+    pub(crate) replay_end: u64,
     /// Barriers that have no marker yet.
-    pub(super) barriers: usize,
+    pub(crate) barriers: usize,
     /// The oldest barrier is this member's own, which shows when it has caught up after a restart.
-    pub(super) is_catching_up: bool,
+    pub(crate) is_catching_up: bool,
     /// `events` tells of unconfirmed messages. Nothing may be sent before the application knows.
-    pub(super) has_unread_gap: bool,
-    pub(super) applied_at: Time,
+    pub(crate) has_unread_gap: bool,
+    pub(crate) applied_at: Time,
 }
 
 impl Application {
     /// For a log that is committed up to `commit` at the start.
-    pub(super) fn resuming(commit: u64) -> Self {
+    pub(crate) fn resuming(commit: u64) -> Self {
         let is_catching_up = commit > 0;
         let barriers = usize::from(is_catching_up);
         Self { replay_end: commit, is_catching_up, barriers, ..Self::default() }
     }
 
     /// Keeps only what the application is still owed, for a member that starts with a new log.
-    pub(super) fn into_unread(self) -> Self {
+    pub(crate) fn into_unread(self) -> Self {
         let Self { deliveries, events, barriers, has_unread_gap, .. } = self;
         Self { deliveries, events, barriers, has_unread_gap, ..Self::default() }
     }
@@ -54,7 +54,7 @@ impl Application {
 
 impl Consensus {
     #[inline]
-    pub(super) fn next_event(&mut self) -> Option<Event<Bytes, Run>> {
+    pub(crate) fn next_event(&mut self) -> Option<Event<Bytes, Run>> {
         loop {
             if let Some(delivery) = self.application.deliveries.as_mut().and_then(Iterator::next) {
                 if delivery.position > self.config.after {
@@ -196,7 +196,7 @@ impl Consensus {
         }
     }
 
-    pub(super) fn open_run(&mut self, since: u64) {
+    pub(crate) fn open_run(&mut self, since: u64) {
         let (epoch, run) = (Epoch { since, start: self.start }, RunId(self.rng.next_u64()));
         self.runs.push(run);
         self.proposer = Some(Proposer::new(self.key, epoch, run));
@@ -211,7 +211,7 @@ impl Consensus {
     }
 
     /// Hands back the own messages that have not been delivered here.
-    pub(super) fn end_run(&mut self) {
+    pub(crate) fn end_run(&mut self) {
         let Some(mut proposer) = self.proposer.take() else { return };
         self.application.barriers += proposer.barriers;
         while let Some(sealed) = proposer.pop() {
@@ -220,7 +220,7 @@ impl Consensus {
         self.application.has_unread_gap = !self.application.events.is_empty();
     }
 
-    pub(super) fn has_caught_up(&self) -> bool {
+    pub(crate) fn has_caught_up(&self) -> bool {
         let Application { ledger, events, is_catching_up, .. } = &self.application;
         let is_news =
             |event: &Event<_, _>| matches!(event, Event::View(_) | Event::Snapshot { .. });
@@ -231,7 +231,7 @@ impl Consensus {
     }
 
     /// Whether the application is close enough behind the log for the log to grow.
-    pub(super) fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         let applied = self.application.ledger.at.max(self.log.base());
         self.log.commit().bytes_since(applied) <= self.retain.max(self.config.window())
     }

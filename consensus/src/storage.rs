@@ -9,7 +9,7 @@ use bytes::Bytes;
 use ordercast_protocol::{Event, GroupId, Member, Run, Storage, View, founding::Origin};
 use serde::{Deserialize, Serialize};
 
-use super::{
+use crate::{
     Consensus,
     ledger::{Ledger, Snapshot},
     log::{Body, Entry, LIMIT, Log, Point},
@@ -69,27 +69,27 @@ pub enum InvalidStored {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct State {
-    pub(super) group: Option<GroupId>,
-    pub(super) starts: u64,
-    pub(super) term: u64,
-    pub(super) vote: Option<Key>,
+pub(crate) struct State {
+    pub(crate) group: Option<GroupId>,
+    pub(crate) starts: u64,
+    pub(crate) term: u64,
+    pub(crate) vote: Option<Key>,
     /// May lag behind. It lets a restarted member deliver before it hears a leader.
-    pub(super) commit: u64,
+    pub(crate) commit: u64,
     #[serde(skip)]
-    pub(super) notes: Notes,
+    pub(crate) notes: Notes,
 }
 
 /// What follows the state record, unless it is the default. A reader of the record alone skips it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Notes {
-    pub(super) origin: Origin,
+pub(crate) struct Notes {
+    pub(crate) origin: Origin,
     /// The group has shown that this storage lacks what its member once said.
-    pub(super) is_old_copy: bool,
+    pub(crate) is_old_copy: bool,
 }
 
 impl State {
-    pub(super) fn encode(&self) -> Bytes {
+    pub(crate) fn encode(&self) -> Bytes {
         match self.notes == Notes::default() {
             true => encode(&(FORMAT, self)).into(),
             false => encode(&(FORMAT, self, &self.notes)).into(),
@@ -104,12 +104,12 @@ impl State {
     }
 }
 
-pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_allocvec(value).expect("every sequence has a known length")
 }
 
 impl Entry {
-    pub(super) fn encode(&self) -> Bytes {
+    pub(crate) fn encode(&self) -> Bytes {
         let room = Vec::with_capacity(self.body.weight() as usize);
         postcard::to_extend(self, room).expect("every sequence has a known length").into()
     }
@@ -118,9 +118,9 @@ impl Entry {
 /// What a member starts from. The default is empty storage.
 #[derive(Debug, Clone)]
 pub struct Stored {
-    pub(super) state: State,
-    pub(super) snapshot: Option<Snapshot>,
-    pub(super) log: Log,
+    pub(crate) state: State,
+    pub(crate) snapshot: Option<Snapshot>,
+    pub(crate) log: Log,
     /// The positions of the last committed message, and of the last of all.
     positions: (u64, u64),
 }

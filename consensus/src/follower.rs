@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use ordercast_protocol::{InvalidMessage, Time};
 
-use super::{
+use crate::{
     Consensus,
     ledger::Snapshot,
     log::{Body, Point},
@@ -12,9 +12,9 @@ use super::{
 
 /// What a follower knows of the leader of the current term.
 #[derive(Debug, Clone)]
-pub(super) struct Following {
-    pub(super) leader: Peer,
-    pub(super) heard: Time,
+pub(crate) struct Following {
+    pub(crate) leader: Peer,
+    pub(crate) heard: Time,
     round: u64,
     /// How far the log is known to match the leader's, and whether the leader is yet to be told.
     held: Point,
@@ -46,7 +46,7 @@ impl Consensus {
         Ok(following)
     }
 
-    pub(super) fn handle_append(
+    pub(crate) fn handle_append(
         &mut self,
         from: &Peer,
         append: Append,
@@ -100,7 +100,7 @@ impl Consensus {
         points.take_while(|at| self.log.contains(*at)).fold((0, prev), |(n, _), at| (n + 1, at))
     }
 
-    pub(super) fn truncate(&mut self, index: u64) {
+    pub(crate) fn truncate(&mut self, index: u64) {
         if index < self.log.last().index {
             self.log.truncate(index);
             if let Some(journal) = &mut self.journal {
@@ -109,7 +109,7 @@ impl Consensus {
         }
     }
 
-    pub(super) fn handle_chunk(&mut self, from: &Peer, chunk: Chunk) -> Result<(), InvalidMessage> {
+    pub(crate) fn handle_chunk(&mut self, from: &Peer, chunk: Chunk) -> Result<(), InvalidMessage> {
         let Chunk { round, at, total, offset, bytes } = chunk;
         let has_it = self.log.contains(at) || at.index <= self.log.commit().index;
         let is_needed = self.is_blank() || !has_it;
@@ -150,7 +150,7 @@ impl Consensus {
     }
 
     /// Sends one acknowledgement for all appends since the last, and this member's proposals.
-    pub(super) fn advance_follower(&mut self) {
+    pub(crate) fn advance_follower(&mut self) {
         let Some(following) = &self.following else { return };
         let leader = following.leader.clone();
         if following.ack_due || !following.room && self.has_room() {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use ordercast_protocol::{InvalidMessage, Name, Time};
 use rand::RngExt;
 
-use super::{
+use crate::{
     Consensus,
     leader::Leader,
     log::Point,
@@ -14,7 +14,7 @@ use super::{
 };
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Election {
+pub(crate) struct Election {
     /// Timeouts since a leader was last heard. The waits between them double.
     attempts: u32,
     /// Terms since then. In a group so busy that votes come late, the waits for them must grow.
@@ -41,7 +41,7 @@ impl Consensus {
         self.assume_role();
     }
 
-    pub(super) fn handle_election_timeout(&mut self) {
+    pub(crate) fn handle_election_timeout(&mut self) {
         self.following = None;
         self.election.attempts = self.election.attempts.saturating_add(1);
         self.wait(self.backoff());
@@ -66,7 +66,7 @@ impl Consensus {
     /// Calls no election for as long as a founder would listen for another group. A group that has
     /// had to stop for another keeps its storage as it is, and a supervisor will start its members
     /// again and again. They must meet the other group each time before they deliver anything new.
-    pub(super) fn hold_off_elections(&mut self) {
+    pub(crate) fn hold_off_elections(&mut self) {
         self.quiet_until = self.now + self.config.founding.wait;
     }
 
@@ -91,7 +91,7 @@ impl Consensus {
         }
     }
 
-    pub(super) fn handle_canvass(&mut self, from: &Peer, last: Point) {
+    pub(crate) fn handle_canvass(&mut self, from: &Peer, last: Point) {
         self.note_log(from.key, last);
         let is_loyal = self.leading.is_some()
             || self.following.as_ref().is_some_and(|following| {
@@ -110,7 +110,7 @@ impl Consensus {
         self.deadline = self.deadline.max(self.now + self.config.heartbeat / 4);
     }
 
-    pub(super) fn handle_support(&mut self, from: Key, term: u64) {
+    pub(crate) fn handle_support(&mut self, from: Key, term: u64) {
         let Some(mut support) = self.election.support.take() else { return };
         if term > self.engine.term() {
             // Or the candidacy would be outdated from the start.
@@ -126,7 +126,7 @@ impl Consensus {
         }
     }
 
-    pub(super) fn handle_candidacy(&mut self, from: &Peer, last: Point) {
+    pub(crate) fn handle_candidacy(&mut self, from: &Peer, last: Point) {
         if self.engine.grants(from.key, last) {
             self.election.support = None;
             self.wait_for_votes();
@@ -134,7 +134,7 @@ impl Consensus {
         }
     }
 
-    pub(super) fn handle_vote(&mut self, from: Key) {
+    pub(crate) fn handle_vote(&mut self, from: Key) {
         if self.log.roster().votes(from) {
             self.engine.count_vote(from, &mut self.log);
             self.assume_role();
@@ -142,7 +142,7 @@ impl Consensus {
     }
 
     /// Moves to a later term.
-    pub(super) fn enter_term(&mut self, from: Key, term: u64) {
+    pub(crate) fn enter_term(&mut self, from: Key, term: u64) {
         self.engine.observe(from, term);
         self.election.terms = self.election.terms.saturating_add(1);
         self.assume_role();
@@ -153,7 +153,7 @@ impl Consensus {
     }
 
     /// Brings this layer's role in line with the engine's.
-    pub(super) fn assume_role(&mut self) {
+    pub(crate) fn assume_role(&mut self) {
         if self.engine.is_leader() && self.leading.is_none() {
             self.forget_leader();
             (self.election.attempts, self.election.terms) = (0, 0);
@@ -173,7 +173,7 @@ impl Consensus {
     }
 
     /// Puts off the election, since the leader has spoken.
-    pub(super) fn hear_leader(&mut self, leader: Key) -> Result<(), InvalidMessage> {
+    pub(crate) fn hear_leader(&mut self, leader: Key) -> Result<(), InvalidMessage> {
         InvalidMessage::unless(self.leading.is_none(), "a second leader claims this term")?;
         if !self.doubts(leader) {
             self.election = Election::default();
@@ -187,7 +187,7 @@ impl Consensus {
     }
 
     /// Acts on a hint that the process known as `name` is gone.
-    pub(super) fn suspect(&mut self, name: &Name) {
+    pub(crate) fn suspect(&mut self, name: &Name) {
         if let Some(gone) = self.following.take_if(|following| following.leader.name == *name) {
             self.election.doubted = Some((gone.leader.key, self.now + self.config.heartbeat));
             self.deadline = self.now + self.turn(Some(name));
@@ -209,11 +209,11 @@ impl Consensus {
     }
 
     /// Sets the timer to between one and two times `span`.
-    pub(super) fn wait(&mut self, span: Duration) {
+    pub(crate) fn wait(&mut self, span: Duration) {
         self.deadline = self.now + (span + span * self.rng.random_range(0..256) / 256);
     }
 
-    pub(super) fn call_voters(&mut self, call: &Call) {
+    pub(crate) fn call_voters(&mut self, call: &Call) {
         let mut voters: Vec<_> = self.log.roster().electorate().map(Peer::of).collect();
         voters.sort_by_key(|peer| peer.key);
         voters.dedup();

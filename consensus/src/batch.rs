@@ -4,29 +4,29 @@ use bytes::{Buf, Bytes};
 use ordercast_protocol::RunId;
 use serde::{Deserialize, Serialize};
 
-use super::{Config, log::LIMIT, roster::Key};
+use crate::{Config, log::LIMIT, roster::Key};
 
 /// Orders the runs of one incarnation, so that a latecomer cannot revive an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(super) struct Epoch {
+pub(crate) struct Epoch {
     /// The view that admitted the sender.
-    pub(super) since: u64,
+    pub(crate) since: u64,
     /// How often the sender has started from its disk.
-    pub(super) start: u64,
+    pub(crate) start: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Batch {
-    pub(super) sender: Key,
-    pub(super) epoch: Epoch,
-    pub(super) run: RunId,
+pub(crate) struct Batch {
+    pub(crate) sender: Key,
+    pub(crate) epoch: Epoch,
+    pub(crate) run: RunId,
     /// Counts the run's batches from 0.
-    pub(super) number: u64,
-    pub(super) piece: Piece,
+    pub(crate) number: u64,
+    pub(crate) piece: Piece,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) enum Piece {
+pub(crate) enum Piece {
     Pack(Pack),
     /// Part of a message too large for a pack.
     Fragment {
@@ -37,7 +37,7 @@ pub(super) enum Piece {
 }
 
 impl Piece {
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         match self {
             Self::Pack(Pack(bytes)) | Self::Fragment { bytes, .. } => bytes.len(),
             Self::Barrier => 0,
@@ -46,7 +46,7 @@ impl Piece {
 }
 
 impl Batch {
-    pub(super) fn is_valid(&self) -> bool {
+    pub(crate) fn is_valid(&self) -> bool {
         let framed = match &self.piece {
             Piece::Pack(pack) => pack.messages().is_some(),
             _ => true,
@@ -57,19 +57,19 @@ impl Batch {
 
 /// Whole messages, each after its length in two bytes. Iterating slices them off without copying.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Pack(pub(super) Bytes);
+pub(crate) struct Pack(pub(crate) Bytes);
 
 impl Pack {
-    pub(super) const PREFIX: usize = size_of::<u16>();
+    pub(crate) const PREFIX: usize = size_of::<u16>();
 
     /// Adds a message, which with its prefix must fit a piece, to a pack under construction.
-    pub(super) fn put(pack: &mut Vec<u8>, message: &[u8]) {
+    pub(crate) fn put(pack: &mut Vec<u8>, message: &[u8]) {
         pack.extend_from_slice(&(message.len() as u16).to_le_bytes());
         pack.extend_from_slice(message);
     }
 
     /// How many messages it holds, or `None` if the last is cut short.
-    pub(super) fn messages(&self) -> Option<u64> {
+    pub(crate) fn messages(&self) -> Option<u64> {
         let (mut rest, mut count) = (&self.0[..], 0);
         while !rest.is_empty() {
             let (len, tail) = rest.split_first_chunk()?;

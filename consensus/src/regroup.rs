@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use ordercast_protocol::{Event, GroupId, MAX_MEMBERS, Member, Name, Time, founding::Origin};
 use rand::Rng;
 
-use super::{
+use crate::{
     Consensus,
     engine::Engine,
     log::{Body, Point},
@@ -21,7 +21,7 @@ const KNOCK_TIMEOUTS: u32 = 4;
 
 /// What a member without a leader has heard of the other voters.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Survivors {
+pub(crate) struct Survivors {
     /// Who last asked to join under each name, and when. Voters without a leader ask too.
     knocks: BTreeMap<Name, (Key, Time)>,
     /// Where the log of each voter ended when it last asked for votes.
@@ -29,11 +29,11 @@ pub(super) struct Survivors {
 }
 
 impl Consensus {
-    pub(super) fn may_regroup(&self) -> bool {
+    pub(crate) fn may_regroup(&self) -> bool {
         self.config.founding.regroup && self.journal.is_none() && !self.is_fixed
     }
 
-    pub(super) fn note_knock(&mut self, member: &Member) {
+    pub(crate) fn note_knock(&mut self, member: &Member) {
         if self.may_regroup() && self.log.roster().electorate().any(|it| it.name == member.name) {
             if self.survivors.knocks.len() > 2 * MAX_MEMBERS {
                 self.survivors = Survivors::default();
@@ -42,7 +42,7 @@ impl Consensus {
         }
     }
 
-    pub(super) fn note_log(&mut self, voter: Key, last: Point) {
+    pub(crate) fn note_log(&mut self, voter: Key, last: Point) {
         if self.may_regroup() && self.log.roster().votes(voter) {
             self.survivors.logs.retain(|key, _| self.log.roster().votes(*key));
             self.survivors.logs.insert(voter, last);
@@ -69,7 +69,7 @@ impl Consensus {
             && alive.iter().max_by_key(|key| rank(key)) == Some(&self.key)
     }
 
-    pub(super) fn regroup_if_due(&mut self) {
+    pub(crate) fn regroup_if_due(&mut self) {
         let is_due = self.may_regroup() && self.leaving.is_none() && !self.is_blank();
         let Some(old) = self.group.filter(|_| is_due && self.is_best_of_remnant()) else { return };
         let (roster, dismissed) = (self.log.roster(), self.application.dismissed);
@@ -90,7 +90,7 @@ impl Consensus {
     }
 
     /// Drops the log, and asks to join `successor` as a new incarnation.
-    pub(super) fn rejoin(&mut self, successor: GroupId) {
+    pub(crate) fn rejoin(&mut self, successor: GroupId) {
         if self.leaving.is_some() {
             return self.finish_leave();
         }

@@ -6,7 +6,7 @@
 
 use ordercast_protocol::{MAX_MEMBERS, Member, Name};
 
-use super::{
+use crate::{
     Consensus,
     log::Body,
     progress::Progress,
@@ -18,7 +18,7 @@ use super::{
 const LEARNER_TIMEOUTS: u32 = 8;
 
 impl Consensus {
-    pub(super) fn handle_join(&mut self, member: Member, knows_group: bool) {
+    pub(crate) fn handle_join(&mut self, member: Member, knows_group: bool) {
         self.notice(&member);
         self.refer(member.name.clone(), None);
         if !knows_group || !self.log.roster().votes(Key::of(&member)) {
@@ -31,7 +31,7 @@ impl Consensus {
         }
     }
 
-    pub(super) fn handle_remove(&mut self, from: &Peer, member: Key, view: u64) {
+    pub(crate) fn handle_remove(&mut self, from: &Peer, member: Key, view: u64) {
         if self.log.roster().find(member).is_some() {
             let known = self.removals.entry(member).or_default();
             *known = view.max(*known);
@@ -41,7 +41,7 @@ impl Consensus {
         }
     }
 
-    pub(super) fn request_removal(&mut self, name: &Name) -> bool {
+    pub(crate) fn request_removal(&mut self, name: &Name) -> bool {
         let roster = &self.application.ledger.roster;
         let voter = roster.voters.iter().find(|voter| voter.member.name == *name);
         let Some(voter) = voter.filter(|_| *name != self.me.name && !self.is_fixed) else {
@@ -55,7 +55,7 @@ impl Consensus {
     }
 
     /// Repeats to `leader` the changes that this member waits for.
-    pub(super) fn remind(&mut self, leader: &Peer) {
+    pub(crate) fn remind(&mut self, leader: &Peer) {
         self.forget_removals();
         for (member, view) in self.removals.clone() {
             self.call(leader, Call::Remove { member, view });
@@ -76,7 +76,7 @@ impl Consensus {
 
     /// Whether the last change is over. Before a leader has committed an entry of its own, an
     /// earlier leader's change could still surface.
-    pub(super) fn is_roster_settled(&self) -> bool {
+    pub(crate) fn is_roster_settled(&self) -> bool {
         let commit = self.log.commit();
         commit.term == self.engine.term()
             && commit.index >= self.log.roster_index()
@@ -84,7 +84,7 @@ impl Consensus {
     }
 
     /// Starts the next change, if any is wanted.
-    pub(super) fn change_roster(&mut self) {
+    pub(crate) fn change_roster(&mut self) {
         if self.is_fixed || !self.is_roster_settled() {
             return;
         }
@@ -96,7 +96,7 @@ impl Consensus {
     }
 
     /// A leader never proposes to drop itself: it hands over, and its heir does.
-    pub(super) fn removal(&self) -> Option<Roster> {
+    pub(crate) fn removal(&self) -> Option<Roster> {
         let roster = self.log.roster();
         let others = self.removals.keys().filter(|key| **key != self.key);
         others.filter(|key| roster.voter(**key).is_some()).find_map(|key| {
@@ -173,7 +173,7 @@ impl Consensus {
     }
 
     /// Tells those whom a newly committed view has dropped, since they get no more of the log.
-    pub(super) fn announce_view(&mut self) {
+    pub(crate) fn announce_view(&mut self) {
         let Some(leader) = &mut self.leading else { return };
         let (index, roster) = self.log.roster_at(self.log.commit().index);
         if std::mem::replace(&mut leader.announced, roster.view) == roster.view {

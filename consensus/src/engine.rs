@@ -9,17 +9,17 @@ use noraft::{
     Action, ClusterConfig, LogEntries, LogEntry, LogIndex, LogPosition, Message, Node, NodeId, Term,
 };
 
-use super::{
+use crate::{
     log::{Body, Log, Point},
     roster::{Key, Roster, Voter},
 };
 
 #[derive(Debug, Clone)]
-pub(super) struct Engine(Node);
+pub(crate) struct Engine(Node);
 
 impl Engine {
     /// A follower with this vote and log.
-    pub(super) fn new(me: Key, term: u64, vote: Option<Key>, log: &Log) -> Self {
+    pub(crate) fn new(me: Key, term: u64, vote: Option<Key>, log: &Log) -> Self {
         let base = log.base();
         let mut entries = LogEntries::new(position(base));
         for index in base.index + 1..=log.last().index {
@@ -34,50 +34,50 @@ impl Engine {
         Self(Node::restart(id(me), Term::new(term), vote.map(id), log))
     }
 
-    pub(super) fn term(&self) -> u64 {
+    pub(crate) fn term(&self) -> u64 {
         self.0.current_term().get()
     }
 
-    pub(super) fn vote(&self) -> Option<Key> {
+    pub(crate) fn vote(&self) -> Option<Key> {
         self.0.voted_for().map(|id| Key(id.get()))
     }
 
-    pub(super) fn is_leader(&self) -> bool {
+    pub(crate) fn is_leader(&self) -> bool {
         self.0.role().is_leader()
     }
 
     /// Becomes a follower in the same term. The engine does that only by restarting.
-    pub(super) fn step_down(&mut self) {
+    pub(crate) fn step_down(&mut self) {
         let node = &self.0;
         self.0 =
             Node::restart(node.id(), node.current_term(), node.voted_for(), node.log().clone());
     }
 
     /// Moves to `term` if it is later. A denied vote is the message with no other effect.
-    pub(super) fn observe(&mut self, from: Key, term: u64) {
+    pub(crate) fn observe(&mut self, from: Key, term: u64) {
         let (from, term) = (id(from), Term::new(term));
         self.handle(&Message::RequestVoteReply { from, term, vote_granted: false });
     }
 
-    pub(super) fn campaign(&mut self, log: &mut Log) {
+    pub(crate) fn campaign(&mut self, log: &mut Log) {
         self.0.handle_election_timeout();
         self.mirror(log);
     }
 
     /// Whether `from` gets this member's vote in the current term.
-    pub(super) fn grants(&mut self, from: Key, last: Point) -> bool {
+    pub(crate) fn grants(&mut self, from: Key, last: Point) -> bool {
         let (from, term) = (id(from), self.0.current_term());
         self.handle(&Message::RequestVoteCall { from, term, last_position: position(last) })
     }
 
-    pub(super) fn count_vote(&mut self, from: Key, log: &mut Log) {
+    pub(crate) fn count_vote(&mut self, from: Key, log: &mut Log) {
         let (from, term) = (id(from), self.0.current_term());
         self.handle(&Message::RequestVoteReply { from, term, vote_granted: true });
         self.mirror(log);
     }
 
     /// Follows `leader`, and takes its entries after `prev`, which the log must contain.
-    pub(super) fn append(&mut self, leader: Key, prev: Point, bodies: &[Body]) {
+    pub(crate) fn append(&mut self, leader: Key, prev: Point, bodies: &[Body]) {
         self.handle(&Message::AppendEntriesCall {
             from: id(leader),
             term: self.0.current_term(),
@@ -86,14 +86,14 @@ impl Engine {
         });
     }
 
-    pub(super) fn count_ack(&mut self, from: Key, held: Point, log: &mut Log) {
+    pub(crate) fn count_ack(&mut self, from: Key, held: Point, log: &mut Log) {
         let (from, term) = (id(from), self.0.current_term());
         self.handle(&Message::AppendEntriesReply { from, term, last_position: position(held) });
         self.mirror(log);
     }
 
     /// Appends to the log, as its leader.
-    pub(super) fn propose(&mut self, body: Body, log: &mut Log) {
+    pub(crate) fn propose(&mut self, body: Body, log: &mut Log) {
         let placed = match &body {
             Body::Roster(roster) => self.0.propose_config(config(roster)),
             _ => self.0.propose_command(),
@@ -104,7 +104,7 @@ impl Engine {
     }
 
     /// Forgets the log up to `base`. A new leader declines until it has committed that far itself.
-    pub(super) fn compact(&mut self, base: Point, log: &Log) -> bool {
+    pub(crate) fn compact(&mut self, base: Point, log: &Log) -> bool {
         self.0.handle_snapshot_installed(position(base), config(&log.roster_at(base.index).1))
     }
 

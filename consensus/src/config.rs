@@ -5,17 +5,17 @@ use ordercast_protocol::founding::Policy;
 /// Timeouts and limits. Members of one group may differ in all but the message limit.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Config {
-    pub(super) heartbeat: Duration,
-    pub(super) election: Duration,
-    pub(super) patience: Duration,
-    pub(super) max_message_bytes: usize,
-    pub(super) buffer_messages: usize,
-    pub(super) buffer_bytes: usize,
-    pub(super) piece_bytes: usize,
-    pub(super) cache_bytes: u64,
-    pub(super) retain_bytes: Option<u64>,
-    pub(super) after: Option<u64>,
-    pub(super) founding: Policy,
+    pub(crate) heartbeat: Duration,
+    pub(crate) election: Duration,
+    pub(crate) patience: Duration,
+    pub(crate) max_message_bytes: usize,
+    pub(crate) buffer_messages: usize,
+    pub(crate) buffer_bytes: usize,
+    pub(crate) piece_bytes: usize,
+    pub(crate) cache_bytes: u64,
+    pub(crate) retain_bytes: Option<u64>,
+    pub(crate) after: Option<u64>,
+    pub(crate) founding: Policy,
 }
 
 /// A setting that cannot work.
@@ -53,7 +53,7 @@ impl Default for Config {
 }
 
 impl Config {
-    pub(super) const MAX_PIECE_BYTES: usize = 64 << 10;
+    pub(crate) const MAX_PIECE_BYTES: usize = 64 << 10;
 
     /// Sets how often a leader speaks (100 ms), and how long a follower bears its silence (750 ms,
     /// and at random up to as much again).
@@ -128,12 +128,12 @@ impl Config {
     }
 
     /// About how long a member may be silent before the group has gone on without it.
-    pub(super) fn failure_timeout(&self) -> Duration {
+    pub(crate) fn failure_timeout(&self) -> Duration {
         self.election * 3
     }
 
     /// How many bytes may be unacknowledged on one link.
-    pub(super) fn window(&self) -> u64 {
+    pub(crate) fn window(&self) -> u64 {
         (self.buffer_bytes as u64).saturating_mul(2)
     }
 }

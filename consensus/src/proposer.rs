@@ -5,7 +5,7 @@ use std::{cmp::Ordering, collections::VecDeque, ops::Range, time::Duration};
 use bytes::Bytes;
 use ordercast_protocol::{RunId, Time};
 
-use super::{
+use crate::{
     Config,
     batch::{Batch, Epoch, Pack, Piece},
     roster::Key,
@@ -16,10 +16,10 @@ const LONGEST_WAIT: u32 = 16;
 
 /// One run's stream. Invariant: `first <= taken <= sent <= first + sealed.len()`.
 #[derive(Debug, Clone)]
-pub(super) struct Proposer {
+pub(crate) struct Proposer {
     sender: Key,
-    pub(super) epoch: Epoch,
-    pub(super) run: RunId,
+    pub(crate) epoch: Epoch,
+    pub(crate) run: RunId,
     /// The pack that still takes messages. It is sealed when it is full or can be sent.
     open: Vec<u8>,
     open_load: Load,
@@ -33,9 +33,9 @@ pub(super) struct Proposer {
     /// starts small and grows with what the leader takes, since all members start over at once.
     allowance: u64,
     repair: Repair,
-    pub(super) load: Load,
+    pub(crate) load: Load,
     /// How many barriers the marker under way stands for.
-    pub(super) barriers: usize,
+    pub(crate) barriers: usize,
 }
 
 /// Sends batches again when the leader has taken none for a while.
@@ -53,13 +53,13 @@ struct Repair {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Load {
-    pub(super) messages: usize,
-    pub(super) bytes: usize,
+pub(crate) struct Load {
+    pub(crate) messages: usize,
+    pub(crate) bytes: usize,
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Sealed {
+pub(crate) struct Sealed {
     piece: Piece,
     offset: u64,
     load: Load,
@@ -68,19 +68,19 @@ pub(super) struct Sealed {
 }
 
 impl Sealed {
-    pub(super) fn is_barrier(&self) -> bool {
+    pub(crate) fn is_barrier(&self) -> bool {
         self.piece == Piece::Barrier
     }
 
     /// The messages that end in this piece.
-    pub(super) fn into_messages(self) -> impl Iterator<Item = Bytes> {
+    pub(crate) fn into_messages(self) -> impl Iterator<Item = Bytes> {
         let pack = if let Piece::Pack(pack) = self.piece { pack } else { Pack::default() };
         pack.chain(self.large)
     }
 }
 
 impl Proposer {
-    pub(super) fn new(sender: Key, epoch: Epoch, run: RunId) -> Self {
+    pub(crate) fn new(sender: Key, epoch: Epoch, run: RunId) -> Self {
         Self {
             sender,
             epoch,
@@ -100,20 +100,20 @@ impl Proposer {
     }
 
     /// The number of the oldest batch that has not come back.
-    pub(super) fn first(&self) -> u64 {
+    pub(crate) fn first(&self) -> u64 {
         self.first
     }
 
-    pub(super) fn is_drained(&self) -> bool {
+    pub(crate) fn is_drained(&self) -> bool {
         self.load.messages == 0
     }
 
-    pub(super) fn has_room(&self, len: usize, config: &Config) -> bool {
+    pub(crate) fn has_room(&self, len: usize, config: &Config) -> bool {
         let Load { messages, bytes } = self.load;
         messages == 0 || messages < config.buffer_messages && bytes + len <= config.buffer_bytes
     }
 
-    pub(super) fn push(&mut self, message: Bytes, piece_bytes: usize) {
+    pub(crate) fn push(&mut self, message: Bytes, piece_bytes: usize) {
         let len = message.len();
         self.load = Load { messages: self.load.messages + 1, bytes: self.load.bytes + len };
         if self.open.len() + Pack::PREFIX + len > piece_bytes {
@@ -135,7 +135,7 @@ impl Proposer {
     }
 
     /// Sends one marker for `count` barriers. No other marker may be under way.
-    pub(super) fn push_barriers(&mut self, count: usize) {
+    pub(crate) fn push_barriers(&mut self, count: usize) {
         self.seal_open();
         self.seal(Piece::Barrier, Load::default(), None);
         self.barriers = count;
@@ -158,7 +158,7 @@ impl Proposer {
     }
 
     /// The next batch for the leader, unless `window` bytes are on their way to it.
-    pub(super) fn next_batch(&mut self, window: u64) -> Option<Batch> {
+    pub(crate) fn next_batch(&mut self, window: u64) -> Option<Batch> {
         self.repair.due.start = self.repair.due.start.max(self.taken);
         let number = self.repair.due.next().or_else(|| self.next_unsent(window))?;
         let piece = self.sealed[(number - self.first) as usize].piece.clone();
@@ -183,7 +183,7 @@ impl Proposer {
     }
 
     /// Notes that the leader has the first `count` batches.
-    pub(super) fn set_taken(&mut self, count: u64) {
+    pub(crate) fn set_taken(&mut self, count: u64) {
         let before = self.offset_of(self.taken.max(self.first));
         self.taken = self.taken.max(count.min(self.first + self.sealed.len() as u64));
         self.sent = self.sent.max(self.taken);
@@ -191,7 +191,7 @@ impl Proposer {
     }
 
     /// Looks for loss. Call it whenever the leader has said what it has taken.
-    pub(super) fn check_progress(&mut self, now: Time, heartbeat: Duration) {
+    pub(crate) fn check_progress(&mut self, now: Time, heartbeat: Duration) {
         let Repair { waiting, wait, due, last } = &mut self.repair;
         let (taken, since) = *waiting.get_or_insert((self.taken, now));
         let (waited, longest) = (now.since(since), heartbeat * LONGEST_WAIT);
@@ -216,18 +216,18 @@ impl Proposer {
     }
 
     /// Sends again all that the leader has not taken, since the link to it has been broken.
-    pub(super) fn resend(&mut self) {
+    pub(crate) fn resend(&mut self) {
         (self.sent, self.repair) = (self.taken, Repair::default());
     }
 
     /// Starts over for a new leader, whose log may lack whatever has not come back.
-    pub(super) fn rewind(&mut self, piece_bytes: usize) {
+    pub(crate) fn rewind(&mut self, piece_bytes: usize) {
         (self.taken, self.allowance) = (self.first, piece_bytes as u64);
         self.resend();
     }
 
     /// Takes the oldest piece out of the buffer.
-    pub(super) fn pop(&mut self) -> Option<Sealed> {
+    pub(crate) fn pop(&mut self) -> Option<Sealed> {
         if self.sealed.is_empty() {
             self.seal_open();
         }

@@ -7,15 +7,15 @@ use ordercast_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{
+use crate::{
     batch::Batch,
     log::{Body, LIMIT, Point},
     roster::{Key, Roster},
 };
 
-/// What travels between the members of a [`Consensus`](super::Consensus) group.
+/// What travels between the members of a [`Consensus`](crate::Consensus) group.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Message(pub(super) Kind);
+pub struct Message(pub(crate) Kind);
 
 impl Versioned for Message {
     #[inline]
@@ -33,7 +33,7 @@ impl Versioned for Message {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Hello(Hello),
     Charter {
         charter: Charter,
@@ -75,14 +75,14 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub(super) fn hello(hello: Hello, state: Option<StateDigest>) -> Self {
+    pub(crate) fn hello(hello: Hello, state: Option<StateDigest>) -> Self {
         match state {
             Some(state) => Self::HelloWithState { hello, state },
             None => Self::Hello(hello),
         }
     }
 
-    pub(super) fn charter(charter: Charter, ticket: u64, state: Option<StateDigest>) -> Self {
+    pub(crate) fn charter(charter: Charter, ticket: u64, state: Option<StateDigest>) -> Self {
         match state {
             Some(state) => Self::CharterWithState { charter, ticket, state },
             None => Self::Charter { charter, ticket },
@@ -91,7 +91,7 @@ impl Kind {
 
     /// Takes the founding state off a hello or a charter.
     #[inline]
-    pub(super) fn split(self) -> (Self, Option<StateDigest>) {
+    pub(crate) fn split(self) -> (Self, Option<StateDigest>) {
         match self {
             Self::HelloWithState { hello, state } => (Self::Hello(hello), Some(state)),
             Self::CharterWithState { charter, ticket, state } => {
@@ -104,7 +104,7 @@ impl Kind {
 
 /// A message between two given incarnations of one group.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) enum Call {
+pub(crate) enum Call {
     /// Would you vote for me? The question changes nothing at its receiver.
     Canvass {
         last: Point,
@@ -151,29 +151,29 @@ pub(super) enum Call {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Append {
+pub(crate) struct Append {
     /// Changes whenever the leader goes back, so that it does so once for each loss.
-    pub(super) round: u64,
-    pub(super) prev: Point,
-    pub(super) bodies: Vec<Body>,
-    pub(super) commit: u64,
+    pub(crate) round: u64,
+    pub(crate) prev: Point,
+    pub(crate) bodies: Vec<Body>,
+    pub(crate) commit: u64,
     /// How many batches of the receiver's run the leader has taken.
-    pub(super) taken: Option<(RunId, u64)>,
+    pub(crate) taken: Option<(RunId, u64)>,
     /// Whether this is a heartbeat, which is answered even when empty.
-    pub(super) beat: bool,
+    pub(crate) beat: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Ack {
-    pub(super) round: u64,
-    pub(super) outcome: Outcome,
-    pub(super) commit: Point,
+pub(crate) struct Ack {
+    pub(crate) round: u64,
+    pub(crate) outcome: Outcome,
+    pub(crate) commit: Point,
     /// Whether the application keeps up. If not, the leader sends no more entries.
-    pub(super) room: bool,
+    pub(crate) room: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) enum Outcome {
+pub(crate) enum Outcome {
     Holds(Point),
     /// The append did not fit a log that ends here.
     EndsAt(Point),
@@ -182,17 +182,17 @@ pub(super) enum Outcome {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Chunk {
-    pub(super) round: u64,
-    pub(super) at: Point,
-    pub(super) total: u64,
-    pub(super) offset: u64,
-    pub(super) bytes: Bytes,
+pub(crate) struct Chunk {
+    pub(crate) round: u64,
+    pub(crate) at: Point,
+    pub(crate) total: u64,
+    pub(crate) offset: u64,
+    pub(crate) bytes: Bytes,
 }
 
 impl Call {
     /// Whether some correct member could say this in `term`.
-    pub(super) fn is_valid(&self, term: u64) -> bool {
+    pub(crate) fn is_valid(&self, term: u64) -> bool {
         let reached = |point: &Point| point.is_valid() && point.term <= term;
         term < LIMIT
             && match self {
@@ -220,18 +220,18 @@ impl Call {
 
 /// The other end of a call.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Peer {
-    pub(super) name: Name,
-    pub(super) incarnation: Incarnation,
-    pub(super) key: Key,
+pub(crate) struct Peer {
+    pub(crate) name: Name,
+    pub(crate) incarnation: Incarnation,
+    pub(crate) key: Key,
 }
 
 impl Peer {
-    pub(super) fn new(name: Name, incarnation: Incarnation) -> Self {
+    pub(crate) fn new(name: Name, incarnation: Incarnation) -> Self {
         Self { key: Key::new(&name, incarnation), name, incarnation }
     }
 
-    pub(super) fn of(member: &Member) -> Self {
+    pub(crate) fn of(member: &Member) -> Self {
         Self::new(member.name.clone(), member.incarnation)
     }
 }

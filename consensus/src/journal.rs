@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ordercast_protocol::{Durable, Time};
 
-use super::{
+use crate::{
     Consensus,
     log::Entry,
     roster::Key,
@@ -13,7 +13,7 @@ use super::{
 
 /// Writes are numbered from 1. All changes since the last one go into the next.
 #[derive(Debug, Clone)]
-pub(super) struct Journal {
+pub(crate) struct Journal {
     /// The last state handed to storage.
     state: State,
     dirty: bool,
@@ -30,7 +30,7 @@ pub(super) struct Journal {
 
 /// Who needs entries that are only on disk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reader {
+pub(crate) enum Reader {
     Application,
     Follower(Key),
 }
@@ -43,7 +43,7 @@ enum Asked {
 
 impl Journal {
     /// The first write is due at once, to count this start.
-    pub(super) fn new(state: State, last: u64) -> Self {
+    pub(crate) fn new(state: State, last: u64) -> Self {
         Self {
             state,
             dirty: true,
@@ -57,11 +57,11 @@ impl Journal {
         }
     }
 
-    pub(super) fn writes_done(&self) -> u64 {
+    pub(crate) fn writes_done(&self) -> u64 {
         self.writes_done
     }
 
-    pub(super) fn truncate(&mut self, index: u64) {
+    pub(crate) fn truncate(&mut self, index: u64) {
         self.dirty = true;
         self.written = self.written.min(index);
         self.durable = self.durable.min(index);
@@ -72,39 +72,39 @@ impl Journal {
         }
     }
 
-    pub(super) fn save_notes(&mut self, notes: Notes) {
+    pub(crate) fn save_notes(&mut self, notes: Notes) {
         self.dirty |= self.state.notes != notes;
         self.state.notes = notes;
     }
 
-    pub(super) fn save_snapshot(&mut self) {
+    pub(crate) fn save_snapshot(&mut self) {
         (self.dirty, self.snapshot_write) = (true, self.writes + 1);
     }
 }
 
 impl Consensus {
     /// The write that must be done before anything may be said about the present state.
-    pub(super) fn write_needed(&self) -> u64 {
+    pub(crate) fn write_needed(&self) -> u64 {
         self.journal
             .as_ref()
             .map_or(0, |journal| journal.writes + u64::from(self.is_dirty(journal)))
     }
 
-    pub(super) fn is_written(&self, write: u64) -> bool {
+    pub(crate) fn is_written(&self, write: u64) -> bool {
         self.journal.as_ref().is_none_or(|journal| journal.writes_done >= write)
     }
 
-    pub(super) fn is_base_written(&self) -> bool {
+    pub(crate) fn is_base_written(&self) -> bool {
         self.journal.as_ref().is_none_or(|journal| journal.writes_done >= journal.snapshot_write)
     }
 
     /// How far the log may be applied. The engine counts its own entries before they are durable.
-    pub(super) fn deliverable(&self) -> u64 {
+    pub(crate) fn deliverable(&self) -> u64 {
         let durable = self.journal.as_ref().map_or(u64::MAX, |journal| journal.durable);
         durable.min(self.log.commit().index)
     }
 
-    pub(super) fn save_notes(&mut self) {
+    pub(crate) fn save_notes(&mut self) {
         if let Some(journal) = &mut self.journal {
             journal
                 .save_notes(Notes { origin: self.origin.clone(), is_old_copy: self.is_old_copy });
@@ -112,14 +112,14 @@ impl Consensus {
     }
 
     /// Stores the commit index, which otherwise only rides along with other writes.
-    pub(super) fn save_commit(&mut self) {
+    pub(crate) fn save_commit(&mut self) {
         if let Some(journal) = &mut self.journal {
             journal.dirty |= journal.state.commit < self.log.commit().index;
         }
     }
 
     /// Asks for the entries after `index`, which are not in memory, unless `reader` has asked.
-    pub(super) fn read(&mut self, reader: Reader, index: u64) {
+    pub(crate) fn read(&mut self, reader: Reader, index: u64) {
         let Some(journal) = &mut self.journal else { return };
         let is_same = |asked: &Asked| matches!(asked, Asked::Read(other) if *other == reader);
         if !journal.unanswered.iter().any(is_same) && journal.reads.iter().all(|r| r.0 != reader) {

@@ -2,10 +2,10 @@
 
 use ordercast_protocol::{Name, PeerStatus, Reason, Status, Wait};
 
-use super::{Consensus, batch::Piece, log::Body, progress::Progress, roster::Key};
+use crate::{Consensus, batch::Piece, log::Body, progress::Progress, roster::Key};
 
 impl Consensus {
-    pub(super) fn describe(&self) -> Status<Name> {
+    pub(crate) fn describe(&self) -> Status<Name> {
         let mut status = Status::default();
         let applied = self.application.ledger.at.index;
         status.held_back = self.messages_after(applied) as usize;

@@ -4,41 +4,41 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::{batch::Batch, roster::Roster};
+use crate::{batch::Batch, roster::Roster};
 
 /// No correct peer sends a counter this high, and below it sums cannot overflow.
-pub(super) const LIMIT: u64 = 1 << 60;
+pub(crate) const LIMIT: u64 = 1 << 60;
 
 /// The place just after an entry. Points order as Raft compares the ends of logs.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
-pub(super) struct Point {
-    pub(super) term: u64,
-    pub(super) index: u64,
+pub(crate) struct Point {
+    pub(crate) term: u64,
+    pub(crate) index: u64,
     /// The weight of all entries so far, so that measuring a stretch needs none of them at hand.
-    pub(super) offset: u64,
+    pub(crate) offset: u64,
 }
 
 impl Point {
     /// The point of `body`, if it comes next.
-    pub(super) fn then(self, body: &Body) -> Self {
+    pub(crate) fn then(self, body: &Body) -> Self {
         let term = if let Body::Term(term) = body { *term } else { self.term };
         Self { term, index: self.index + 1, offset: self.offset + body.weight() }
     }
 
     /// The weight of the entries after `earlier`, up to here.
-    pub(super) fn bytes_since(self, earlier: Self) -> u64 {
+    pub(crate) fn bytes_since(self, earlier: Self) -> u64 {
         self.offset.saturating_sub(earlier.offset)
     }
 
-    pub(super) fn is_valid(self) -> bool {
+    pub(crate) fn is_valid(self) -> bool {
         self.term < LIMIT && self.index < LIMIT && self.offset < LIMIT
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) enum Body {
+pub(crate) enum Body {
     /// A leader's first entry. Those after it have the same term.
     Term(u64),
     Roster(Box<Roster>),
@@ -47,7 +47,7 @@ pub(super) enum Body {
 
 impl Body {
     /// About what the entry takes in memory. Offsets are stored, so this is part of the format.
-    pub(super) fn weight(&self) -> u64 {
+    pub(crate) fn weight(&self) -> u64 {
         const OVERHEAD: u64 = 128;
         match self {
             Self::Term(_) => OVERHEAD,
@@ -57,7 +57,7 @@ impl Body {
     }
 
     /// Whether a correct leader could put this after `prev`.
-    pub(super) fn may_follow(&self, prev: Point) -> bool {
+    pub(crate) fn may_follow(&self, prev: Point) -> bool {
         match self {
             Self::Term(term) => (prev.term + 1..LIMIT).contains(term),
             Self::Roster(roster) => roster.is_valid(),
@@ -67,14 +67,14 @@ impl Body {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Entry {
-    pub(super) at: Point,
-    pub(super) body: Body,
+pub(crate) struct Entry {
+    pub(crate) at: Point,
+    pub(crate) body: Body,
 }
 
 /// Invariant: `base <= uncached <= commit <= last`, so whatever can be truncated is in memory.
 #[derive(Debug, Clone)]
-pub(super) struct Log {
+pub(crate) struct Log {
     base: Point,
     /// The last entry that is only on disk, or else the base.
     uncached: Point,
@@ -86,67 +86,67 @@ pub(super) struct Log {
 }
 
 impl Log {
-    pub(super) fn new(base: Point, roster: Roster) -> Self {
+    pub(crate) fn new(base: Point, roster: Roster) -> Self {
         let (terms, rosters) = (vec![(base.index, base.term)], vec![(base.index, roster)]);
         Self { base, uncached: base, commit: base, cache: VecDeque::new(), terms, rosters }
     }
 
-    pub(super) fn base(&self) -> Point {
+    pub(crate) fn base(&self) -> Point {
         self.base
     }
 
-    pub(super) fn uncached(&self) -> Point {
+    pub(crate) fn uncached(&self) -> Point {
         self.uncached
     }
 
-    pub(super) fn commit(&self) -> Point {
+    pub(crate) fn commit(&self) -> Point {
         self.commit
     }
 
-    pub(super) fn last(&self) -> Point {
+    pub(crate) fn last(&self) -> Point {
         self.cache.back().map_or(self.uncached, |entry| entry.at)
     }
 
-    pub(super) fn term_at(&self, index: u64) -> Option<u64> {
+    pub(crate) fn term_at(&self, index: u64) -> Option<u64> {
         let held = (self.base.index..=self.last().index).contains(&index);
         held.then(|| in_force(&self.terms, index).1)
     }
 
-    pub(super) fn contains(&self, point: Point) -> bool {
+    pub(crate) fn contains(&self, point: Point) -> bool {
         self.term_at(point.index) == Some(point.term)
     }
 
     /// The roster in force at `index`, and the index of its entry.
-    pub(super) fn roster_at(&self, index: u64) -> &(u64, Roster) {
+    pub(crate) fn roster_at(&self, index: u64) -> &(u64, Roster) {
         in_force(&self.rosters, index)
     }
 
     /// The latest roster, which counts as soon as it is in the log.
-    pub(super) fn roster(&self) -> &Roster {
+    pub(crate) fn roster(&self) -> &Roster {
         &self.roster_at(u64::MAX).1
     }
 
-    pub(super) fn roster_index(&self) -> u64 {
+    pub(crate) fn roster_index(&self) -> u64 {
         self.roster_at(u64::MAX).0
     }
 
     /// The index of the entry that opened the latest term.
-    pub(super) fn term_index(&self) -> u64 {
+    pub(crate) fn term_index(&self) -> u64 {
         in_force(&self.terms, u64::MAX).0
     }
 
-    pub(super) fn committed_roster(&self) -> &Roster {
+    pub(crate) fn committed_roster(&self) -> &Roster {
         &self.roster_at(self.commit.index).1
     }
 
     /// The entries after `index`, or none if the first of them is not in memory.
-    pub(super) fn after(&self, index: u64) -> impl Iterator<Item = &Entry> {
+    pub(crate) fn after(&self, index: u64) -> impl Iterator<Item = &Entry> {
         let len = self.cache.len();
         let skip = index.checked_sub(self.uncached.index).map(|skip| skip.min(len as u64));
         self.cache.range(skip.map_or(len, |skip| skip as usize)..)
     }
 
-    pub(super) fn push(&mut self, body: Body) {
+    pub(crate) fn push(&mut self, body: Body) {
         let at = self.last().then(&body);
         match &body {
             Body::Term(term) => self.terms.push((at.index, *term)),
@@ -157,14 +157,14 @@ impl Log {
     }
 
     /// Drops the entries after `index`, none of which may be committed.
-    pub(super) fn truncate(&mut self, index: u64) {
+    pub(crate) fn truncate(&mut self, index: u64) {
         assert!(index >= self.commit.index, "a committed entry is never truncated");
         self.cache.truncate((index - self.uncached.index) as usize);
         self.terms.retain(|(at, _)| *at <= index);
         self.rosters.retain(|(at, _)| *at <= index);
     }
 
-    pub(super) fn commit_through(&mut self, index: u64) {
+    pub(crate) fn commit_through(&mut self, index: u64) {
         if index > self.commit.index {
             let point = self.after(index - 1).next().map(|entry| entry.at);
             self.commit = point.unwrap_or(self.commit);
@@ -172,7 +172,7 @@ impl Log {
     }
 
     /// Frees committed entries up to `stored`, until at most `bytes` are left in memory.
-    pub(super) fn evict(&mut self, stored: u64, bytes: u64) {
+    pub(crate) fn evict(&mut self, stored: u64, bytes: u64) {
         let through = stored.min(self.commit.index);
         while self.uncached.index < through && self.last().bytes_since(self.uncached) > bytes {
             self.uncached = self.cache.pop_front().expect("committed entries exist").at;
@@ -180,7 +180,7 @@ impl Log {
     }
 
     /// Forgets everything up to `base`, which is committed.
-    pub(super) fn compact(&mut self, base: Point) {
+    pub(crate) fn compact(&mut self, base: Point) {
         self.evict(base.index, 0);
         self.base = base;
         self.terms.drain(..self.terms.partition_point(|(at, _)| *at <= base.index) - 1);

@@ -9,18 +9,18 @@ use bytes::Bytes;
 use ordercast_protocol::{Delivery, Run, RunId};
 use serde::{Deserialize, Serialize};
 
-use super::{
+use crate::{
     batch::{Batch, Epoch, Pack, Piece},
     log::{LIMIT, Point},
     roster::{Key, Roster},
 };
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Ledger {
-    pub(super) at: Point,
+pub(crate) struct Ledger {
+    pub(crate) at: Point,
     /// The position of the last message.
-    pub(super) position: u64,
-    pub(super) roster: Roster,
+    pub(crate) position: u64,
+    pub(crate) roster: Roster,
     /// The latest run of each voter, so the filter is no larger than the group.
     streams: BTreeMap<Key, Stream>,
 }
@@ -36,11 +36,11 @@ struct Stream {
 
 /// The messages of one batch, each with its number and position.
 #[derive(Debug, Clone)]
-pub(super) struct Deliveries {
+pub(crate) struct Deliveries {
     run: Run,
     seq: u64,
     position: u64,
-    pub(super) own: bool,
+    pub(crate) own: bool,
     pack: Pack,
     large: Option<Bytes>,
 }
@@ -59,27 +59,27 @@ impl Iterator for Deliveries {
 }
 
 impl Ledger {
-    pub(super) fn new(roster: Roster) -> Self {
+    pub(crate) fn new(roster: Roster) -> Self {
         Self { roster, ..Self::default() }
     }
 
-    pub(super) fn set_roster(&mut self, roster: Roster) {
+    pub(crate) fn set_roster(&mut self, roster: Roster) {
         self.streams.retain(|key, _| roster.voter(*key).is_some());
         self.roster = roster;
     }
 
     /// How many batches of this run have been applied.
-    pub(super) fn batches(&self, sender: Key, run: RunId) -> u64 {
+    pub(crate) fn batches(&self, sender: Key, run: RunId) -> u64 {
         self.streams.get(&sender).filter(|stream| stream.run == run).map_or(0, |s| s.batches)
     }
 
     /// The latest run of `sender` that has been applied.
-    pub(super) fn latest_run(&self, sender: Key) -> Option<(Epoch, RunId)> {
+    pub(crate) fn latest_run(&self, sender: Key) -> Option<(Epoch, RunId)> {
         self.streams.get(&sender).map(|stream| (stream.epoch, stream.run))
     }
 
     /// Applies `batch` if it is the next of a voter's latest run.
-    pub(super) fn apply(&mut self, batch: Batch) -> Option<Deliveries> {
+    pub(crate) fn apply(&mut self, batch: Batch) -> Option<Deliveries> {
         let Batch { sender, epoch, run, number, piece } = batch;
         let voter = self.roster.voter(sender).filter(|voter| voter.since == epoch.since)?;
         if number == 0 && self.streams.get(&sender).is_none_or(|stream| stream.epoch < epoch) {
@@ -109,21 +109,21 @@ impl Ledger {
 
 /// An encoded ledger, followed by the application's state at the same point.
 #[derive(Debug, Clone)]
-pub(super) struct Snapshot {
-    pub(super) at: Point,
+pub(crate) struct Snapshot {
+    pub(crate) at: Point,
     /// The application's part has no bytes, so it may come from one that has no state.
-    pub(super) is_empty: bool,
-    pub(super) bytes: Bytes,
+    pub(crate) is_empty: bool,
+    pub(crate) bytes: Bytes,
 }
 
 impl Snapshot {
-    pub(super) fn new(ledger: &Ledger, state: &[u8]) -> Self {
-        let bytes = [&super::storage::encode(ledger), state].concat().into();
+    pub(crate) fn new(ledger: &Ledger, state: &[u8]) -> Self {
+        let bytes = [&crate::storage::encode(ledger), state].concat().into();
         Self { at: ledger.at, is_empty: state.is_empty(), bytes }
     }
 
     /// The ledger and the state in `bytes`, if they are a snapshot.
-    pub(super) fn open(bytes: &Bytes) -> Option<(Ledger, Bytes)> {
+    pub(crate) fn open(bytes: &Bytes) -> Option<(Ledger, Bytes)> {
         let (ledger, state) = postcard::take_from_bytes::<Ledger>(bytes).ok()?;
         let counted = |stream: &Stream| stream.batches < LIMIT && stream.messages < LIMIT;
         let valid = ledger.at.is_valid()

@@ -9,7 +9,7 @@ use ordercast_protocol::{
 };
 use rand::Rng;
 
-use super::{
+use crate::{
     Consensus,
     ledger::{Ledger, Snapshot},
     roster::{Key, Roster},
@@ -18,30 +18,30 @@ use super::{
 
 /// Whom a member can ask when it hears no leader.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Entrance {
+pub(crate) struct Entrance {
     founders: Option<Vec<Name>>,
-    pub(super) founding: Option<Founding>,
+    pub(crate) founding: Option<Founding>,
     /// The state that the group was founded with, while this founder has yet to fetch it.
     awaited_state: Option<StateDigest>,
     /// It has dropped its log to join the group that took over from its own, and enters no other.
-    pub(super) is_rejoining: bool,
-    pub(super) prospect: Prospect,
+    pub(crate) is_rejoining: bool,
+    pub(crate) prospect: Prospect,
     links: BTreeSet<Name>,
     /// Those of the referred voters whose processes are gone.
     gone: BTreeSet<Name>,
     /// The voters that have answered.
     met: BTreeSet<Name>,
     /// The latest roster that a peer has reported.
-    pub(super) referred: Roster,
+    pub(crate) referred: Roster,
 }
 
 impl Entrance {
-    pub(super) fn new(start: Start) -> Self {
+    pub(crate) fn new(start: Start) -> Self {
         let founders = if let Start::Found(founders) = start { Some(founders) } else { None };
         Self { founders, ..Self::default() }
     }
 
-    pub(super) fn link(&mut self, name: Name) {
+    pub(crate) fn link(&mut self, name: Name) {
         if self.links.len() == 4 * MAX_MEMBERS {
             self.links.pop_first();
         }
@@ -50,7 +50,7 @@ impl Entrance {
     }
 
     /// For a member that drops its log. Its application has a state, so it must not found anew.
-    pub(super) fn into_joining(self, roster: &Roster) -> Self {
+    pub(crate) fn into_joining(self, roster: &Roster) -> Self {
         Self {
             links: self.links,
             is_rejoining: true,
@@ -62,7 +62,7 @@ impl Entrance {
         }
     }
 
-    pub(super) fn unlink(&mut self, name: &Name) {
+    pub(crate) fn unlink(&mut self, name: &Name) {
         self.links.remove(name);
         self.met.remove(name);
         let lists = |name: &Name| self.referred.electorate().any(|voter| voter.name == *name);
@@ -72,7 +72,7 @@ impl Entrance {
 }
 
 impl Consensus {
-    pub(super) fn start_founding(&mut self) {
+    pub(crate) fn start_founding(&mut self) {
         let Some(founders) = self.entrance.founders.clone() else { return };
         let founding = Founding::new(self.me.clone(), founders, GroupId(self.rng.next_u64()));
         self.entrance.founding = Some(founding.under(&self.config.founding, self.now));
@@ -80,7 +80,7 @@ impl Consensus {
     }
 
     /// Ends a founder's wait for a running group, if that is due.
-    pub(super) fn handle_founding_timeout(&mut self) {
+    pub(crate) fn handle_founding_timeout(&mut self) {
         let founding = self.entrance.founding.as_mut();
         if founding.is_some_and(|founding| founding.handle_timeout(self.now)) {
             self.seek_group();
@@ -89,7 +89,7 @@ impl Consensus {
     }
 
     /// Drops all that a member without a log has been told, none of which holds for another group.
-    pub(super) fn forget_group(&mut self) {
+    pub(crate) fn forget_group(&mut self) {
         if self.entrance.is_rejoining {
             return self.halt(Halt::NoDonor);
         }
@@ -113,7 +113,7 @@ impl Consensus {
     }
 
     /// Speaks to everyone who might lead to the group.
-    pub(super) fn seek_group(&mut self) {
+    pub(crate) fn seek_group(&mut self) {
         // The group that answered this member may have died before letting it in.
         let is_silent = self.now.since(self.heard_group) > self.config.election * 8;
         if self.is_blank() && self.group.is_some() && is_silent {
@@ -132,7 +132,7 @@ impl Consensus {
         known.cloned().collect::<BTreeSet<_>>().into_iter().for_each(|name| self.introduce(name));
     }
 
-    pub(super) fn introduce(&mut self, to: Name) {
+    pub(crate) fn introduce(&mut self, to: Name) {
         if let Some(founding) = &self.entrance.founding {
             self.send(to, Kind::hello(founding.hello(), founding.own_state()));
         } else if !self.is_fixed && self.leaving.is_none() {
@@ -140,7 +140,7 @@ impl Consensus {
         }
     }
 
-    pub(super) fn handle_hello(&mut self, hello: Hello, state: Option<StateDigest>) {
+    pub(crate) fn handle_hello(&mut self, hello: Hello, state: Option<StateDigest>) {
         if let Some(founding) = &mut self.entrance.founding {
             let (name, before) = (hello.member.name.clone(), founding.hello());
             founding.note_state(&name, state);
@@ -188,7 +188,7 @@ impl Consensus {
         self.campaign(self.now);
     }
 
-    pub(super) fn handle_charter(
+    pub(crate) fn handle_charter(
         &mut self,
         charter: Charter,
         ticket: u64,
@@ -202,7 +202,7 @@ impl Consensus {
 
     /// A founder whose own state is not the chosen one starts without a log, and can vote but not
     /// lead until a leader has sent it the first snapshot.
-    pub(super) fn found(&mut self, charter: Charter, state: Option<StateDigest>) {
+    pub(crate) fn found(&mut self, charter: Charter, state: Option<StateDigest>) {
         (self.group, self.entrance.founding) = (Some(charter.group), None);
         (self.origin, self.heard_group) = (Origin::new(charter.members.clone(), None), self.now);
         self.save_notes();
@@ -216,7 +216,7 @@ impl Consensus {
     }
 
     /// Takes a new incarnation under the leader's name as a sign that the leader is gone.
-    pub(super) fn notice(&mut self, member: &Member) {
+    pub(crate) fn notice(&mut self, member: &Member) {
         self.note_knock(member);
         if self.following.as_ref().is_some_and(|f| f.leader.key != Key::of(member)) {
             self.suspect(&member.name);
@@ -224,14 +224,14 @@ impl Consensus {
     }
 
     /// Tells `to` who is in the group.
-    pub(super) fn refer(&mut self, to: Name, ticket: Option<u64>) {
+    pub(crate) fn refer(&mut self, to: Name, ticket: Option<u64>) {
         if let Some(group) = self.group.filter(|_| !self.is_blank()) {
             let roster = Box::new(self.log.committed_roster().clone());
             self.send(to, Kind::Refer { group, roster, ticket });
         }
     }
 
-    pub(super) fn tell_origin(&mut self, to: Name) {
+    pub(crate) fn tell_origin(&mut self, to: Name) {
         if let Some(group) = self.group.filter(|_| self.origin != Origin::default()) {
             self.send(to, Kind::Origin { group, origin: self.origin.clone() });
         }
@@ -244,7 +244,7 @@ impl Consensus {
         !self.is_blank() && namesake.is_some_and(|it| it.key() != self.key && it.since > known)
     }
 
-    pub(super) fn handle_refer(
+    pub(crate) fn handle_refer(
         &mut self,
         from: Name,
         group: GroupId,
@@ -285,7 +285,7 @@ impl Consensus {
     }
 
     /// As a learner, greets the voters that have not answered, and tells the leader who has.
-    pub(super) fn meet_voters(&mut self) {
+    pub(crate) fn meet_voters(&mut self) {
         if !self.log.roster().votes(self.key) {
             let voters = self.log.roster().voters.iter().map(|voter| voter.member.name.clone());
             let unmet: Vec<_> = voters.filter(|name| !self.entrance.met.contains(name)).collect();
@@ -301,7 +301,7 @@ impl Consensus {
         }
     }
 
-    pub(super) fn check_group(&self, group: GroupId) -> Result<(), InvalidMessage> {
+    pub(crate) fn check_group(&self, group: GroupId) -> Result<(), InvalidMessage> {
         let is_ours = self.group.is_none_or(|ours| ours == group);
         InvalidMessage::unless(is_ours, "the sender belongs to another group")
     }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use ordercast_protocol::{Name, Time};
 
-use super::{
+use crate::{
     Config,
     ledger::Snapshot,
     log::{Body, Entry, Log, Point},
@@ -15,44 +15,44 @@ use super::{
 };
 
 #[derive(Debug, Clone)]
-pub(super) struct Progress {
-    pub(super) peer: Peer,
-    pub(super) round: u64,
-    pub(super) sent: Point,
+pub(crate) struct Progress {
+    pub(crate) peer: Peer,
+    pub(crate) round: u64,
+    pub(crate) sent: Point,
     /// Where the window starts. It is a guess until the follower has answered.
-    pub(super) acked: Point,
+    pub(crate) acked: Point,
     /// The highest index that it has acknowledged to this leader.
-    pub(super) matched: u64,
+    pub(crate) matched: u64,
     /// Entries up to this index are sent even if it has no room.
-    pub(super) urgent: u64,
+    pub(crate) urgent: u64,
     /// The commit index that it has been sent, and the one that it has confirmed.
-    pub(super) commit_sent: u64,
-    pub(super) commit: u64,
-    pub(super) room: bool,
-    pub(super) blank: bool,
-    pub(super) beat_due: bool,
+    pub(crate) commit_sent: u64,
+    pub(crate) commit: u64,
+    pub(crate) room: bool,
+    pub(crate) blank: bool,
+    pub(crate) beat_due: bool,
     /// When this leader began to track it, when it last answered, and last gained ground.
-    pub(super) since: Time,
-    pub(super) heard: Option<Time>,
-    pub(super) gained: Option<Time>,
+    pub(crate) since: Time,
+    pub(crate) heard: Option<Time>,
+    pub(crate) gained: Option<Time>,
     /// The members that it has been in touch with, if it is a learner.
-    pub(super) met: Vec<Name>,
+    pub(crate) met: Vec<Name>,
     /// The earliest index that will do for its first snapshot, if it is a joiner.
-    pub(super) present: Option<u64>,
-    pub(super) upload: Option<Upload>,
+    pub(crate) present: Option<u64>,
+    pub(crate) upload: Option<Upload>,
     /// Entries read back from storage for it.
-    pub(super) fetched: VecDeque<Entry>,
+    pub(crate) fetched: VecDeque<Entry>,
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Upload {
-    pub(super) snapshot: Snapshot,
+pub(crate) struct Upload {
+    pub(crate) snapshot: Snapshot,
     sent: u64,
     acked: u64,
 }
 
 impl Progress {
-    pub(super) fn new(peer: Peer, start: Point, now: Time) -> Self {
+    pub(crate) fn new(peer: Peer, start: Point, now: Time) -> Self {
         Self {
             peer,
             round: 0,
@@ -76,7 +76,7 @@ impl Progress {
     }
 
     /// Takes an acknowledgement, and returns how far it shows the two logs to match.
-    pub(super) fn handle_ack(&mut self, now: Time, ack: &Ack, log: &Log) -> Point {
+    pub(crate) fn handle_ack(&mut self, now: Time, ack: &Ack, log: &Log) -> Point {
         let held = match ack.outcome {
             Outcome::Holds(at) => at.max(ack.commit),
             Outcome::EndsAt(at) if log.contains(at) => at,
@@ -103,7 +103,7 @@ impl Progress {
         held
     }
 
-    pub(super) fn handle_chunk_ack(&mut self, now: Time, round: u64, received: u64, gap: bool) {
+    pub(crate) fn handle_chunk_ack(&mut self, now: Time, round: u64, received: u64, gap: bool) {
         self.heard = Some(now);
         let Some(upload) = self.upload.as_mut().filter(|_| round == self.round) else { return };
         let received = received.min(upload.snapshot.bytes.len() as u64);
@@ -117,14 +117,14 @@ impl Progress {
         }
     }
 
-    pub(super) fn start_upload(&mut self, now: Time, snapshot: Snapshot) {
+    pub(crate) fn start_upload(&mut self, now: Time, snapshot: Snapshot) {
         self.round += 1;
         (self.sent, self.acked, self.gained) = (snapshot.at, snapshot.at, Some(now));
         self.upload = Some(Upload { snapshot, sent: 0, acked: 0 });
     }
 
     /// The next chunk of the snapshot under way, which is empty if it is only a heartbeat.
-    pub(super) fn next_chunk(&mut self, config: &Config) -> Option<Chunk> {
+    pub(crate) fn next_chunk(&mut self, config: &Config) -> Option<Chunk> {
         let Upload { snapshot, sent, acked } = self.upload.as_mut()?;
         let (offset, total) = (*sent, snapshot.bytes.len() as u64);
         if offset - *acked < config.window() {
@@ -140,18 +140,18 @@ impl Progress {
         })
     }
 
-    pub(super) fn needs_snapshot(&self, log: &Log) -> bool {
+    pub(crate) fn needs_snapshot(&self, log: &Log) -> bool {
         self.blank || self.sent.index < log.base().index
     }
 
-    pub(super) fn may_send(&self, config: &Config) -> bool {
+    pub(crate) fn may_send(&self, config: &Config) -> bool {
         (self.room || self.sent.index < self.urgent)
             && !self.blank
             && self.sent.bytes_since(self.acked) < config.window()
     }
 
     /// The entries for the next append, as far as they are at hand and the window allows.
-    pub(super) fn next_bodies(&mut self, log: &Log, config: &Config) -> Vec<Body> {
+    pub(crate) fn next_bodies(&mut self, log: &Log, config: &Config) -> Vec<Body> {
         let (prev, mut bodies) = (self.sent, Vec::new());
         while self.may_send(config) && self.sent.bytes_since(prev) < 2 * config.piece_bytes as u64 {
             let index = self.sent.index;

@@ -8,7 +8,7 @@
 
 use ordercast_protocol::{Halt, RunId};
 
-use super::{Consensus, batch::Epoch, ledger::Ledger, log::Body};
+use crate::{Consensus, batch::Epoch, ledger::Ledger, log::Body};
 
 impl Consensus {
     /// Whether a run of this member began after the storage was copied.
@@ -16,26 +16,26 @@ impl Consensus {
         self.journal.is_some() && epoch.start >= self.start && !self.runs.contains(&run)
     }
 
-    pub(super) fn has_unknown_run(&self, bodies: &[Body]) -> bool {
+    pub(crate) fn has_unknown_run(&self, bodies: &[Body]) -> bool {
         bodies.iter().any(|body| {
             matches!(body, Body::Batch(batch)
                 if batch.sender == self.key && self.is_unknown_run((batch.epoch, batch.run)))
         })
     }
 
-    pub(super) fn ends_in_unknown_run(&self, ledger: &Ledger) -> bool {
+    pub(crate) fn ends_in_unknown_run(&self, ledger: &Ledger) -> bool {
         ledger.latest_run(self.key).is_some_and(|run| self.is_unknown_run(run))
     }
 
     /// Within a term, a voter's log never loses what it has acknowledged.
-    pub(super) fn handle_acknowledged(&mut self, index: u64) {
+    pub(crate) fn handle_acknowledged(&mut self, index: u64) {
         if self.journal.is_some() && self.log.last().index < index {
             self.halt_as_old_copy();
         }
     }
 
     /// The finding is stored, because the next start would count one more and so look right.
-    pub(super) fn halt_as_old_copy(&mut self) {
+    pub(crate) fn halt_as_old_copy(&mut self) {
         self.is_old_copy = true;
         self.save_notes();
         self.halt(Halt::OldCopy);

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ordercast_protocol::{Member, Name};
 
-use super::{
+use crate::{
     Consensus,
     leader::Leader,
     ledger::Snapshot,
@@ -16,41 +16,41 @@ use super::{
 };
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Donors {
+pub(crate) struct Donors {
     /// Whether this member's application has a state, once it has said.
-    pub(super) own: Option<bool>,
+    pub(crate) own: Option<bool>,
     /// Somebody waits to know that, so the application is to be asked for a snapshot.
-    pub(super) is_asked: bool,
+    pub(crate) is_asked: bool,
     others: BTreeMap<Key, bool>,
     told: BTreeSet<Name>,
 }
 
 impl Donors {
     /// What `member` has said of its application.
-    pub(super) fn has_state(&self, member: Key) -> Option<bool> {
+    pub(crate) fn has_state(&self, member: Key) -> Option<bool> {
         self.others.get(&member).copied()
     }
 
     /// A new link may lead to a process that has not been told.
-    pub(super) fn link(&mut self, name: &Name) {
+    pub(crate) fn link(&mut self, name: &Name) {
         self.told.remove(name);
     }
 }
 
 impl Consensus {
-    pub(super) fn handle_state_query(&mut self, from: &Peer) {
+    pub(crate) fn handle_state_query(&mut self, from: &Peer) {
         self.donors.told.remove(&from.name);
         self.donors.is_asked = true;
         self.tell_state();
     }
 
-    pub(super) fn handle_has_state(&mut self, from: Key, has_state: bool) {
+    pub(crate) fn handle_has_state(&mut self, from: Key, has_state: bool) {
         self.donors.others.retain(|key, _| self.log.roster().find(*key).is_some());
         self.donors.others.insert(from, has_state);
     }
 
     /// Tells each voter once, so that a later leader knows whom to wait for.
-    pub(super) fn tell_state(&mut self) {
+    pub(crate) fn tell_state(&mut self) {
         let Some(has_state) = self.donors.own.filter(|_| !self.is_fixed) else { return };
         let roster = self.log.roster();
         if self.donors.told.len() > roster.voters.len() {
@@ -64,7 +64,7 @@ impl Consensus {
     }
 
     /// Whether `snapshot` can be sent as the group's state.
-    pub(super) fn may_donate(&self, snapshot: &Snapshot, leader: &Leader) -> bool {
+    pub(crate) fn may_donate(&self, snapshot: &Snapshot, leader: &Leader) -> bool {
         !snapshot.is_empty || self.donors.own.is_some_and(|own| own || self.is_only_donor(leader))
     }
 
@@ -84,7 +84,7 @@ impl Consensus {
     }
 
     /// Asks the voters that have not said whether they have a state.
-    pub(super) fn ask_for_donors(&mut self) {
+    pub(crate) fn ask_for_donors(&mut self) {
         self.donors.is_asked = true;
         let roster = self.log.roster();
         let unknown = roster.electorate().filter(|it| self.donors.has_state(Key::of(it)).is_none());

@@ -6,7 +6,7 @@ use ordercast_protocol::{
     standing::{Outcome, Standing},
 };
 
-use super::{
+use crate::{
     Consensus,
     wire::{Call, Kind, Peer},
 };
@@ -14,13 +14,13 @@ use super::{
 const MOST_ORIGIN_QUERIES: u32 = 32;
 
 impl Consensus {
-    pub(super) fn own_standing(&self) -> Option<Standing> {
+    pub(crate) fn own_standing(&self) -> Option<Standing> {
         let group = self.group.filter(|_| !self.is_blank())?;
         Some(Standing::new(group, self.can_deliver(), self.origin.replaces))
     }
 
     /// Whether it has lately heard a leader, or as the leader a majority.
-    pub(super) fn can_deliver(&self) -> bool {
+    pub(crate) fn can_deliver(&self) -> bool {
         let span = self.config.election;
         let is_heard = match (&self.leading, &self.following) {
             (Some(leader), _) => self.log.roster().is_quorum(|key| {
@@ -31,7 +31,7 @@ impl Consensus {
         is_heard && !self.has_left()
     }
 
-    pub(super) fn learn_origin(
+    pub(crate) fn learn_origin(
         &mut self,
         group: GroupId,
         origin: Origin,
@@ -46,7 +46,7 @@ impl Consensus {
 
     /// The answer to a request to join has the origin, but it may have been lost. A group that was
     /// founded by version 0.1 has none to tell, so the asking ends.
-    pub(super) fn ask_for_origin(&mut self, leader: &Peer) {
+    pub(crate) fn ask_for_origin(&mut self, leader: &Peer) {
         let may_ask =
             !self.is_fixed && self.leaving.is_none() && self.origin_queries < MOST_ORIGIN_QUERIES;
         if may_ask && self.origin == Origin::default() {
@@ -55,7 +55,7 @@ impl Consensus {
         }
     }
 
-    pub(super) fn meet(&mut self, theirs: Standing) {
+    pub(crate) fn meet(&mut self, theirs: Standing) {
         let Some(ours) = self.own_standing() else { return self.meet_without_log(theirs) };
         // A recovered group never yields, so whatever this one delivered while that was restarting
         // would be lost.
@@ -91,7 +91,7 @@ impl Consensus {
     }
 
     /// Stops, and tells the other members, each of which tells the rest in turn.
-    pub(super) fn yield_to(&mut self, winner: GroupId) {
+    pub(crate) fn yield_to(&mut self, winner: GroupId) {
         let Some(ours) = self.group else { return };
         let others = self.log.roster().everyone().filter(|member| member.name != self.me.name);
         for peer in others.map(Peer::of).collect::<Vec<_>>() {

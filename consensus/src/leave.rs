@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ordercast_protocol::{Event, Halt, Time};
 
-use super::{Consensus, wire::Call};
+use crate::{Consensus, wire::Call};
 
 /// How long a leaver waits for a group that does not answer.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -13,10 +13,10 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
-pub(super) struct Leaving {
+pub(crate) struct Leaving {
     since: Time,
     /// When to ask again for removal.
-    pub(super) retry: Time,
+    pub(crate) retry: Time,
     /// The commit index when the last own message had come back, or the grace had run out.
     drained_at: Option<u64>,
     /// It gives up its vote, though it has storage.
@@ -25,7 +25,7 @@ pub(super) struct Leaving {
 }
 
 impl Consensus {
-    pub(super) fn start_leave(&mut self, retires: bool) {
+    pub(crate) fn start_leave(&mut self, retires: bool) {
         let (since, retry) = (self.now, self.now);
         self.leaving.get_or_insert(Leaving {
             since,
@@ -37,7 +37,7 @@ impl Consensus {
     }
 
     /// Stops at once, and without asking the group for anything.
-    pub(super) fn halt(&mut self, reason: Halt) {
+    pub(crate) fn halt(&mut self, reason: Halt) {
         if !self.has_left() {
             self.application.events.push_back(Event::Halted(reason));
             (self.leading, self.following) = (None, None);
@@ -46,11 +46,11 @@ impl Consensus {
         }
     }
 
-    pub(super) fn is_past_grace(&self) -> bool {
+    pub(crate) fn is_past_grace(&self) -> bool {
         self.leaving.as_ref().is_some_and(|leaving| leaving.since + GRACE <= self.now)
     }
 
-    pub(super) fn has_left(&self) -> bool {
+    pub(crate) fn has_left(&self) -> bool {
         self.leaving.as_ref().is_some_and(|leaving| leaving.done)
     }
 
@@ -61,14 +61,14 @@ impl Consensus {
 
     /// Whether this leader should hand over. It first removes the others that are leaving, or
     /// members that all leave at once would pass the lead around for ever.
-    pub(super) fn wants_to_resign(&self) -> bool {
+    pub(crate) fn wants_to_resign(&self) -> bool {
         let is_going = self.removals.contains_key(&self.key)
             || self.leaving.as_ref().is_some_and(|leaving| leaving.drained_at.is_some());
         is_going && self.is_roster_settled() && self.removal().is_none()
     }
 
     /// Whether every follower that is heard can deliver what this leaver has, without it.
-    pub(super) fn followers_can_deliver(&self) -> bool {
+    pub(crate) fn followers_can_deliver(&self) -> bool {
         let needed = self.leaving.as_ref().and_then(|leaving| leaving.drained_at).unwrap_or(0);
         self.leading.as_ref().is_none_or(|leader| {
             let mut heard = leader.heard(self.now, self.config.election);
@@ -76,7 +76,7 @@ impl Consensus {
         })
     }
 
-    pub(super) fn handle_leave_timeout(&mut self) {
+    pub(crate) fn handle_leave_timeout(&mut self) {
         let is_past_grace = self.is_past_grace();
         let Some(leaving) = self.leaving.as_mut().filter(|l| l.retry <= self.now) else { return };
         let until = leaving.since + PATIENCE;
@@ -105,7 +105,7 @@ impl Consensus {
     }
 
     /// Takes the next step of leaving, once the application has taken all events.
-    pub(super) fn advance_leave(&mut self) {
+    pub(crate) fn advance_leave(&mut self) {
         let is_drained = self.proposer.as_ref().is_none_or(|proposer| proposer.is_drained());
         let Some(leaving) = self.leaving.as_mut().filter(|_| is_drained) else { return };
         if leaving.drained_at.is_none() {
@@ -133,7 +133,7 @@ impl Consensus {
         is_dropped || is_stranger || is_last && self.log.commit().index >= self.log.roster_index()
     }
 
-    pub(super) fn finish_leave(&mut self) {
+    pub(crate) fn finish_leave(&mut self) {
         if self.leading.is_some() {
             self.announce_view();
         }

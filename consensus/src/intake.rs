@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ordercast_protocol::RunId;
 
-use super::{
+use crate::{
     batch::{Batch, Epoch},
     roster::Key,
 };
@@ -13,11 +13,11 @@ use super::{
 const OVERHEAD: usize = 64;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Intake {
+pub(crate) struct Intake {
     streams: BTreeMap<Key, Stream>,
     /// Batches that wait for room in the log, and their weight.
     ready: VecDeque<Batch>,
-    pub(super) weight: usize,
+    pub(crate) weight: usize,
 }
 
 /// One sender's latest run.
@@ -46,7 +46,7 @@ impl Stream {
 impl Intake {
     /// Takes a proposal. `first` is the sender's oldest batch that has not come back to it, and
     /// `room` is how much of one sender's may wait for a missing batch.
-    pub(super) fn offer(&mut self, first: u64, batch: Batch, room: usize) {
+    pub(crate) fn offer(&mut self, first: u64, batch: Batch, room: usize) {
         let stream = self.streams.entry(batch.sender).or_insert_with(|| Stream::opened_by(&batch));
         if stream.epoch < batch.epoch {
             *stream = Stream::opened_by(&batch);
@@ -76,19 +76,19 @@ impl Intake {
     }
 
     /// The latest run of `sender`, and how many of its batches have been taken.
-    pub(super) fn taken(&self, sender: Key) -> Option<(RunId, u64)> {
+    pub(crate) fn taken(&self, sender: Key) -> Option<(RunId, u64)> {
         self.streams.get(&sender).map(|stream| (stream.run, stream.taken))
     }
 
-    pub(super) fn retain_senders(&mut self, stays: impl Fn(Key) -> bool) {
+    pub(crate) fn retain_senders(&mut self, stays: impl Fn(Key) -> bool) {
         self.streams.retain(|key, _| stays(*key));
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.ready.is_empty()
     }
 
-    pub(super) fn pop(&mut self) -> Option<Batch> {
+    pub(crate) fn pop(&mut self) -> Option<Batch> {
         self.ready.pop_front().inspect(|batch| self.weight -= weight(batch))
     }
 }

@@ -2,6 +2,9 @@ use std::time::Duration;
 
 use ordercast_protocol::founding::Policy;
 
+/// No correct peer sends a counter this high, and below it sums cannot overflow.
+pub(crate) const COUNTER_LIMIT: u64 = 1 << 60;
+
 /// Timeouts and limits. Members of one group may differ in all but the message limit.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Config {

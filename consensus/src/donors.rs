@@ -8,88 +8,111 @@ use std::collections::{BTreeMap, BTreeSet};
 use ordercast_protocol::{Member, Name};
 
 use crate::{
-    Consensus,
-    leader::Leader,
-    ledger::Snapshot,
-    roster::Key,
+    applied::Snapshot,
+    context::Context,
+    log::Key,
+    replication::Replication,
     wire::{Call, Peer},
 };
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Donors {
-    /// Whether this member's application has a state, once it has said.
-    pub(crate) own: Option<bool>,
-    /// Somebody waits to know that, so the application is to be asked for a snapshot.
-    pub(crate) is_asked: bool,
+    own: Option<bool>,
+    /// Somebody waits to know `own`, so the application is to be asked for a snapshot.
+    is_asked: bool,
     others: BTreeMap<Key, bool>,
     told: BTreeSet<Name>,
 }
 
 impl Donors {
+    /// Keeps only the application's word, for a member that enters another group.
+    pub(crate) fn into_rejoining(self) -> Self {
+        Self { own: self.own, ..Self::default() }
+    }
+
+    /// Whether this member's application has a state, once it has said.
+    pub(crate) fn own(&self) -> Option<bool> {
+        self.own
+    }
+
+    /// Takes the application's word, and returns its first, which is the one that counts.
+    pub(crate) fn declare(&mut self, has_state: bool) -> bool {
+        *self.own.get_or_insert(has_state)
+    }
+
+    pub(crate) fn ask_application(&mut self) {
+        self.is_asked = true;
+    }
+
+    pub(crate) fn awaits_application(&self) -> bool {
+        self.is_asked && self.own.is_none()
+    }
+
     /// What `member` has said of its application.
     pub(crate) fn has_state(&self, member: Key) -> Option<bool> {
         self.others.get(&member).copied()
     }
 
     /// A new link may lead to a process that has not been told.
-    pub(crate) fn link(&mut self, name: &Name) {
+    pub(crate) fn handle_connected(&mut self, name: &Name) {
         self.told.remove(name);
     }
-}
 
-impl Consensus {
-    pub(crate) fn handle_state_query(&mut self, from: &Peer) {
-        self.donors.told.remove(&from.name);
-        self.donors.is_asked = true;
-        self.tell_state();
+    pub(crate) fn handle_state_query(&mut self, cx: &mut Context, from: &Peer) {
+        self.told.remove(&from.name);
+        self.ask_application();
+        self.tell_voters(cx);
     }
 
-    pub(crate) fn handle_has_state(&mut self, from: Key, has_state: bool) {
-        self.donors.others.retain(|key, _| self.log.roster().find(*key).is_some());
-        self.donors.others.insert(from, has_state);
+    pub(crate) fn handle_has_state(&mut self, cx: &Context, from: Key, has_state: bool) {
+        self.others.retain(|key, _| cx.log.configuration().find(*key).is_some());
+        self.others.insert(from, has_state);
     }
 
     /// Tells each voter once, so that a later leader knows whom to wait for.
-    pub(crate) fn tell_state(&mut self) {
-        let Some(has_state) = self.donors.own.filter(|_| !self.is_fixed) else { return };
-        let roster = self.log.roster();
-        if self.donors.told.len() > roster.voters.len() {
-            self.donors.told.retain(|name| roster.electorate().any(|voter| voter.name == *name));
+    pub(crate) fn tell_voters(&mut self, cx: &mut Context) {
+        let Some(has_state) = self.own.filter(|_| !cx.is_fixed) else { return };
+        let configuration = cx.log.configuration();
+        if self.told.len() > configuration.voters.len() {
+            self.told.retain(|name| configuration.electorate().any(|voter| voter.name == *name));
         }
-        let untold = roster.electorate().filter(|voter| !self.donors.told.contains(&voter.name));
+        let untold = configuration.electorate().filter(|voter| !self.told.contains(&voter.name));
         for peer in untold.map(Peer::of).collect::<Vec<_>>() {
-            self.call(&peer, Call::HasState(has_state));
-            self.donors.told.insert(peer.name);
+            cx.call(&peer, Call::HasState(has_state));
+            self.told.insert(peer.name);
         }
     }
 
-    /// Whether `snapshot` can be sent as the group's state.
-    pub(crate) fn may_donate(&self, snapshot: &Snapshot, leader: &Leader) -> bool {
-        !snapshot.is_empty || self.donors.own.is_some_and(|own| own || self.is_only_donor(leader))
+    /// Asks the voters that have not said whether they have a state, this one included.
+    pub(crate) fn ask_voters(&mut self, cx: &mut Context) {
+        self.ask_application();
+        let voters = cx.log.configuration().electorate().map(Peer::of);
+        for peer in voters.filter(|it| self.has_state(it.key).is_none()).collect::<Vec<_>>() {
+            cx.call(&peer, Call::StateQuery);
+        }
+    }
+
+    /// Whether this leader can send `snapshot` as the group's state.
+    pub(crate) fn may_donate(
+        &self,
+        cx: &Context,
+        replication: &Replication,
+        snapshot: &Snapshot,
+    ) -> bool {
+        !snapshot.is_empty || self.own.is_some_and(|own| own || self.is_only_donor(cx, replication))
     }
 
     /// Whether no other voter could give a state, now or when it is back.
-    fn is_only_donor(&self, leader: &Leader) -> bool {
-        let roster = self.log.roster();
-        let is_replaced = |voter: &Member| roster.learners.iter().any(|it| it.name == voter.name);
+    fn is_only_donor(&self, cx: &Context, replication: &Replication) -> bool {
+        let current = cx.log.configuration();
+        let is_replaced = |voter: &Member| current.learners.iter().any(|it| it.name == voter.name);
         let could_donate = |voter: &Member| {
-            let Some(follower) = leader.followers.get(&Key::of(voter)) else { return false };
-            let since = follower.heard.unwrap_or(follower.since);
-            let is_heard = self.now.since(since) < self.config.election;
-            self.donors.has_state(follower.peer.key).unwrap_or(is_heard)
-                && !(is_heard && follower.needs_snapshot(&self.log))
+            let Some(follower) = replication.follower(Key::of(voter)) else { return false };
+            let is_heard = follower.silence(cx.now) < cx.config.election;
+            self.has_state(follower.peer().key).unwrap_or(is_heard)
+                && !(is_heard && follower.needs_snapshot(&cx.log))
                 && !is_replaced(voter)
         };
-        !roster.electorate().any(could_donate)
-    }
-
-    /// Asks the voters that have not said whether they have a state.
-    pub(crate) fn ask_for_donors(&mut self) {
-        self.donors.is_asked = true;
-        let roster = self.log.roster();
-        let unknown = roster.electorate().filter(|it| self.donors.has_state(Key::of(it)).is_none());
-        for peer in unknown.map(Peer::of).collect::<Vec<_>>() {
-            self.call(&peer, Call::StateQuery);
-        }
+        !current.electorate().any(could_donate)
     }
 }

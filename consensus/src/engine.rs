@@ -9,10 +9,7 @@ use noraft::{
     Action, ClusterConfig, LogEntries, LogEntry, LogIndex, LogPosition, Message, Node, NodeId, Term,
 };
 
-use crate::{
-    log::{Body, Log, Point},
-    roster::{Key, Roster, Voter},
-};
+use crate::log::{Body, Configuration, Key, Log, LogId, Voter};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Engine(Node);
@@ -23,14 +20,14 @@ impl Engine {
         let base = log.base();
         let mut entries = LogEntries::new(position(base));
         for index in base.index + 1..=log.last().index {
-            let (changed, roster) = log.roster_at(index);
+            let (changed, configuration) = log.configuration_at(index);
             entries.push(match log.term_at(index).map(Term::new) {
                 Some(term) if term != entries.last_position().term => LogEntry::Term(term),
-                _ if *changed == index => LogEntry::ClusterConfig(config(roster)),
+                _ if *changed == index => LogEntry::ClusterConfig(cluster_config(configuration)),
                 _ => LogEntry::Command,
             });
         }
-        let log = noraft::Log::new(config(&log.roster_at(base.index).1), entries);
+        let log = noraft::Log::new(cluster_config(&log.configuration_at(base.index).1), entries);
         Self(Node::restart(id(me), Term::new(term), vote.map(id), log))
     }
 
@@ -65,7 +62,7 @@ impl Engine {
     }
 
     /// Whether `from` gets this member's vote in the current term.
-    pub(crate) fn grants(&mut self, from: Key, last: Point) -> bool {
+    pub(crate) fn grants(&mut self, from: Key, last: LogId) -> bool {
         let (from, term) = (id(from), self.0.current_term());
         self.handle(&Message::RequestVoteCall { from, term, last_position: position(last) })
     }
@@ -77,7 +74,7 @@ impl Engine {
     }
 
     /// Follows `leader`, and takes its entries after `prev`, which the log must contain.
-    pub(crate) fn append(&mut self, leader: Key, prev: Point, bodies: &[Body]) {
+    pub(crate) fn append(&mut self, leader: Key, prev: LogId, bodies: &[Body]) {
         self.handle(&Message::AppendEntriesCall {
             from: id(leader),
             term: self.0.current_term(),
@@ -86,7 +83,7 @@ impl Engine {
         });
     }
 
-    pub(crate) fn count_ack(&mut self, from: Key, held: Point, log: &mut Log) {
+    pub(crate) fn count_ack(&mut self, from: Key, held: LogId, log: &mut Log) {
         let (from, term) = (id(from), self.0.current_term());
         self.handle(&Message::AppendEntriesReply { from, term, last_position: position(held) });
         self.mirror(log);
@@ -95,17 +92,22 @@ impl Engine {
     /// Appends to the log, as its leader.
     pub(crate) fn propose(&mut self, body: Body, log: &mut Log) {
         let placed = match &body {
-            Body::Roster(roster) => self.0.propose_config(config(roster)),
+            Body::Configuration(configuration) => {
+                self.0.propose_config(cluster_config(configuration))
+            }
             _ => self.0.propose_command(),
         };
-        assert!(!placed.is_invalid(), "only a leader proposes, and one roster at a time");
+        assert!(!placed.is_invalid(), "only a leader proposes, and one configuration at a time");
         log.push(body);
         self.mirror(log);
     }
 
     /// Forgets the log up to `base`. A new leader declines until it has committed that far itself.
-    pub(crate) fn compact(&mut self, base: Point, log: &Log) -> bool {
-        self.0.handle_snapshot_installed(position(base), config(&log.roster_at(base.index).1))
+    pub(crate) fn compact(&mut self, base: LogId, log: &Log) -> bool {
+        self.0.handle_snapshot_installed(
+            position(base),
+            cluster_config(&log.configuration_at(base.index).1),
+        )
     }
 
     /// Returns whether the engine answered with its vote.
@@ -120,14 +122,14 @@ impl Engine {
         self.0.actions_mut().filter(is_vote).count() > 0
     }
 
-    /// Copies what a leader does unasked: it opens its term, ends a joint roster, and commits.
+    /// Copies what a leader does unasked: it opens its term, ends a joint configuration, and commits.
     fn mirror(&mut self, log: &mut Log) {
         self.0.actions_mut().for_each(drop);
         let entries = self.0.log().entries();
         while let Some(entry) = entries.get_entry(LogIndex::new(log.last().index + 1)) {
             log.push(match entry {
                 LogEntry::Term(term) => Body::Term(term.get()),
-                _ => Body::Roster(Box::new(log.roster().settled())),
+                _ => Body::Configuration(Box::new(log.configuration().settled())),
             });
         }
         debug_assert_eq!(entries.last_position(), position(log.last()));
@@ -139,20 +141,26 @@ fn id(key: Key) -> NodeId {
     NodeId::new(key.0)
 }
 
-fn position(point: Point) -> LogPosition {
-    LogPosition::new(Term::new(point.term), LogIndex::new(point.index))
+fn position(at: LogId) -> LogPosition {
+    LogPosition::new(Term::new(at.term), LogIndex::new(at.index))
 }
 
 fn entry(body: &Body) -> LogEntry {
     match body {
         Body::Term(term) => LogEntry::Term(Term::new(*term)),
-        Body::Roster(roster) => LogEntry::ClusterConfig(config(roster)),
+        Body::Configuration(configuration) => {
+            LogEntry::ClusterConfig(cluster_config(configuration))
+        }
         Body::Batch(_) => LogEntry::Command,
     }
 }
 
-fn config(roster: &Roster) -> ClusterConfig {
+fn cluster_config(configuration: &Configuration) -> ClusterConfig {
     let ids = |side: &[Voter]| side.iter().map(|voter| id(voter.key())).collect();
-    let non_voters = roster.learners.iter().map(|learner| id(Key::of(learner))).collect();
-    ClusterConfig { voters: ids(&roster.voters), new_voters: ids(&roster.next), non_voters }
+    let non_voters = configuration.learners.iter().map(|learner| id(Key::of(learner))).collect();
+    ClusterConfig {
+        voters: ids(&configuration.voters),
+        new_voters: ids(&configuration.next),
+        non_voters,
+    }
 }

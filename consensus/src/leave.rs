@@ -2,21 +2,25 @@
 
 use std::time::Duration;
 
-use ordercast_protocol::{Event, Halt, Time};
+use ordercast_protocol::Time;
 
-use crate::{Consensus, wire::Call};
+use crate::{context::Context, membership::Membership, replication::Replication};
 
 /// How long a leaver waits for a group that does not answer.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// How long it lets its own messages and slow members finish. The rest of its patience is needed to
-/// get out of the roster, or it would leave a dead voter behind, and perhaps no majority.
+/// get out of the configuration, or it would leave a dead voter behind, and perhaps no majority.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// How far this member is with leaving, if it has begun.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Leave(Option<Leaving>);
+
 #[derive(Debug, Clone)]
-pub(crate) struct Leaving {
+struct Leaving {
     since: Time,
     /// When to ask again for removal.
-    pub(crate) retry: Time,
+    retry: Time,
     /// The commit index when the last own message had come back, or the grace had run out.
     drained_at: Option<u64>,
     /// It gives up its vote, though it has storage.
@@ -24,123 +28,108 @@ pub(crate) struct Leaving {
     done: bool,
 }
 
-impl Consensus {
-    pub(crate) fn start_leave(&mut self, retires: bool) {
-        let (since, retry) = (self.now, self.now);
-        self.leaving.get_or_insert(Leaving {
-            since,
-            retry,
+impl Leave {
+    pub(crate) fn begin(&mut self, now: Time, retires: bool) {
+        self.0.get_or_insert(Leaving {
+            since: now,
+            retry: now,
             drained_at: None,
             retires,
             done: false,
         });
     }
 
-    /// Stops at once, and without asking the group for anything.
-    pub(crate) fn halt(&mut self, reason: Halt) {
-        if !self.has_left() {
-            self.application.events.push_back(Event::Halted(reason));
-            (self.leading, self.following) = (None, None);
-            self.start_leave(false);
-            self.finish_leave();
+    /// Returns whether a leave was under way until now.
+    pub(crate) fn finish(&mut self) -> bool {
+        self.0.as_mut().is_some_and(|leaving| !std::mem::replace(&mut leaving.done, true))
+    }
+
+    pub(crate) fn has_begun(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.drained_at().is_some()
+    }
+
+    pub(crate) fn is_past_grace(&self, cx: &Context) -> bool {
+        self.0.as_ref().is_some_and(|leaving| leaving.since + GRACE <= cx.now)
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.0.as_ref().is_some_and(|leaving| leaving.done)
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        self.0.as_ref().map(|leaving| leaving.retry)
+    }
+
+    /// Asks for this member's removal, if that is due. Returns whether its patience has run out.
+    #[must_use]
+    pub(crate) fn handle_timeout(&mut self, cx: &mut Context, membership: &mut Membership) -> bool {
+        let is_past_grace = self.is_past_grace(cx);
+        let Some(leaving) = self.0.as_mut().filter(|it| it.retry <= cx.now) else { return false };
+        let until = leaving.since + PATIENCE;
+        if until <= cx.now {
+            return true;
         }
+        if is_past_grace {
+            leaving.drained_at.get_or_insert(cx.log.commit().index);
+        }
+        let next_step = if is_past_grace { until } else { leaving.since + GRACE };
+        leaving.retry = next_step.min(cx.now + cx.config.heartbeat);
+        if self.is_drained() && !self.stays_voter(cx) {
+            membership.request_own_removal(cx, last_view_to_leave(cx));
+        }
+        false
     }
 
-    pub(crate) fn is_past_grace(&self) -> bool {
-        self.leaving.as_ref().is_some_and(|leaving| leaving.since + GRACE <= self.now)
-    }
-
-    pub(crate) fn has_left(&self) -> bool {
-        self.leaving.as_ref().is_some_and(|leaving| leaving.done)
-    }
-
-    fn stays_voter(&self) -> bool {
-        let retires = self.leaving.as_ref().is_some_and(|leaving| leaving.retires);
-        self.journal.is_some() && !retires || self.is_fixed
-    }
-
-    /// Whether this leader should hand over. It first removes the others that are leaving, or
-    /// members that all leave at once would pass the lead around for ever.
-    pub(crate) fn wants_to_resign(&self) -> bool {
-        let is_going = self.removals.contains_key(&self.key)
-            || self.leaving.as_ref().is_some_and(|leaving| leaving.drained_at.is_some());
-        is_going && self.is_roster_settled() && self.removal().is_none()
+    /// Notes that all own messages have come back, which makes a timeout due. Returns whether that
+    /// is news.
+    pub(crate) fn note_drained(&mut self, cx: &mut Context) -> bool {
+        let Some(leaving) = self.0.as_mut().filter(|it| it.drained_at.is_none()) else {
+            return false;
+        };
+        (leaving.drained_at, leaving.retry) = (Some(cx.log.commit().index), cx.now);
+        cx.save_commit();
+        true
     }
 
     /// Whether every follower that is heard can deliver what this leaver has, without it.
-    pub(crate) fn followers_can_deliver(&self) -> bool {
-        let needed = self.leaving.as_ref().and_then(|leaving| leaving.drained_at).unwrap_or(0);
-        self.leading.as_ref().is_none_or(|leader| {
-            let mut heard = leader.heard(self.now, self.config.election);
-            heard.all(|follower| follower.commit >= needed || follower.blank)
-        })
+    pub(crate) fn followers_can_deliver(&self, cx: &Context, replication: &Replication) -> bool {
+        replication.is_commit_known(cx, self.drained_at().unwrap_or(0))
     }
 
-    pub(crate) fn handle_leave_timeout(&mut self) {
-        let is_past_grace = self.is_past_grace();
-        let Some(leaving) = self.leaving.as_mut().filter(|l| l.retry <= self.now) else { return };
-        let until = leaving.since + PATIENCE;
-        if until <= self.now {
-            return self.finish_leave();
+    /// Whether the group needs nothing more of this member. `has_heir` says that it leads and could
+    /// hand over, and `dismissed` is the latest view that is known to go on without it.
+    pub(crate) fn may_go(&self, cx: &Context, has_heir: bool, dismissed: u64) -> bool {
+        if self.stays_voter(cx) {
+            return !has_heir;
         }
-        if is_past_grace {
-            leaving.drained_at.get_or_insert(self.log.commit().index);
-        }
-        let next_step = if is_past_grace { until } else { leaving.since + GRACE };
-        leaving.retry = next_step.min(self.now + self.config.heartbeat);
-        if leaving.drained_at.is_some() && !self.stays_voter() {
-            let view = self.last_view_to_leave();
-            self.removals.insert(self.key, view);
-            self.call_voters(&Call::Remove { member: self.key, view });
-        }
+        let (latest, committed) = (cx.log.configuration(), cx.log.committed_configuration());
+        let is_last = latest.electorate().all(|member| member.name == cx.me.name);
+        let is_dropped = latest.voter(cx.key).is_none_or(|voter| voter.since < dismissed)
+            && dismissed > latest.view;
+        let is_stranger = latest.find(cx.key).is_none() && committed.find(cx.key).is_none();
+        is_dropped
+            || is_stranger
+            || is_last && cx.log.commit().index >= cx.log.configuration_index()
     }
 
-    /// A member with storage may join again under the same key, and that must not be undone.
-    fn last_view_to_leave(&self) -> u64 {
-        let rosters = [self.log.committed_roster(), self.log.roster()];
-        let voters =
-            rosters.into_iter().flat_map(|roster| roster.voters.iter().chain(&roster.next));
-        let since = voters.filter(|voter| voter.key() == self.key).map(|voter| voter.since).max();
-        if self.journal.is_some() { since.unwrap_or(0) } else { u64::MAX }
+    fn drained_at(&self) -> Option<u64> {
+        self.0.as_ref()?.drained_at
     }
 
-    /// Takes the next step of leaving, once the application has taken all events.
-    pub(crate) fn advance_leave(&mut self) {
-        let is_drained = self.proposer.as_ref().is_none_or(|proposer| proposer.is_drained());
-        let Some(leaving) = self.leaving.as_mut().filter(|_| is_drained) else { return };
-        if leaving.drained_at.is_none() {
-            (leaving.drained_at, leaving.retry) = (Some(self.log.commit().index), self.now);
-            self.stirred = true;
-            self.save_commit();
-            self.handle_leave_timeout();
-        }
-        if self.is_written(self.write_needed()) && self.followers_can_deliver() && self.may_go() {
-            self.finish_leave();
-        }
+    fn stays_voter(&self, cx: &Context) -> bool {
+        let retires = self.0.as_ref().is_some_and(|leaving| leaving.retires);
+        cx.is_durable() && !retires || cx.is_fixed
     }
+}
 
-    fn may_go(&self) -> bool {
-        let roster = self.log.roster();
-        if self.stays_voter() {
-            return self.heir().is_none();
-        }
-        let is_last = roster.electorate().all(|member| member.name == self.me.name);
-        let is_dropped =
-            roster.voter(self.key).is_none_or(|voter| voter.since < self.application.dismissed)
-                && self.application.dismissed > roster.view;
-        let is_stranger =
-            roster.find(self.key).is_none() && self.log.committed_roster().find(self.key).is_none();
-        is_dropped || is_stranger || is_last && self.log.commit().index >= self.log.roster_index()
-    }
-
-    pub(crate) fn finish_leave(&mut self) {
-        if self.leading.is_some() {
-            self.announce_view();
-        }
-        if let Some(leaving) = self.leaving.as_mut().filter(|leaving| !leaving.done) {
-            leaving.done = true;
-            self.end_run();
-            self.application.events.push_back(Event::Left);
-        }
-    }
+/// A member with storage may join again under the same key, and that must not be undone.
+fn last_view_to_leave(cx: &Context) -> u64 {
+    let configurations = [cx.log.committed_configuration(), cx.log.configuration()];
+    let voters = configurations.into_iter().flat_map(|it| it.voters.iter().chain(&it.next));
+    let since = voters.filter(|voter| voter.key() == cx.key).map(|voter| voter.since).max();
+    if cx.is_durable() { since.unwrap_or(0) } else { u64::MAX }
 }

@@ -8,36 +8,64 @@
 
 use ordercast_protocol::{Halt, RunId};
 
-use crate::{Consensus, batch::Epoch, ledger::Ledger, log::Body};
+use crate::{
+    applied::AppliedState,
+    context::Context,
+    log::{Body, Epoch},
+};
 
-impl Consensus {
-    /// Whether a run of this member began after the storage was copied.
-    fn is_unknown_run(&self, (epoch, run): (Epoch, RunId)) -> bool {
-        self.journal.is_some() && epoch.start >= self.start && !self.runs.contains(&run)
+/// The runs that this process can account for.
+#[derive(Debug, Clone)]
+pub(crate) struct OwnRuns {
+    /// How often this incarnation has started.
+    start: u64,
+    opened: Vec<RunId>,
+}
+
+impl OwnRuns {
+    pub(crate) fn new(start: u64) -> Self {
+        Self { start, opened: Vec::new() }
     }
 
-    pub(crate) fn has_unknown_run(&self, bodies: &[Body]) -> bool {
-        bodies.iter().any(|body| {
+    /// Records a run under the admission in view `since`, and returns its epoch.
+    pub(crate) fn open(&mut self, run: RunId, since: u64) -> Epoch {
+        self.opened.push(run);
+        Epoch { since, start: self.start }
+    }
+
+    pub(crate) fn check_entries(&self, cx: &mut Context, bodies: &[Body]) -> Result<(), Halt> {
+        let is_unknown = |body: &Body| {
             matches!(body, Body::Batch(batch)
-                if batch.sender == self.key && self.is_unknown_run((batch.epoch, batch.run)))
-        })
+                if batch.sender == cx.key && self.is_unknown((batch.epoch, batch.run)))
+        };
+        let has_unknown_run = bodies.iter().any(is_unknown);
+        refuse_storage_if(cx, has_unknown_run)
     }
 
-    pub(crate) fn ends_in_unknown_run(&self, ledger: &Ledger) -> bool {
-        ledger.latest_run(self.key).is_some_and(|run| self.is_unknown_run(run))
+    pub(crate) fn check_snapshot(
+        &self,
+        cx: &mut Context,
+        applied: &AppliedState,
+    ) -> Result<(), Halt> {
+        let ends_in_unknown_run =
+            applied.latest_run(cx.key).is_some_and(|run| self.is_unknown(run));
+        refuse_storage_if(cx, ends_in_unknown_run)
     }
 
-    /// Within a term, a voter's log never loses what it has acknowledged.
-    pub(crate) fn handle_acknowledged(&mut self, index: u64) {
-        if self.journal.is_some() && self.log.last().index < index {
-            self.halt_as_old_copy();
-        }
+    /// Whether a run of this member began after the storage was copied.
+    fn is_unknown(&self, (epoch, run): (Epoch, RunId)) -> bool {
+        epoch.start >= self.start && !self.opened.contains(&run)
     }
+}
 
-    /// The finding is stored, because the next start would count one more and so look right.
-    pub(crate) fn halt_as_old_copy(&mut self) {
-        self.is_old_copy = true;
-        self.save_notes();
-        self.halt(Halt::OldCopy);
-    }
+/// Within a term, a voter's log never loses what it has acknowledged.
+pub(crate) fn check_acknowledged(cx: &mut Context, index: u64) -> Result<(), Halt> {
+    refuse_storage_if(cx, cx.log.last().index < index)
+}
+
+/// The finding is stored, because the next start would count one more and so look right.
+fn refuse_storage_if(cx: &mut Context, is_old_copy: bool) -> Result<(), Halt> {
+    let Some(writes) = cx.writes.as_mut().filter(|_| is_old_copy) else { return Ok(()) };
+    writes.mark_as_old_copy();
+    Err(Halt::OldCopy)
 }

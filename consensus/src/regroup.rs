@@ -6,106 +6,87 @@
 
 use std::collections::BTreeMap;
 
-use ordercast_protocol::{Event, GroupId, MAX_MEMBERS, Member, Name, Time, founding::Origin};
+use ordercast_protocol::{GroupId, MAX_MEMBERS, Member, Name, Time};
 use rand::Rng;
 
 use crate::{
-    Consensus,
+    context::Context,
     engine::Engine,
-    log::{Body, Point},
-    roster::{Key, Roster, Voter},
+    log::{Body, Configuration, Key, LogId, Voter},
 };
 
 /// Election timeouts for which a request to join shows who has a name.
-const KNOCK_TIMEOUTS: u32 = 4;
+const REQUEST_TIMEOUTS: u32 = 4;
+
+pub(crate) fn is_allowed(cx: &Context) -> bool {
+    cx.config.founding.regroup && !cx.is_durable() && !cx.is_fixed
+}
 
 /// What a member without a leader has heard of the other voters.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Survivors {
     /// Who last asked to join under each name, and when. Voters without a leader ask too.
-    knocks: BTreeMap<Name, (Key, Time)>,
-    /// Where the log of each voter ended when it last asked for votes.
-    logs: BTreeMap<Key, Point>,
+    requests: BTreeMap<Name, (Key, Time)>,
+    /// Where the log of each voter ended at its last pre-vote.
+    logs: BTreeMap<Key, LogId>,
 }
 
-impl Consensus {
-    pub(crate) fn may_regroup(&self) -> bool {
-        self.config.founding.regroup && self.journal.is_none() && !self.is_fixed
-    }
-
-    pub(crate) fn note_knock(&mut self, member: &Member) {
-        if self.may_regroup() && self.log.roster().electorate().any(|it| it.name == member.name) {
-            if self.survivors.knocks.len() > 2 * MAX_MEMBERS {
-                self.survivors = Survivors::default();
+impl Survivors {
+    pub(crate) fn note_request(&mut self, cx: &Context, member: &Member) {
+        if is_allowed(cx) && cx.log.configuration().electorate().any(|it| it.name == member.name) {
+            if self.requests.len() > 2 * MAX_MEMBERS {
+                *self = Self::default();
             }
-            self.survivors.knocks.insert(member.name.clone(), (Key::of(member), self.now));
+            self.requests.insert(member.name.clone(), (Key::of(member), cx.now));
         }
     }
 
-    pub(crate) fn note_log(&mut self, voter: Key, last: Point) {
-        if self.may_regroup() && self.log.roster().votes(voter) {
-            self.survivors.logs.retain(|key, _| self.log.roster().votes(*key));
-            self.survivors.logs.insert(voter, last);
+    pub(crate) fn note_log(&mut self, cx: &Context, voter: Key, last: LogId) {
+        if is_allowed(cx) && cx.log.configuration().votes(voter) {
+            self.logs.retain(|key, _| cx.log.configuration().votes(*key));
+            self.logs.insert(voter, last);
         }
     }
 
     /// Whether every voter is accounted for, those alive are no majority, and this is their best.
-    fn is_best_of_remnant(&self) -> bool {
-        let (roster, Survivors { knocks, logs }) = (self.log.roster(), &self.survivors);
-        let is_recent = |at: Time| self.now.since(at) < self.config.election * KNOCK_TIMEOUTS;
-        let mut alive = vec![self.key];
-        for voter in roster.electorate().filter(|voter| voter.name != self.me.name) {
-            match knocks.get(&voter.name).filter(|(_, at)| is_recent(*at)) {
+    pub(crate) fn should_regroup(&self, cx: &Context) -> bool {
+        if !is_allowed(cx) || cx.log.is_blank() {
+            return false;
+        }
+        let configuration = cx.log.configuration();
+        let is_recent = |at: Time| cx.now.since(at) < cx.config.election * REQUEST_TIMEOUTS;
+        let mut alive = vec![cx.key];
+        for voter in configuration.electorate().filter(|voter| voter.name != cx.me.name) {
+            match self.requests.get(&voter.name).filter(|(_, at)| is_recent(*at)) {
                 Some((key, _)) => alive.extend(Some(*key).filter(|key| *key == Key::of(voter))),
                 None => return false,
             }
         }
         let rank = |key: &Key| {
             let last =
-                if *key == self.key { Some(self.log.last()) } else { logs.get(key).copied() };
-            (roster.votes(*key), last, *key)
+                if *key == cx.key { Some(cx.log.last()) } else { self.logs.get(key).copied() };
+            (configuration.votes(*key), last, *key)
         };
-        !roster.is_quorum(|key| alive.contains(&key))
-            && alive.iter().max_by_key(|key| rank(key)) == Some(&self.key)
+        !configuration.is_quorum(|key| alive.contains(&key))
+            && alive.iter().max_by_key(|key| rank(key)) == Some(&cx.key)
     }
 
-    pub(crate) fn regroup_if_due(&mut self) {
-        let is_due = self.may_regroup() && self.leaving.is_none() && !self.is_blank();
-        let Some(old) = self.group.filter(|_| is_due && self.is_best_of_remnant()) else { return };
-        let (roster, dismissed) = (self.log.roster(), self.application.dismissed);
-        let (view, term) = (roster.view.max(dismissed) + 2, self.engine.term() + 1);
-        let since = roster.voter(self.key).map(|voter| voter.since).filter(|it| *it >= dismissed);
-        let voters = vec![Voter { member: self.me.clone(), since: since.unwrap_or(view) }];
-        self.log.push(Body::Term(term));
-        self.log.push(Body::Roster(Box::new(Roster { view, voters, ..Roster::default() })));
-        self.log.commit_through(self.log.last().index);
-        self.engine = Engine::new(self.key, term, Some(self.key), &self.log);
-        let group = self.config.founding.successor_id(old, self.now, self.rng.next_u64());
-        self.group = Some(group);
-        self.application.events.push_back(Event::Regrouped(group));
-        self.origin = Origin::new(std::mem::take(&mut self.origin.founders), Some(old));
-        (self.survivors, self.entrance.referred, self.removals) = Default::default();
-        self.outbox.clear();
-        self.campaign(self.now);
-    }
-
-    /// Drops the log, and asks to join `successor` as a new incarnation.
-    pub(crate) fn rejoin(&mut self, successor: GroupId) {
-        if self.leaving.is_some() {
-            return self.finish_leave();
-        }
-        if self.proposer.is_some() {
-            self.application.events.push_back(Event::Excluded);
-            self.end_run();
-        }
-        self.application.events.push_back(Event::Regrouped(successor));
-        let (mut me, mut config) = (self.me.clone(), self.config.clone());
-        (me.incarnation.0, config.after) = (self.rng.next_u64(), None);
-        let fresh = Self::assemble(me, config, self.rng.next_u64(), self.now, None);
-        let old = std::mem::replace(self, fresh);
-        self.group = Some(successor);
-        self.entrance = old.entrance.into_joining(old.log.committed_roster());
-        self.application = old.application.into_unread();
-        self.donors.own = old.donors.own;
+    /// Makes this member the only voter of a group that succeeds `old`, and returns that group's id.
+    /// `dismissed` is the latest view that is known to have gone on without this member.
+    pub(crate) fn regroup(&mut self, cx: &mut Context, old: GroupId, dismissed: u64) -> GroupId {
+        let current = cx.log.configuration();
+        let (view, term) = (current.view.max(dismissed) + 2, cx.engine.term() + 1);
+        let since = current.voter(cx.key).map(|voter| voter.since).filter(|it| *it >= dismissed);
+        let voters = vec![Voter { member: cx.me.clone(), since: since.unwrap_or(view) }];
+        let alone = Configuration { view, voters, ..Configuration::default() };
+        cx.log.push(Body::Term(term));
+        cx.log.push(Body::Configuration(Box::new(alone)));
+        cx.log.commit_through(cx.log.last().index);
+        cx.engine = Engine::new(cx.key, term, Some(cx.key), &cx.log);
+        let group = cx.config.founding.successor_id(old, cx.now, cx.rng.next_u64());
+        cx.group = Some(group);
+        cx.outbox.drop_held();
+        *self = Self::default();
+        group
     }
 }

@@ -1,32 +1,31 @@
-//! Taking snapshots, and compacting the log behind them.
+//! Taking snapshots, and compacting the log behind them (Ongaro, 5.1).
 //!
 //! A snapshot is taken well before it is needed. It becomes the base of the log only once enough
 //! has been logged after it, so there is always a stretch of history to replay or catch up from.
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
 use ordercast_protocol::{Halt, SnapshotId};
 
 use crate::{
-    Consensus,
-    engine::Engine,
-    ledger::{Ledger, Snapshot},
-    log::Log,
+    applied::{AppliedState, Snapshot},
+    context::Context,
+    donors::Donors,
+    log::{Log, LogId},
 };
 
-/// Compaction keeps three at most. Only a run of joiners asks for more.
+/// Compaction keeps three at most. Only a stream of joiners asks for more.
 const MOST_WAITING: usize = 4;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Snapshots {
-    /// What the log starts from. A member without one is *blank*.
-    pub(crate) base: Option<Snapshot>,
+    /// What the log starts from, unless it is blank.
+    base: Option<Snapshot>,
     waiting: VecDeque<Snapshot>,
-    /// The ledger that goes with the state that the application has been asked for.
-    asked: Option<Ledger>,
+    /// What goes with the state that the application has been asked for.
+    asked: Option<AppliedState>,
     /// A joiner needs a snapshot at this index or later.
-    pub(crate) needed: u64,
+    needed: u64,
 }
 
 impl Snapshots {
@@ -34,80 +33,92 @@ impl Snapshots {
         Self { base, ..Self::default() }
     }
 
+    pub(crate) fn base(&self) -> Option<&Snapshot> {
+        self.base.as_ref()
+    }
+
     pub(crate) fn newest(&self) -> Option<&Snapshot> {
-        self.waiting.back().or(self.base.as_ref())
-    }
-}
-
-impl Consensus {
-    pub(crate) fn is_blank(&self) -> bool {
-        self.snapshots.base.is_none()
+        self.waiting.back().or(self.base())
     }
 
-    /// Asks for the application's state, if it is time to.
-    pub(crate) fn want_snapshot(&mut self) -> Option<SnapshotId> {
-        let ledger = &self.application.ledger;
-        let newest = self.snapshots.newest().filter(|_| self.snapshots.asked.is_none())?;
+    /// A snapshot at `index` or later. If there is none yet, one will be taken.
+    pub(crate) fn request(&mut self, index: u64) -> Option<&Snapshot> {
+        self.needed = self.needed.max(index);
+        self.newest().filter(|snapshot| snapshot.at.index >= index)
+    }
+
+    /// Returns the id under which to ask for the application's state, if it is time to.
+    pub(crate) fn poll_wanted(
+        &mut self,
+        cx: &Context,
+        applied: &AppliedState,
+        donors: &Donors,
+    ) -> Option<SnapshotId> {
+        let at = applied.at();
+        let newest = self.newest().filter(|_| self.asked.is_none())?;
         // A large state is taken less often, so that its cost a message stays constant.
-        let interval = (self.retain / 2).max(newest.bytes.len() as u64);
-        let is_due = ledger.at.bytes_since(newest.at) > interval
-            || (newest.at.index + 1..=ledger.at.index).contains(&self.snapshots.needed)
-            || self.donors.is_asked
-                && self.donors.own.is_none()
-                && ledger.at.index > newest.at.index;
-        // An application that resumes is ahead of the ledger until the replay reaches it. That is
+        let interval = (cx.retain_bytes() / 2).max(newest.bytes.len() as u64);
+        let is_due = at.bytes_since(newest.at) > interval
+            || (newest.at.index + 1..=at.index).contains(&self.needed)
+            || donors.awaits_application() && at.index > newest.at.index;
+        // An application that resumes is ahead of the log until the replay reaches it. That is
         // nothing to one without a state, and a leader's own term shows that it never will.
-        let is_replayed = Some(ledger.position) >= self.config.after
-            || self.donors.own == Some(false)
-            || self.leading.is_some() && ledger.at.term == self.engine.term();
+        let is_replayed = Some(applied.position()) >= cx.config.after
+            || donors.own() == Some(false)
+            || cx.engine.is_leader() && at.term == cx.engine.term();
         (is_due && is_replayed).then(|| {
-            self.snapshots.asked = Some(ledger.clone());
-            SnapshotId(ledger.at.index)
+            self.asked = Some(applied.clone());
+            SnapshotId(at.index)
         })
     }
 
-    pub(crate) fn take_snapshot(&mut self, id: SnapshotId, state: &Bytes) {
-        let has_state = *self.donors.own.get_or_insert(true);
-        let Snapshots { asked, waiting, .. } = &mut self.snapshots;
-        let Some(ledger) = asked.take_if(|ledger| ledger.at.index == id.0) else { return };
-        if let Some(after) = self.config.after.filter(|after| has_state && ledger.position < *after)
-        {
-            return self.halt(Halt::AheadOfLog { after, last: ledger.position });
+    /// Takes the application's answer. One whose state is ahead of the log must stop.
+    pub(crate) fn provide(
+        &mut self,
+        cx: &Context,
+        id: SnapshotId,
+        state: &[u8],
+        has_state: bool,
+    ) -> Result<(), Halt> {
+        let Some(applied) = self.asked.take_if(|asked| asked.at().index == id.0) else {
+            return Ok(());
+        };
+        let last = applied.position();
+        if let Some(after) = cx.config.after.filter(|after| has_state && last < *after) {
+            return Err(Halt::AheadOfLog { after, last });
         }
-        waiting.truncate(MOST_WAITING - 1);
-        waiting.push_back(Snapshot::new(&ledger, state));
+        self.waiting.truncate(MOST_WAITING - 1);
+        self.waiting.push_back(Snapshot::new(&applied, state));
+        Ok(())
     }
 
-    pub(crate) fn compact(&mut self) {
-        while let Some(at) = self.snapshots.waiting.front().map(|snapshot| snapshot.at) {
-            let last = self.log.last();
+    /// Moves the base of the log up as far as is due, but not past `awaited`, where a follower is.
+    pub(crate) fn compact(&mut self, cx: &mut Context, awaited: Option<LogId>) {
+        while let Some(at) = self.waiting.front().map(|snapshot| snapshot.at) {
+            let (last, retain) = (cx.log.last(), cx.retain_bytes());
             // Waiting snapshots are lost in a restart, which must not let the log grow for ever.
-            let is_overdue = last.bytes_since(self.log.base()) / 3 > self.retain;
-            let is_due = is_overdue || last.bytes_since(at) >= self.retain;
-            let is_needed = self.slowest_awaited().is_some_and(|held| held.index < at.index);
-            if !is_due || is_needed || !self.engine.compact(at, &self.log) {
+            let is_overdue = last.bytes_since(cx.log.base()) / 3 > retain;
+            let is_due = is_overdue || last.bytes_since(at) >= retain;
+            let is_needed = awaited.is_some_and(|held| held.index < at.index);
+            if !is_due || is_needed || !cx.engine.compact(at, &cx.log) {
                 return;
             }
-            self.log.compact(at);
-            self.snapshots.base = self.snapshots.waiting.pop_front();
-            if let Some(journal) = &mut self.journal {
-                journal.save_snapshot();
+            cx.log.compact(at);
+            self.base = self.waiting.pop_front();
+            if let Some(writes) = &mut cx.writes {
+                writes.save_snapshot();
             }
         }
     }
 
-    /// Replaces the whole log with `snapshot`, which holds `ledger`.
-    pub(crate) fn install(&mut self, snapshot: Snapshot, ledger: Ledger) {
-        if let Some(journal) = &mut self.journal {
-            journal.truncate(self.log.commit().index);
-            journal.save_snapshot();
+    /// Replaces the whole log with `snapshot`, which holds `applied`.
+    pub(crate) fn install(&mut self, cx: &mut Context, snapshot: Snapshot, applied: &AppliedState) {
+        if let Some(writes) = &mut cx.writes {
+            writes.truncate(cx.log.commit().index);
+            writes.save_snapshot();
         }
-        self.log = Log::new(snapshot.at, ledger.roster);
-        self.snapshots = Snapshots::new(Some(snapshot));
-        self.restart_engine();
-    }
-
-    pub(crate) fn restart_engine(&mut self) {
-        self.engine = Engine::new(self.key, self.engine.term(), self.engine.vote(), &self.log);
+        cx.log = Log::new(snapshot.at, applied.configuration().clone());
+        *self = Self::new(Some(snapshot));
+        cx.restart_engine();
     }
 }

@@ -1,4 +1,6 @@
 //! What members say to each other.
+//!
+//! Formats that spell out names must stay readable, so variants and fields keep their released ones.
 
 use bytes::Bytes;
 use ordercast_protocol::{
@@ -8,9 +10,8 @@ use ordercast_protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    batch::Batch,
-    log::{Body, LIMIT, Point},
-    roster::{Key, Roster},
+    config::COUNTER_LIMIT,
+    log::{Batch, Body, Configuration, Key, LogId},
 };
 
 /// What travels between the members of a [`Consensus`](crate::Consensus) group.
@@ -44,10 +45,11 @@ pub(crate) enum Kind {
         member: Member,
         group: Option<GroupId>,
     },
-    /// The committed roster, for an outsider. It repeats the ticket of a hello that it answers.
+    /// The committed configuration, for an outsider. It repeats the ticket of a hello that it answers.
     Refer {
         group: GroupId,
-        roster: Box<Roster>,
+        #[serde(rename = "roster")]
+        configuration: Box<Configuration>,
         ticket: Option<u64>,
     },
     Call {
@@ -106,15 +108,19 @@ impl Kind {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Call {
     /// Would you vote for me? The question changes nothing at its receiver.
-    Canvass {
-        last: Point,
+    #[serde(rename = "Canvass")]
+    PreVote {
+        last: LogId,
     },
-    Support,
-    Candidacy {
-        last: Point,
+    /// Yes. A refusal is not sent, here or for a vote.
+    #[serde(rename = "Support")]
+    PreVoteReply,
+    #[serde(rename = "Candidacy")]
+    RequestVote {
+        last: LogId,
     },
     Vote,
-    /// The leader asks its heir to campaign at once.
+    /// The leader asks its heir to campaign at once. Ongaro calls this TimeoutNow.
     Handover,
     /// The receiver's term is over.
     Outdated,
@@ -154,7 +160,7 @@ pub(crate) enum Call {
 pub(crate) struct Append {
     /// Changes whenever the leader goes back, so that it does so once for each loss.
     pub(crate) round: u64,
-    pub(crate) prev: Point,
+    pub(crate) prev: LogId,
     pub(crate) bodies: Vec<Body>,
     pub(crate) commit: u64,
     /// How many batches of the receiver's run the leader has taken.
@@ -167,16 +173,16 @@ pub(crate) struct Append {
 pub(crate) struct Ack {
     pub(crate) round: u64,
     pub(crate) outcome: Outcome,
-    pub(crate) commit: Point,
+    pub(crate) commit: LogId,
     /// Whether the application keeps up. If not, the leader sends no more entries.
     pub(crate) room: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Outcome {
-    Holds(Point),
+    Holds(LogId),
     /// The append did not fit a log that ends here.
-    EndsAt(Point),
+    EndsAt(LogId),
     /// There is no log to append to.
     Blank,
 }
@@ -184,7 +190,7 @@ pub(crate) enum Outcome {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Chunk {
     pub(crate) round: u64,
-    pub(crate) at: Point,
+    pub(crate) at: LogId,
     pub(crate) total: u64,
     pub(crate) offset: u64,
     pub(crate) bytes: Bytes,
@@ -193,13 +199,13 @@ pub(crate) struct Chunk {
 impl Call {
     /// Whether some correct member could say this in `term`.
     pub(crate) fn is_valid(&self, term: u64) -> bool {
-        let reached = |point: &Point| point.is_valid() && point.term <= term;
-        term < LIMIT
+        let reached = |at: &LogId| at.is_valid() && at.term <= term;
+        term < COUNTER_LIMIT
             && match self {
-                Self::Canvass { last } | Self::Candidacy { last } => reached(last),
+                Self::PreVote { last } | Self::RequestVote { last } => reached(last),
                 Self::Propose { first, batch } => batch.is_valid() && *first <= batch.number,
                 Self::Append(Append { prev, bodies, .. }) => {
-                    let step = |at: Point, body: &Body| body.may_follow(at).then(|| at.then(body));
+                    let step = |at: LogId, body: &Body| body.may_follow(at).then(|| at.then(body));
                     reached(prev)
                         && bodies.iter().try_fold(*prev, step).is_some_and(|p| reached(&p))
                 }

@@ -39,15 +39,15 @@ fn a_vote_in_a_known_term_waits_for_the_disk() {
     }
     let [_, candidate, voter] = &mut group;
     candidate.0.campaign(NOW);
-    let candidacy = flush(candidate).into_iter().find(|it| it.to == name(2)).unwrap().message;
+    let request = flush(candidate).into_iter().find(|it| it.to == name(2)).unwrap().message;
 
     // The voter learns of the term first, from a call that asks for no vote.
-    let mut news = serde_json::to_value(&candidacy).unwrap();
+    let mut news = serde_json::to_value(&request).unwrap();
     news["Call"]["call"] = "Outdated".into();
     voter.0.handle_message(NOW, name(1), serde_json::from_value(news).unwrap()).unwrap();
     flush(voter);
 
-    voter.0.handle_message(NOW, name(1), candidacy).unwrap();
+    voter.0.handle_message(NOW, name(1), request).unwrap();
     assert_eq!(voter.0.poll_transmit(NOW), None);
-    assert!(format!("{:?}", flush(voter)).contains("Vote"));
+    assert!(format!("{:?}", flush(voter)).contains("call: Vote"));
 }

@@ -1,4 +1,4 @@
-//! This member's own messages, from `broadcast` until they come back.
+//! One run's messages: cut into numbered batches, sent within a window, and repeated after loss.
 
 use std::{cmp::Ordering, collections::VecDeque, ops::Range, time::Duration};
 
@@ -6,9 +6,8 @@ use bytes::Bytes;
 use ordercast_protocol::{RunId, Time};
 
 use crate::{
-    Config,
-    batch::{Batch, Epoch, Pack, Piece},
-    roster::Key,
+    config::Config,
+    log::{Batch, Epoch, Key, Pack, Piece},
 };
 
 /// The longest wait before a repair, in heartbeats.
@@ -16,10 +15,10 @@ const LONGEST_WAIT: u32 = 16;
 
 /// One run's stream. Invariant: `first <= taken <= sent <= first + sealed.len()`.
 #[derive(Debug, Clone)]
-pub(crate) struct Proposer {
+pub(super) struct Proposer {
     sender: Key,
-    pub(crate) epoch: Epoch,
-    pub(crate) run: RunId,
+    epoch: Epoch,
+    run: RunId,
     /// The pack that still takes messages. It is sealed when it is full or can be sent.
     open: Vec<u8>,
     open_load: Load,
@@ -33,9 +32,7 @@ pub(crate) struct Proposer {
     /// starts small and grows with what the leader takes, since all members start over at once.
     allowance: u64,
     repair: Repair,
-    pub(crate) load: Load,
-    /// How many barriers the marker under way stands for.
-    pub(crate) barriers: usize,
+    load: Load,
 }
 
 /// Sends batches again when the leader has taken none for a while.
@@ -52,6 +49,7 @@ struct Repair {
     last: (u64, u64),
 }
 
+/// An amount of own messages that have not come back.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Load {
     pub(crate) messages: usize,
@@ -59,7 +57,7 @@ pub(crate) struct Load {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Sealed {
+pub(super) struct Sealed {
     piece: Piece,
     offset: u64,
     load: Load,
@@ -68,19 +66,19 @@ pub(crate) struct Sealed {
 }
 
 impl Sealed {
-    pub(crate) fn is_barrier(&self) -> bool {
+    pub(super) fn is_barrier(&self) -> bool {
         self.piece == Piece::Barrier
     }
 
     /// The messages that end in this piece.
-    pub(crate) fn into_messages(self) -> impl Iterator<Item = Bytes> {
+    pub(super) fn into_messages(self) -> impl Iterator<Item = Bytes> {
         let pack = if let Piece::Pack(pack) = self.piece { pack } else { Pack::default() };
         pack.chain(self.large)
     }
 }
 
 impl Proposer {
-    pub(crate) fn new(sender: Key, epoch: Epoch, run: RunId) -> Self {
+    pub(super) fn new(sender: Key, epoch: Epoch, run: RunId) -> Self {
         Self {
             sender,
             epoch,
@@ -95,25 +93,32 @@ impl Proposer {
             allowance: u64::MAX,
             repair: Repair::default(),
             load: Load::default(),
-            barriers: 0,
         }
     }
 
     /// The number of the oldest batch that has not come back.
-    pub(crate) fn first(&self) -> u64 {
+    pub(super) fn first(&self) -> u64 {
         self.first
     }
 
-    pub(crate) fn is_drained(&self) -> bool {
-        self.load.messages == 0
+    pub(super) fn epoch(&self) -> Epoch {
+        self.epoch
     }
 
-    pub(crate) fn has_room(&self, len: usize, config: &Config) -> bool {
+    pub(super) fn run(&self) -> RunId {
+        self.run
+    }
+
+    pub(super) fn load(&self) -> Load {
+        self.load
+    }
+
+    pub(super) fn has_room(&self, len: usize, config: &Config) -> bool {
         let Load { messages, bytes } = self.load;
         messages == 0 || messages < config.buffer_messages && bytes + len <= config.buffer_bytes
     }
 
-    pub(crate) fn push(&mut self, message: Bytes, piece_bytes: usize) {
+    pub(super) fn push(&mut self, message: Bytes, piece_bytes: usize) {
         let len = message.len();
         self.load = Load { messages: self.load.messages + 1, bytes: self.load.bytes + len };
         if self.open.len() + Pack::PREFIX + len > piece_bytes {
@@ -134,11 +139,10 @@ impl Proposer {
         self.seal(Piece::Fragment { bytes: rest, last: true }, load, Some(message));
     }
 
-    /// Sends one marker for `count` barriers. No other marker may be under way.
-    pub(crate) fn push_barriers(&mut self, count: usize) {
+    /// Puts a barrier's marker after all messages so far.
+    pub(super) fn push_marker(&mut self) {
         self.seal_open();
         self.seal(Piece::Barrier, Load::default(), None);
-        self.barriers = count;
     }
 
     fn seal_open(&mut self) {
@@ -158,7 +162,7 @@ impl Proposer {
     }
 
     /// The next batch for the leader, unless `window` bytes are on their way to it.
-    pub(crate) fn next_batch(&mut self, window: u64) -> Option<Batch> {
+    pub(super) fn next_batch(&mut self, window: u64) -> Option<Batch> {
         self.repair.due.start = self.repair.due.start.max(self.taken);
         let number = self.repair.due.next().or_else(|| self.next_unsent(window))?;
         let piece = self.sealed[(number - self.first) as usize].piece.clone();
@@ -183,7 +187,7 @@ impl Proposer {
     }
 
     /// Notes that the leader has the first `count` batches.
-    pub(crate) fn set_taken(&mut self, count: u64) {
+    pub(super) fn set_taken(&mut self, count: u64) {
         let before = self.offset_of(self.taken.max(self.first));
         self.taken = self.taken.max(count.min(self.first + self.sealed.len() as u64));
         self.sent = self.sent.max(self.taken);
@@ -191,7 +195,7 @@ impl Proposer {
     }
 
     /// Looks for loss. Call it whenever the leader has said what it has taken.
-    pub(crate) fn check_progress(&mut self, now: Time, heartbeat: Duration) {
+    pub(super) fn check_progress(&mut self, now: Time, heartbeat: Duration) {
         let Repair { waiting, wait, due, last } = &mut self.repair;
         let (taken, since) = *waiting.get_or_insert((self.taken, now));
         let (waited, longest) = (now.since(since), heartbeat * LONGEST_WAIT);
@@ -216,18 +220,18 @@ impl Proposer {
     }
 
     /// Sends again all that the leader has not taken, since the link to it has been broken.
-    pub(crate) fn resend(&mut self) {
+    pub(super) fn resend(&mut self) {
         (self.sent, self.repair) = (self.taken, Repair::default());
     }
 
     /// Starts over for a new leader, whose log may lack whatever has not come back.
-    pub(crate) fn rewind(&mut self, piece_bytes: usize) {
+    pub(super) fn rewind(&mut self, piece_bytes: usize) {
         (self.taken, self.allowance) = (self.first, piece_bytes as u64);
         self.resend();
     }
 
     /// Takes the oldest piece out of the buffer.
-    pub(crate) fn pop(&mut self) -> Option<Sealed> {
+    pub(super) fn pop(&mut self) -> Option<Sealed> {
         if self.sealed.is_empty() {
             self.seal_open();
         }

@@ -4,7 +4,8 @@ use bytes::{Buf, Bytes};
 use ordercast_protocol::RunId;
 use serde::{Deserialize, Serialize};
 
-use crate::{Config, log::LIMIT, roster::Key};
+use super::configuration::Key;
+use crate::config::{COUNTER_LIMIT, Config};
 
 /// Orders the runs of one incarnation, so that a latecomer cannot revive an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -51,7 +52,7 @@ impl Batch {
             Piece::Pack(pack) => pack.messages().is_some(),
             _ => true,
         };
-        framed && self.number < LIMIT && self.piece.len() <= Config::MAX_PIECE_BYTES
+        framed && self.number < COUNTER_LIMIT && self.piece.len() <= Config::MAX_PIECE_BYTES
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use ordercast_protocol::RunId;
 
 use crate::{
-    batch::{Batch, Epoch},
-    roster::Key,
+    context::Context,
+    log::{Batch, Epoch, Key},
 };
 
 /// What a batch counts for besides its bytes, so that empty ones are limited too.
@@ -17,7 +17,7 @@ pub(crate) struct Intake {
     streams: BTreeMap<Key, Stream>,
     /// Batches that wait for room in the log, and their weight.
     ready: VecDeque<Batch>,
-    pub(crate) weight: usize,
+    weight: usize,
 }
 
 /// One sender's latest run.
@@ -44,9 +44,20 @@ impl Stream {
 }
 
 impl Intake {
-    /// Takes a proposal. `first` is the sender's oldest batch that has not come back to it, and
+    /// Takes a voter's proposal. `first` is the sender's oldest batch that has not come back to it.
+    pub(crate) fn offer(&mut self, cx: &Context, first: u64, batch: Batch) {
+        let configuration = cx.log.configuration();
+        // Correct senders never fill this: each has at most one buffer under way.
+        let window = usize::try_from(cx.config.window()).unwrap_or(usize::MAX);
+        let each = cx.config.max_message_bytes.saturating_add(window);
+        let is_flooded = self.weight / (2 * configuration.voters.len()) > each;
+        if !is_flooded && configuration.voter(batch.sender).is_some() {
+            self.put_in_order(first, batch, window.saturating_mul(2));
+        }
+    }
+
     /// `room` is how much of one sender's may wait for a missing batch.
-    pub(crate) fn offer(&mut self, first: u64, batch: Batch, room: usize) {
+    fn put_in_order(&mut self, first: u64, batch: Batch, room: usize) {
         let stream = self.streams.entry(batch.sender).or_insert_with(|| Stream::opened_by(&batch));
         if stream.epoch < batch.epoch {
             *stream = Stream::opened_by(&batch);

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use ordercast_protocol::{Incarnation, MAX_MEMBERS, Member, Name, View};
 use serde::{Deserialize, Serialize};
 
+use crate::config::COUNTER_LIMIT;
+
 /// One incarnation of one name, in 64 bits. It is stored, so the hash (FNV-1a) must not change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Key(pub(crate) u64);
@@ -34,9 +36,10 @@ impl Voter {
     }
 }
 
-/// A configuration of the group. It is empty at a joiner that has received nothing yet.
+/// The members of the group, as an entry of the log sets them. It is empty at a joiner that has
+/// received nothing yet.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Roster {
+pub(crate) struct Configuration {
     pub(crate) view: u64,
     pub(crate) voters: Vec<Voter>,
     /// The voters of the next view, while decisions need a majority of both.
@@ -44,7 +47,7 @@ pub(crate) struct Roster {
     pub(crate) learners: Vec<Member>,
 }
 
-impl Roster {
+impl Configuration {
     pub(crate) fn first(members: Vec<Member>) -> Self {
         let voters = members.into_iter().map(|member| Voter { member, since: 1 }).collect();
         Self { view: 1, voters, ..Self::default() }
@@ -54,7 +57,7 @@ impl Roster {
         !self.next.is_empty()
     }
 
-    /// The roster that ends a joint one.
+    /// The configuration that ends a joint one.
     pub(crate) fn settled(&self) -> Self {
         let (voters, learners) = (self.next.clone(), self.learners.clone());
         Self { view: self.view + 1, voters, next: Vec::new(), learners }
@@ -100,7 +103,7 @@ impl Roster {
             let names: BTreeSet<_> = side.iter().map(|voter| &voter.member.name).collect();
             names.len() == side.len() && side.len() <= MAX_MEMBERS
         };
-        (1..crate::log::LIMIT).contains(&self.view)
+        (1..COUNTER_LIMIT).contains(&self.view)
             && !self.voters.is_empty()
             && distinct(&self.voters)
             && distinct(&self.next)

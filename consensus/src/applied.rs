@@ -10,17 +10,15 @@ use ordercast_protocol::{Delivery, Run, RunId};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    batch::{Batch, Epoch, Pack, Piece},
-    log::{LIMIT, Point},
-    roster::{Key, Roster},
+    config::COUNTER_LIMIT,
+    log::{Batch, Body, Configuration, Entry, Epoch, Key, LogId, Pack, Piece},
 };
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Ledger {
-    pub(crate) at: Point,
-    /// The position of the last message.
-    pub(crate) position: u64,
-    pub(crate) roster: Roster,
+pub(crate) struct AppliedState {
+    at: LogId,
+    position: u64,
+    configuration: Configuration,
     /// The latest run of each voter, so the filter is no larger than the group.
     streams: BTreeMap<Key, Stream>,
 }
@@ -40,9 +38,15 @@ pub(crate) struct Deliveries {
     run: Run,
     seq: u64,
     position: u64,
-    pub(crate) own: bool,
+    own: bool,
     pack: Pack,
     large: Option<Bytes>,
+}
+
+impl Deliveries {
+    pub(crate) fn mark_own(&mut self) {
+        self.own = true;
+    }
 }
 
 impl Iterator for Deliveries {
@@ -58,14 +62,23 @@ impl Iterator for Deliveries {
     }
 }
 
-impl Ledger {
-    pub(crate) fn new(roster: Roster) -> Self {
-        Self { roster, ..Self::default() }
+impl AppliedState {
+    pub(crate) fn new(configuration: Configuration) -> Self {
+        Self { configuration, ..Self::default() }
     }
 
-    pub(crate) fn set_roster(&mut self, roster: Roster) {
-        self.streams.retain(|key, _| roster.voter(*key).is_some());
-        self.roster = roster;
+    /// The last entry applied.
+    pub(crate) fn at(&self) -> LogId {
+        self.at
+    }
+
+    /// The position of the last message.
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
+    pub(crate) fn configuration(&self) -> &Configuration {
+        &self.configuration
     }
 
     /// How many batches of this run have been applied.
@@ -78,10 +91,24 @@ impl Ledger {
         self.streams.get(&sender).map(|stream| (stream.epoch, stream.run))
     }
 
+    /// Applies the next entry of the log, and returns its messages if it is a batch that counts.
+    pub(crate) fn apply(&mut self, Entry { at, body }: Entry) -> Option<Deliveries> {
+        self.at = at;
+        match body {
+            Body::Term(_) => None,
+            Body::Configuration(configuration) => {
+                self.streams.retain(|key, _| configuration.voter(*key).is_some());
+                self.configuration = *configuration;
+                None
+            }
+            Body::Batch(batch) => self.apply_batch(batch),
+        }
+    }
+
     /// Applies `batch` if it is the next of a voter's latest run.
-    pub(crate) fn apply(&mut self, batch: Batch) -> Option<Deliveries> {
+    fn apply_batch(&mut self, batch: Batch) -> Option<Deliveries> {
         let Batch { sender, epoch, run, number, piece } = batch;
-        let voter = self.roster.voter(sender).filter(|voter| voter.since == epoch.since)?;
+        let voter = self.configuration.voter(sender).filter(|voter| voter.since == epoch.since)?;
         if number == 0 && self.streams.get(&sender).is_none_or(|stream| stream.epoch < epoch) {
             let stream = Stream { epoch, run, batches: 0, messages: 0, fragments: Vec::new() };
             self.streams.insert(sender, stream);
@@ -107,29 +134,31 @@ impl Ledger {
     }
 }
 
-/// An encoded ledger, followed by the application's state at the same point.
+/// An encoded [`AppliedState`], followed by the application's state at the same log id.
 #[derive(Debug, Clone)]
 pub(crate) struct Snapshot {
-    pub(crate) at: Point,
+    pub(crate) at: LogId,
     /// The application's part has no bytes, so it may come from one that has no state.
     pub(crate) is_empty: bool,
     pub(crate) bytes: Bytes,
 }
 
 impl Snapshot {
-    pub(crate) fn new(ledger: &Ledger, state: &[u8]) -> Self {
-        let bytes = [&crate::storage::encode(ledger), state].concat().into();
-        Self { at: ledger.at, is_empty: state.is_empty(), bytes }
+    pub(crate) fn new(applied: &AppliedState, state: &[u8]) -> Self {
+        let head = postcard::to_allocvec(applied).expect("every sequence has a known length");
+        let bytes = [&head, state].concat().into();
+        Self { at: applied.at, is_empty: state.is_empty(), bytes }
     }
 
-    /// The ledger and the state in `bytes`, if they are a snapshot.
-    pub(crate) fn open(bytes: &Bytes) -> Option<(Ledger, Bytes)> {
-        let (ledger, state) = postcard::take_from_bytes::<Ledger>(bytes).ok()?;
-        let counted = |stream: &Stream| stream.batches < LIMIT && stream.messages < LIMIT;
-        let valid = ledger.at.is_valid()
-            && ledger.position < LIMIT
-            && ledger.roster.is_valid()
-            && ledger.streams.values().all(counted);
-        valid.then(|| (ledger, bytes.slice(bytes.len() - state.len()..)))
+    /// The applied state and the application's state in `bytes`, if they are a snapshot.
+    pub(crate) fn open(bytes: &Bytes) -> Option<(AppliedState, Bytes)> {
+        let (applied, state) = postcard::take_from_bytes::<AppliedState>(bytes).ok()?;
+        let counted =
+            |stream: &Stream| stream.batches < COUNTER_LIMIT && stream.messages < COUNTER_LIMIT;
+        let valid = applied.at.is_valid()
+            && applied.position < COUNTER_LIMIT
+            && applied.configuration.is_valid()
+            && applied.streams.values().all(counted);
+        valid.then(|| (applied, bytes.slice(bytes.len() - state.len()..)))
     }
 }

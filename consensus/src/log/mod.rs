@@ -1,27 +1,31 @@
 //! The replicated log: its outline, and those of its entries that are in memory.
 
+mod batch;
+mod configuration;
+
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{batch::Batch, roster::Roster};
+pub(crate) use self::{
+    batch::{Batch, Epoch, Pack, Piece},
+    configuration::{Configuration, Key, Voter},
+};
+use crate::config::COUNTER_LIMIT;
 
-/// No correct peer sends a counter this high, and below it sums cannot overflow.
-pub(crate) const LIMIT: u64 = 1 << 60;
-
-/// The place just after an entry. Points order as Raft compares the ends of logs.
+/// Names an entry, and so the log up to it. Log ids order as Raft compares the ends of logs.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
-pub(crate) struct Point {
+pub(crate) struct LogId {
     pub(crate) term: u64,
     pub(crate) index: u64,
     /// The weight of all entries so far, so that measuring a stretch needs none of them at hand.
     pub(crate) offset: u64,
 }
 
-impl Point {
-    /// The point of `body`, if it comes next.
+impl LogId {
+    /// The id of `body`, if it comes next.
     pub(crate) fn then(self, body: &Body) -> Self {
         let term = if let Body::Term(term) = body { *term } else { self.term };
         Self { term, index: self.index + 1, offset: self.offset + body.weight() }
@@ -33,7 +37,7 @@ impl Point {
     }
 
     pub(crate) fn is_valid(self) -> bool {
-        self.term < LIMIT && self.index < LIMIT && self.offset < LIMIT
+        self.term < COUNTER_LIMIT && self.index < COUNTER_LIMIT && self.offset < COUNTER_LIMIT
     }
 }
 
@@ -41,7 +45,8 @@ impl Point {
 pub(crate) enum Body {
     /// A leader's first entry. Those after it have the same term.
     Term(u64),
-    Roster(Box<Roster>),
+    #[serde(rename = "Roster")]
+    Configuration(Box<Configuration>),
     Batch(Batch),
 }
 
@@ -51,16 +56,18 @@ impl Body {
         const OVERHEAD: u64 = 128;
         match self {
             Self::Term(_) => OVERHEAD,
-            Self::Roster(roster) => OVERHEAD * (1 + roster.everyone().count() as u64),
+            Self::Configuration(configuration) => {
+                OVERHEAD * (1 + configuration.everyone().count() as u64)
+            }
             Self::Batch(batch) => OVERHEAD + batch.piece.len() as u64,
         }
     }
 
     /// Whether a correct leader could put this after `prev`.
-    pub(crate) fn may_follow(&self, prev: Point) -> bool {
+    pub(crate) fn may_follow(&self, prev: LogId) -> bool {
         match self {
-            Self::Term(term) => (prev.term + 1..LIMIT).contains(term),
-            Self::Roster(roster) => roster.is_valid(),
+            Self::Term(term) => (prev.term + 1..COUNTER_LIMIT).contains(term),
+            Self::Configuration(configuration) => configuration.is_valid(),
             Self::Batch(batch) => batch.is_valid(),
         }
     }
@@ -68,42 +75,48 @@ impl Body {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Entry {
-    pub(crate) at: Point,
+    pub(crate) at: LogId,
     pub(crate) body: Body,
 }
 
 /// Invariant: `base <= uncached <= commit <= last`, so whatever can be truncated is in memory.
 #[derive(Debug, Clone)]
 pub(crate) struct Log {
-    base: Point,
+    base: LogId,
     /// The last entry that is only on disk, or else the base.
-    uncached: Point,
-    commit: Point,
+    uncached: LogId,
+    commit: LogId,
     cache: VecDeque<Entry>,
-    /// By index, beginning with the term and the roster in force at the base.
+    /// By index, beginning with the term and the configuration in force at the base.
     terms: Vec<(u64, u64)>,
-    rosters: Vec<(u64, Roster)>,
+    configurations: Vec<(u64, Configuration)>,
 }
 
 impl Log {
-    pub(crate) fn new(base: Point, roster: Roster) -> Self {
-        let (terms, rosters) = (vec![(base.index, base.term)], vec![(base.index, roster)]);
-        Self { base, uncached: base, commit: base, cache: VecDeque::new(), terms, rosters }
+    pub(crate) fn new(base: LogId, configuration: Configuration) -> Self {
+        let (terms, configurations) =
+            (vec![(base.index, base.term)], vec![(base.index, configuration)]);
+        Self { base, uncached: base, commit: base, cache: VecDeque::new(), terms, configurations }
     }
 
-    pub(crate) fn base(&self) -> Point {
+    /// Whether the log has no snapshot to start from, as at a joiner. It then takes no entries.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.configuration_at(self.base.index).1.view == 0
+    }
+
+    pub(crate) fn base(&self) -> LogId {
         self.base
     }
 
-    pub(crate) fn uncached(&self) -> Point {
+    pub(crate) fn uncached(&self) -> LogId {
         self.uncached
     }
 
-    pub(crate) fn commit(&self) -> Point {
+    pub(crate) fn commit(&self) -> LogId {
         self.commit
     }
 
-    pub(crate) fn last(&self) -> Point {
+    pub(crate) fn last(&self) -> LogId {
         self.cache.back().map_or(self.uncached, |entry| entry.at)
     }
 
@@ -112,22 +125,22 @@ impl Log {
         held.then(|| in_force(&self.terms, index).1)
     }
 
-    pub(crate) fn contains(&self, point: Point) -> bool {
-        self.term_at(point.index) == Some(point.term)
+    pub(crate) fn contains(&self, at: LogId) -> bool {
+        self.term_at(at.index) == Some(at.term)
     }
 
-    /// The roster in force at `index`, and the index of its entry.
-    pub(crate) fn roster_at(&self, index: u64) -> &(u64, Roster) {
-        in_force(&self.rosters, index)
+    /// The configuration in force at `index`, and the index of its entry.
+    pub(crate) fn configuration_at(&self, index: u64) -> &(u64, Configuration) {
+        in_force(&self.configurations, index)
     }
 
-    /// The latest roster, which counts as soon as it is in the log.
-    pub(crate) fn roster(&self) -> &Roster {
-        &self.roster_at(u64::MAX).1
+    /// The latest configuration, which counts as soon as it is in the log.
+    pub(crate) fn configuration(&self) -> &Configuration {
+        &self.configuration_at(u64::MAX).1
     }
 
-    pub(crate) fn roster_index(&self) -> u64 {
-        self.roster_at(u64::MAX).0
+    pub(crate) fn configuration_index(&self) -> u64 {
+        self.configuration_at(u64::MAX).0
     }
 
     /// The index of the entry that opened the latest term.
@@ -135,8 +148,8 @@ impl Log {
         in_force(&self.terms, u64::MAX).0
     }
 
-    pub(crate) fn committed_roster(&self) -> &Roster {
-        &self.roster_at(self.commit.index).1
+    pub(crate) fn committed_configuration(&self) -> &Configuration {
+        &self.configuration_at(self.commit.index).1
     }
 
     /// The entries after `index`, or none if the first of them is not in memory.
@@ -150,7 +163,9 @@ impl Log {
         let at = self.last().then(&body);
         match &body {
             Body::Term(term) => self.terms.push((at.index, *term)),
-            Body::Roster(roster) => self.rosters.push((at.index, Roster::clone(roster))),
+            Body::Configuration(configuration) => {
+                self.configurations.push((at.index, Configuration::clone(configuration)))
+            }
             Body::Batch(_) => {}
         }
         self.cache.push_back(Entry { at, body });
@@ -161,13 +176,13 @@ impl Log {
         assert!(index >= self.commit.index, "a committed entry is never truncated");
         self.cache.truncate((index - self.uncached.index) as usize);
         self.terms.retain(|(at, _)| *at <= index);
-        self.rosters.retain(|(at, _)| *at <= index);
+        self.configurations.retain(|(at, _)| *at <= index);
     }
 
     pub(crate) fn commit_through(&mut self, index: u64) {
         if index > self.commit.index {
-            let point = self.after(index - 1).next().map(|entry| entry.at);
-            self.commit = point.unwrap_or(self.commit);
+            let at = self.after(index - 1).next().map(|entry| entry.at);
+            self.commit = at.unwrap_or(self.commit);
         }
     }
 
@@ -180,11 +195,12 @@ impl Log {
     }
 
     /// Forgets everything up to `base`, which is committed.
-    pub(crate) fn compact(&mut self, base: Point) {
+    pub(crate) fn compact(&mut self, base: LogId) {
         self.evict(base.index, 0);
         self.base = base;
         self.terms.drain(..self.terms.partition_point(|(at, _)| *at <= base.index) - 1);
-        self.rosters.drain(..self.rosters.partition_point(|(at, _)| *at <= base.index) - 1);
+        self.configurations
+            .drain(..self.configurations.partition_point(|(at, _)| *at <= base.index) - 1);
     }
 }
 

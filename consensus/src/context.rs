@@ -1,0 +1,146 @@
+//! What every part works on: Raft's "state on all servers", and the way out to peers and storage.
+//!
+//! Parts send only through [`Context`], which is how nothing is said before it is durable.
+
+use ordercast_protocol::{GroupId, InvalidMessage, Member, Name, Time, Transmit};
+use rand_chacha::ChaCha8Rng;
+
+use crate::{
+    config::Config,
+    engine::Engine,
+    log::{Key, Log},
+    outbox::Outbox,
+    storage::{HardState, PendingWrites, Reader},
+    wire::{Call, Kind, Message, Peer},
+};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Context {
+    pub(crate) me: Member,
+    pub(crate) key: Key,
+    pub(crate) config: Config,
+    /// Whether the group needs no founding and never changes.
+    pub(crate) is_fixed: bool,
+    pub(crate) now: Time,
+    pub(crate) rng: ChaCha8Rng,
+
+    pub(crate) group: Option<GroupId>,
+    pub(crate) engine: Engine,
+    pub(crate) log: Log,
+    /// `None` in memory.
+    pub(crate) writes: Option<PendingWrites>,
+    pub(crate) outbox: Outbox,
+}
+
+impl Context {
+    pub(crate) fn is_durable(&self) -> bool {
+        self.writes.is_some()
+    }
+
+    /// Whether the latest configuration gives this member a vote.
+    pub(crate) fn is_voter(&self) -> bool {
+        self.log.configuration().votes(self.key)
+    }
+
+    /// How much of the log is kept for catching up.
+    pub(crate) fn retain_bytes(&self) -> u64 {
+        self.config.retain_bytes.unwrap_or(if self.is_durable() { 1 << 30 } else { 8 << 20 })
+    }
+
+    pub(crate) fn check_group(&self, group: GroupId) -> Result<(), InvalidMessage> {
+        let is_ours = self.group.is_none_or(|ours| ours == group);
+        InvalidMessage::unless(is_ours, "the sender belongs to another group")
+    }
+
+    /// Drops the entries after `index`, in memory and in storage, but not in the engine.
+    pub(crate) fn truncate(&mut self, index: u64) {
+        if index < self.log.last().index {
+            self.log.truncate(index);
+            if let Some(writes) = &mut self.writes {
+                writes.truncate(index);
+            }
+        }
+    }
+
+    /// Makes the engine a follower with the log as it now is.
+    pub(crate) fn restart_engine(&mut self) {
+        self.engine = Engine::new(self.key, self.engine.term(), self.engine.vote(), &self.log);
+    }
+}
+
+/// Storage. In memory, everything counts as durable at once.
+impl Context {
+    pub(crate) fn hard_state(&self) -> HardState {
+        HardState { group: self.group, term: self.engine.term(), vote: self.engine.vote() }
+    }
+
+    pub(crate) fn is_all_written(&self) -> bool {
+        self.writes.as_ref().is_none_or(|writes| writes.is_done(self.write_needed()))
+    }
+
+    /// How far the log may be applied. The engine counts its own entries before they are durable.
+    pub(crate) fn deliverable(&self) -> u64 {
+        let durable = self.writes.as_ref().map_or(u64::MAX, PendingWrites::durable);
+        durable.min(self.log.commit().index)
+    }
+
+    /// Stores the commit index, which otherwise only rides along with other writes.
+    pub(crate) fn save_commit(&mut self) {
+        if let Some(writes) = &mut self.writes {
+            writes.save_commit(self.log.commit().index);
+        }
+    }
+
+    /// Asks storage for the entries after `index`.
+    pub(crate) fn read(&mut self, reader: Reader, index: u64) {
+        if let Some(writes) = &mut self.writes {
+            writes.read(reader, index, &self.log, &self.config);
+        }
+    }
+
+    /// The write that must be done before anything may be said about the present state.
+    fn write_needed(&self) -> u64 {
+        self.writes.as_ref().map_or(0, |writes| writes.needed(self.hard_state(), &self.log))
+    }
+}
+
+/// Sending.
+impl Context {
+    /// Sends a message once everything that it could reveal is durable.
+    pub(crate) fn send(&mut self, to: Name, kind: Kind) {
+        if to != self.me.name {
+            self.outbox.push_after(self.write_needed(), to, kind);
+        }
+    }
+
+    pub(crate) fn call(&mut self, to: &Peer, call: Call) {
+        if let Some(kind) = self.envelope(to, call) {
+            self.send(to.name.clone(), kind);
+        }
+    }
+
+    pub(crate) fn call_voters(&mut self, call: &Call) {
+        let mut voters: Vec<_> = self.log.configuration().electorate().map(Peer::of).collect();
+        voters.sort_by_key(|peer| peer.key);
+        voters.dedup();
+        for voter in &voters {
+            self.call(voter, call.clone());
+        }
+    }
+
+    /// Sends a call that promises nothing, and so need not wait for storage.
+    pub(crate) fn call_now(&mut self, to: &Peer, call: Call) {
+        if let Some(kind) = self.envelope(to, call) {
+            self.outbox.push_immediate(to.name.clone(), kind);
+        }
+    }
+
+    pub(crate) fn poll_transmit(&mut self) -> Option<Transmit<Name, Message>> {
+        self.outbox.pop(|write| self.writes.as_ref().is_none_or(|writes| writes.is_done(write)))
+    }
+
+    fn envelope(&self, to: &Peer, call: Call) -> Option<Kind> {
+        let (from, to, term) = (self.me.incarnation, to.incarnation, self.engine.term());
+        Some(Kind::Call { group: self.group?, from, to, term, call })
+    }
+}

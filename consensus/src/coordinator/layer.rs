@@ -1,0 +1,233 @@
+//! The traits that drivers and applications see.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use ordercast_protocol::{
+    Broadcast, Durable, Event, FifoOrder, Group, GroupId, InvalidMessage, Member, Name, Protocol,
+    Run, SendError, SnapshotId, Status, Time, TotalOrder, Transmit, founding::Founding,
+    standing::Standing,
+};
+
+use super::Consensus;
+use crate::{
+    role::Role,
+    status,
+    storage::{Reader, Request, Response},
+    wire::Message,
+};
+
+impl Protocol for Consensus {
+    type Peer = Name;
+    type Message = Message;
+
+    fn handle_message(
+        &mut self,
+        now: Time,
+        from: Name,
+        message: Message,
+    ) -> Result<(), InvalidMessage> {
+        InvalidMessage::unless(from != self.cx.me.name, "the sender has this member's name")?;
+        if self.leave.is_done() {
+            return Ok(());
+        }
+        self.touch(now);
+        self.receive(from, message)
+    }
+
+    fn handle_timeout(&mut self, now: Time) {
+        self.touch(now);
+        self.handle_leave_timeout();
+        if !self.leave.is_done() {
+            self.handle_founding_timeout();
+        }
+        if self.leave.is_done() || self.cx.now < self.election.deadline() {
+            return;
+        }
+        if self.role.is_leader() {
+            self.handle_heartbeat_timeout();
+        } else {
+            self.handle_election_timeout();
+        }
+    }
+
+    fn poll_transmit(&mut self, now: Time) -> Option<Transmit<Name, Message>> {
+        self.cx.now = self.cx.now.max(now);
+        self.advance();
+        self.cx.poll_transmit()
+    }
+
+    fn poll_timeout(&self) -> Option<Time> {
+        let founding = self.entrance.founder().founding().and_then(Founding::listening_until);
+        let others = self.leave.deadline().into_iter().chain(founding);
+        (!self.leave.is_done()).then(|| others.fold(self.election.deadline(), Time::min))
+    }
+}
+
+impl Durable for Consensus {
+    type Request = Request;
+    type Response = Response;
+
+    fn poll_storage(&mut self) -> Option<Request> {
+        if self.cx.is_durable() {
+            self.advance();
+        }
+        let hard = self.cx.hard_state();
+        self.cx.writes.as_mut()?.next_request(hard, &self.cx.log, self.snapshots.base())
+    }
+
+    /// # Panics
+    /// If `response` does not answer the oldest request, or holds bytes that were never written.
+    fn handle_storage(&mut self, now: Time, response: Response) {
+        self.touch(now);
+        let writes = self.cx.writes.as_mut().expect("a member in memory asks nothing of storage");
+        match writes.handle_response(response, &mut self.cx.log, &self.cx.config) {
+            Some((Reader::Application, entries)) => self.application.handle_fetched(entries),
+            Some((Reader::Follower(key), entries)) => {
+                if let Some(follower) = self.role.progress_mut(key) {
+                    follower.handle_fetched(entries);
+                }
+            }
+            None => {}
+        }
+    }
+}
+
+impl Broadcast for Consensus {
+    type Payload = Bytes;
+    type Sender = Run;
+
+    fn broadcast(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
+        let limit = self.cx.config.max_message_bytes;
+        if self.leave.has_begun() {
+            return Err(SendError::Closed(payload));
+        } else if payload.len() > limit {
+            return Err(SendError::TooLarge { payload, limit });
+        } else if self.application.has_unread_gap() {
+            return Err(SendError::Full(payload));
+        }
+        self.proposals.push(&self.cx, payload)?;
+        self.needs_advance = true;
+        Ok(())
+    }
+
+    fn poll_event(&mut self) -> Option<Event<Bytes, Run>> {
+        loop {
+            let event = self.application.pop_event(self.cx.config.after);
+            if event.is_some() || !self.prepare_events() {
+                return event;
+            }
+        }
+    }
+
+    fn status(&self) -> Status<Name> {
+        status::describe(&self.cx, &self.role, &self.proposals, &self.application, &self.entrance)
+    }
+}
+
+impl FifoOrder for Consensus {}
+
+impl TotalOrder for Consensus {}
+
+impl Group for Consensus {
+    fn handle_connected(&mut self, now: Time, peer: Name) {
+        self.touch(now);
+        match &mut self.role {
+            Role::Leader(leader) => leader.replication_mut().handle_connected(&peer),
+            Role::Follower(follower) if follower.leader().name == peer => self.proposals.resend(),
+            Role::Leaderless if !self.leave.is_done() => {
+                self.entrance.introduce(&mut self.cx, peer.clone())
+            }
+            Role::Follower(_) | Role::Leaderless => {}
+        }
+        self.donors.handle_connected(&peer);
+        self.entrance.handle_connected(peer);
+    }
+
+    fn handle_refused(&mut self, now: Time, peer: &Name) {
+        self.touch(now);
+        self.entrance.handle_refused(peer);
+        self.election.suspect(&self.cx, &mut self.role, peer);
+        if let Some(replication) = self.role.replication_mut() {
+            replication.suspect(peer);
+        }
+    }
+
+    fn contacts(&self) -> Vec<Member> {
+        let (latest, referred) = (self.cx.log.configuration(), self.entrance.referred());
+        let referred = referred.everyone().filter(|_| referred.view > latest.view);
+        let committed = self.cx.log.committed_configuration().everyone();
+        let all =
+            committed.chain(latest.everyone()).chain(referred).chain(self.membership.joiners());
+        let others = all.filter(|member| member.name != self.cx.me.name);
+        let newest: BTreeMap<_, _> = others.map(|member| (&member.name, member)).collect();
+        newest.into_values().cloned().collect()
+    }
+
+    fn group_id(&self) -> Option<GroupId> {
+        self.cx.group
+    }
+
+    fn provide_snapshot(&mut self, id: SnapshotId, state: Bytes) {
+        self.needs_advance = true;
+        let has_state = self.donors.declare(true);
+        if let Err(reason) = self.snapshots.provide(&self.cx, id, &state, has_state) {
+            self.halt(reason);
+        }
+    }
+
+    fn barrier(&mut self) -> bool {
+        self.needs_advance = true;
+        self.proposals.push_barrier();
+        true
+    }
+
+    fn remove(&mut self, now: Time, member: &Name) -> bool {
+        self.touch(now);
+        let applied = self.application.applied().configuration();
+        let is_known = self.membership.request_removal(&self.cx, applied, member);
+        if let Some(leader) = self.role.followed().filter(|_| is_known).cloned() {
+            self.repeat_requests(&leader);
+        }
+        is_known
+    }
+
+    fn leave(&mut self, now: Time) {
+        self.touch(now);
+        self.begin_leave(false);
+    }
+
+    fn retire(&mut self, now: Time) {
+        self.touch(now);
+        self.begin_leave(true);
+    }
+
+    fn standing(&self) -> Option<Standing> {
+        let group = self.cx.group.filter(|_| !self.cx.log.is_blank())?;
+        Some(Standing::new(group, self.can_deliver(), self.entrance.origin().replaces))
+    }
+
+    fn handle_standing(&mut self, now: Time, theirs: Standing) {
+        if !self.leave.is_done() && !self.cx.is_fixed {
+            self.touch(now);
+            self.meet(theirs);
+        }
+    }
+
+    fn founders(&self) -> Vec<Member> {
+        self.entrance.origin().founders.clone()
+    }
+
+    fn declare_state(&mut self, has_state: bool) {
+        self.needs_advance = true;
+        self.donors.declare(has_state);
+    }
+
+    fn is_ready(&self) -> bool {
+        !self.leave.has_begun()
+            && self.can_deliver()
+            && self.proposals.has_run()
+            && !self.proposals.is_catching_up()
+            && self.application.is_up_to_date(&self.cx.log)
+    }
+}

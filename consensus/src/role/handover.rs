@@ -1,0 +1,120 @@
+//! Leadership transfer (Ongaro, 3.10).
+//!
+//! A leader hands over if it is leaving, if its application holds up the group, or if it has no
+//! state to give. It stops appending, lets its heir catch up, and then asks the heir to campaign.
+
+use std::time::Duration;
+
+use ordercast_protocol::Time;
+
+use crate::{
+    context::Context,
+    donors::Donors,
+    leave::Leave,
+    membership::{self, Membership},
+    replication::{Progress, Replication},
+    wire::Peer,
+};
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Handover {
+    attempt: Option<Attempt>,
+    /// Since when a follower has needed a snapshot that this leader cannot give.
+    state_awaited_since: Option<Time>,
+}
+
+#[derive(Debug, Clone)]
+struct Attempt {
+    until: Time,
+    has_asked: bool,
+}
+
+/// The parts that have a say in who should lead.
+#[derive(Clone, Copy)]
+pub(crate) struct Succession<'a> {
+    pub(crate) membership: &'a Membership,
+    pub(crate) donors: &'a Donors,
+    pub(crate) leave: &'a Leave,
+}
+
+impl Handover {
+    pub(super) fn is_under_way(&self) -> bool {
+        self.attempt.is_some()
+    }
+
+    pub(super) fn is_state_awaited(&self) -> bool {
+        self.state_awaited_since.is_some()
+    }
+
+    pub(super) fn note_state_awaited(&mut self, now: Time, is_awaited: bool) {
+        self.state_awaited_since = is_awaited.then(|| self.state_awaited_since.unwrap_or(now));
+    }
+
+    /// Gives up an attempt that has taken too long, so that the log can grow again.
+    pub(super) fn handle_timeout(&mut self, now: Time) {
+        self.attempt.take_if(|attempt| attempt.until <= now);
+    }
+
+    /// Starts an attempt if one is wanted. Returns the heir, once an attempt, when it can take over.
+    pub(super) fn advance(
+        &mut self,
+        cx: &Context,
+        replication: &Replication,
+        succession: Succession,
+        is_stalled: bool,
+    ) -> Option<Peer> {
+        let Succession { membership, donors, leave } = succession;
+        let is_unfit = is_stalled || self.lacks_state_for(cx, donors).is_some();
+        let resigns = wants_to_resign(cx, replication, succession);
+        if !is_unfit && !resigns {
+            return None;
+        }
+        let heir = self.heir(cx, replication, succession)?;
+        // An heir that is leaving would hand the lead straight back.
+        if !resigns && membership.is_removing(heir.peer().key) {
+            return None;
+        }
+        let may_go = heir.acked() == cx.log.last()
+            && (is_unfit
+                || leave.is_past_grace(cx)
+                || leave.followers_can_deliver(cx, replication));
+        let until = cx.now + cx.config.election;
+        let attempt = self.attempt.get_or_insert(Attempt { until, has_asked: false });
+        (may_go && !std::mem::replace(&mut attempt.has_asked, true)).then(|| heir.peer().clone())
+    }
+
+    /// The voter best placed to lead next.
+    pub(super) fn heir<'a>(
+        &self,
+        cx: &Context,
+        replication: &'a Replication,
+        Succession { membership, donors, leave }: Succession,
+    ) -> Option<&'a Progress> {
+        let waited = self.lacks_state_for(cx, donors);
+        // One that does not answer the question may speak only wire version 1.
+        let may_have_state = |heir: &Progress, waited| {
+            let is_late = waited > cx.config.election;
+            donors.has_state(heir.peer().key).unwrap_or(is_late) && !heir.needs_snapshot(&cx.log)
+        };
+        let is_able = |heir: &&Progress| {
+            cx.log.configuration().voter(heir.peer().key).is_some()
+                && (leave.is_past_grace(cx)
+                    || heir.has_room() && waited.is_none_or(|it| may_have_state(heir, it)))
+        };
+        let rank = |heir: &&Progress| (!membership.is_removing(heir.peer().key), heir.acked());
+        replication.heard(cx.now, cx.config.heartbeat * 3).filter(is_able).max_by_key(rank)
+    }
+
+    /// For how long a follower has waited for a state that this leader is known not to have.
+    fn lacks_state_for(&self, cx: &Context, donors: &Donors) -> Option<Duration> {
+        self.state_awaited_since.filter(|_| donors.own() == Some(false)).map(|it| cx.now.since(it))
+    }
+}
+
+/// Whether this leader is on its way out. It first removes the others that are leaving, or members
+/// that all leave at once would pass the lead around for ever.
+fn wants_to_resign(cx: &Context, replication: &Replication, succession: Succession) -> bool {
+    let Succession { membership, leave, .. } = succession;
+    let is_going = membership.is_removing(cx.key) || leave.is_drained();
+    is_going && membership::is_settled(cx) && membership.removal(cx, replication).is_none()
+}

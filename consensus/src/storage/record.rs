@@ -1,0 +1,57 @@
+//! The stored form of the state record and of an entry.
+
+use bytes::Bytes;
+use ordercast_protocol::{GroupId, founding::Origin};
+use serde::{Deserialize, Serialize};
+
+use crate::log::{Entry, Key};
+
+/// The version of the encoding of all that is stored. It is the first byte of the state record.
+pub(super) const FORMAT: u8 = 1;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub(crate) group: Option<GroupId>,
+    pub(crate) starts: u64,
+    pub(crate) term: u64,
+    pub(crate) vote: Option<Key>,
+    /// May lag behind. It lets a restarted member deliver before it hears a leader.
+    pub(crate) commit: u64,
+    #[serde(skip)]
+    pub(crate) notes: Notes,
+}
+
+/// What follows the state record, unless it is the default. A reader of the record alone skips it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Notes {
+    pub(crate) origin: Origin,
+    /// The group has shown that this storage lacks what its member once said.
+    pub(crate) is_old_copy: bool,
+}
+
+impl State {
+    pub(super) fn encode(&self) -> Bytes {
+        match self.notes == Notes::default() {
+            true => encode(&(FORMAT, self)).into(),
+            false => encode(&(FORMAT, self, &self.notes)).into(),
+        }
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        match postcard::take_from_bytes(bytes).ok()? {
+            (state, []) => Some(state),
+            (state, notes) => Some(Self { notes: postcard::from_bytes(notes).ok()?, ..state }),
+        }
+    }
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_allocvec(value).expect("every sequence has a known length")
+}
+
+impl Entry {
+    pub(super) fn encode(&self) -> Bytes {
+        let room = Vec::with_capacity(self.body.weight() as usize);
+        postcard::to_extend(self, room).expect("every sequence has a known length").into()
+    }
+}

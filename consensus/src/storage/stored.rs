@@ -1,0 +1,163 @@
+//! How a member starts from what is in its storage.
+
+use bytes::Bytes;
+use ordercast_protocol::{Event, GroupId, Member, Run, View, founding::Origin};
+
+use super::{
+    record::{FORMAT, Notes, State},
+    request::Write,
+};
+use crate::{
+    applied::{AppliedState, Snapshot},
+    config::COUNTER_LIMIT,
+    log::{Body, Configuration, Entry, Key, Log, LogId, Voter},
+};
+
+/// Stored bytes that this version did not write.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidStored {
+    /// They have another format.
+    #[error("the log has format {0}, and this version reads only format {FORMAT}")]
+    Format(u8),
+    /// They do not decode, or do not fit together.
+    #[error("{0} is damaged")]
+    Damaged(&'static str),
+}
+
+/// What a member starts from. The default is empty storage.
+#[derive(Debug, Clone)]
+pub struct Stored {
+    pub(crate) state: State,
+    pub(crate) snapshot: Option<Snapshot>,
+    pub(crate) log: Log,
+    /// The positions of the last committed message, and of the last of all.
+    positions: (u64, u64),
+}
+
+impl Default for Stored {
+    fn default() -> Self {
+        let log = Log::new(LogId::default(), Configuration::default());
+        Self { state: State::default(), snapshot: None, log, positions: (0, 0) }
+    }
+}
+
+impl Stored {
+    /// Checks and takes in the last state record, the last snapshot, and every entry in order.
+    /// Only uncommitted entries stay in memory.
+    ///
+    /// # Errors
+    /// They have another format, or are damaged.
+    pub fn load(
+        state: &[u8],
+        snapshot: Option<Bytes>,
+        entries: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<Self, InvalidStored> {
+        Self::load_showing(state, snapshot, entries, |_| ())
+    }
+
+    /// Like [`load`](Self::load), and shows `preview` the snapshot and the committed messages, as
+    /// the events in which the application will get them.
+    ///
+    /// # Errors
+    /// As for `load`.
+    pub fn load_showing(
+        state: &[u8],
+        snapshot: Option<Bytes>,
+        entries: impl IntoIterator<Item = impl AsRef<[u8]>>,
+        mut preview: impl FnMut(Event<Bytes, Run>),
+    ) -> Result<Self, InvalidStored> {
+        use InvalidStored::{Damaged, Format};
+        let state: State = match state.split_first() {
+            Some((&FORMAT, state)) => State::decode(state),
+            Some((&format, _)) => return Err(Format(format)),
+            None => None,
+        }
+        .filter(|state: &State| state.term < COUNTER_LIMIT && state.starts < COUNTER_LIMIT)
+        .ok_or(Damaged("the state record"))?;
+        let mut stored = Self { state, ..Self::default() };
+        let mut applied = AppliedState::default();
+        if let Some(bytes) = snapshot {
+            let state;
+            (applied, state) = Snapshot::open(&bytes).ok_or(Damaged("the snapshot"))?;
+            let is_empty = state.is_empty();
+            if applied.at().index > 0 || !is_empty {
+                preview(Event::Snapshot { position: Some(applied.position()), state });
+            }
+            stored.positions = (applied.position(), applied.position());
+            stored.snapshot = Some(Snapshot { at: applied.at(), is_empty, bytes });
+            stored.log = Log::new(applied.at(), applied.configuration().clone());
+        }
+        let Self { state, snapshot, log, positions } = &mut stored;
+        for bytes in entries {
+            let last = log.last();
+            let fits =
+                |entry: &Entry| entry.body.may_follow(last) && entry.at == last.then(&entry.body);
+            let entry = postcard::from_bytes(bytes.as_ref()).ok().filter(fits);
+            let entry = entry.ok_or(Damaged("an entry of the log"))?;
+            let is_committed = entry.at.index <= state.commit;
+            let deliveries = applied.apply(entry.clone()).filter(|_| is_committed);
+            deliveries.into_iter().flatten().map(Event::Deliver).for_each(&mut preview);
+            let committed = if is_committed { applied.position() } else { positions.0 };
+            *positions = (committed, applied.position());
+            log.push(entry.body);
+            log.commit_through(state.commit.min(last.index + 1));
+            log.evict(u64::MAX, 0);
+        }
+        let whole = log.commit().index == state.commit
+            && log.last().term <= state.term
+            && if snapshot.is_some() { state.group.is_some() } else { log.last().index == 0 };
+        whole.then_some(stored).ok_or(Damaged("the end of the log"))
+    }
+
+    /// The latest membership in the log, unless this member never entered a group.
+    pub fn view(&self) -> Option<View> {
+        self.snapshot.as_ref().map(|_| self.log.configuration().to_view())
+    }
+
+    /// The position of the last message that is known to be committed.
+    pub fn committed(&self) -> u64 {
+        self.positions.0
+    }
+
+    /// The position that the last message in the log would have.
+    pub fn last(&self) -> u64 {
+        self.positions.1
+    }
+
+    /// The term of the last entry. Of the survivors of one group, the one with the highest pair of
+    /// this and [`last_index`](Self::last_index) holds the most, as in an election.
+    pub fn last_term(&self) -> u64 {
+        self.log.last().term
+    }
+
+    /// The index of the last entry, which counts batches and changes of leader and of members.
+    pub fn last_index(&self) -> u64 {
+        self.log.last().index
+    }
+
+    /// The group that this member is in, or was joining.
+    pub fn group(&self) -> Option<GroupId> {
+        self.state.group
+    }
+
+    /// The write that commits the whole log, and makes `me` the only member of a new `group`, or
+    /// `None` if this member never entered a group. What the old group committed without this
+    /// member is lost. Make `group` with [`GroupId::recovered`], so that it prevails over the old.
+    pub fn recover(&self, me: &Member, group: GroupId) -> Option<Write> {
+        let view = self.view()?.id + 1;
+        let term = self.state.term + 1;
+        let voters = vec![Voter { member: me.clone(), since: view }];
+        let configuration = Box::new(Configuration { view, voters, ..Configuration::default() });
+        let mut at = self.log.last();
+        let entries = [Body::Term(term), Body::Configuration(configuration)].map(|body| {
+            at = at.then(&body);
+            Entry { at, body }.encode()
+        });
+        let (group, vote) = (Some(group), Some(Key::of(me)));
+        let origin = Origin::new(self.state.notes.origin.founders.clone(), self.state.group);
+        let notes = Notes { origin, is_old_copy: false };
+        let state = State { group, term, vote, commit: at.index, notes, ..self.state }.encode();
+        Some(Write { state, snapshot: None, keep: self.log.last().index, entries: entries.into() })
+    }
+}

@@ -19,8 +19,8 @@ use crate::Config;
 use crate::agreement::Agreement;
 use crate::candidates::Candidates;
 use crate::decision::{Decision, admissible};
-use crate::epoch::{Counts, Epoch};
-use crate::message::{Beat, Flush, Post, Talk};
+use crate::message::{Beat, Flush, InView, Outbox};
+use crate::numbered::{Counts, Numbered};
 use crate::peers::Peers;
 
 /// How a view ends.
@@ -34,7 +34,7 @@ pub(crate) enum Ending {
 pub(crate) struct Current<L> {
     pub(crate) group: GroupId,
     pub(crate) view: View,
-    pub(crate) epoch: Epoch<L>,
+    pub(crate) numbered: Numbered<L>,
     pub(crate) peers: Peers,
     /// How the view before ended, for those that missed it.
     pub(crate) previous: Option<Decision>,
@@ -57,15 +57,15 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
     pub(crate) fn new(
         group: GroupId,
         view: View,
-        epoch: Epoch<L>,
+        numbered: Numbered<L>,
         peers: Peers,
         now: Time,
     ) -> Self {
         Self {
             group,
             view,
-            opening: epoch.counts.clone(),
-            epoch,
+            opening: numbered.counts.clone(),
+            numbered,
             peers,
             previous: None,
             founding_state: None,
@@ -80,7 +80,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
     }
 
     pub(crate) fn seat(&self) -> Seat {
-        self.epoch.stack.seat()
+        self.numbered.stack.seat()
     }
 
     pub(crate) fn address(&self) -> (GroupId, u64) {
@@ -98,17 +98,17 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
     }
 
     pub(crate) fn flush(&self) -> Option<Flush> {
-        self.report.clone().map(|report| Flush { report, held: self.epoch.stack.held() })
+        self.report.clone().map(|report| Flush { report, held: self.numbered.stack.held() })
     }
 
-    /// Sends `talk` to every other member.
+    /// Sends `content` to every other member.
     pub(crate) fn tell_all(
         &self,
-        talk: impl Fn() -> Talk<L::Message>,
-        post: &mut Post<L::Message>,
+        content: impl Fn() -> InView<L::Message>,
+        outbox: &mut Outbox<L::Message>,
     ) {
         for member in self.seat().others() {
-            post.within(self.name(member), self.address(), talk());
+            outbox.within(self.name(member), self.address(), content());
         }
     }
 
@@ -121,7 +121,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
         self.peers.validate(&beat)?;
         if let Some(flush) = &beat.flush {
             self.freeze();
-            self.epoch.stack.fetch(from, &flush.report);
+            self.numbered.stack.fetch(from, &flush.report);
         }
         self.peers.update(from, beat);
         Ok(())
@@ -139,20 +139,20 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
         now: Time,
         own: Beat,
         config: &Config,
-        post: &mut Post<L::Message>,
+        outbox: &mut Outbox<L::Message>,
     ) -> Option<Ending> {
         if self.next_tick <= now {
             (self.next_tick, self.next_beat) = (now + config.heartbeat, now);
             self.ticks = self.ticks.saturating_add(1);
             self.peers.tick();
             self.candidates.tick(&self.peers.beat(self.seat().me()).candidates);
-            self.repeat_notices(post);
+            self.repeat_notices(outbox);
         }
-        self.beat(now, own.clone(), config, post);
+        self.beat(now, own.clone(), config, outbox);
         let remnant = self.remnant().filter(|_| config.regroups(L::TOTAL));
         if self.report.is_none() && (remnant.is_some() || self.wants_change()) {
             self.freeze();
-            self.beat(now, own, config, post);
+            self.beat(now, own, config, outbox);
         }
         if let Some(decision) =
             remnant.and_then(|it| Decision::alone(&self.peers, &it, self.seat()))
@@ -162,20 +162,20 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
         self.propose(now, config);
         let (address, me, flush) = (self.address(), self.seat().me(), self.flush());
         let agreement = self.agreement.as_mut()?;
-        agreement.drive(now, |to, vote| post.within(&to, address, Talk::Agree(Box::new(vote))));
+        agreement.drive(now, |to, vote| outbox.within(&to, address, InView::Agree(Box::new(vote))));
         let is_valid = |it: &Decision| it.validate(&self.view, me, flush.as_ref()).is_ok();
         agreement.decision().filter(is_valid).map(Ending::Agreed)
     }
 
     /// Says what heartbeats have no field for. It goes ahead of the heartbeat, so that a member
     /// knows of a removal by the time it sees the report that the removal caused.
-    pub(crate) fn repeat_notices(&self, post: &mut Post<L::Message>) {
-        for member in self.peers.condemned_here() {
-            self.tell_all(|| Talk::Remove(member), post);
+    pub(crate) fn repeat_notices(&self, outbox: &mut Outbox<L::Message>) {
+        for member in self.peers.removals_asked_here() {
+            self.tell_all(|| InView::Remove(member), outbox);
         }
         let has_no_state = self.peers.get(self.seat().me()).has_no_state;
         if has_no_state && self.seat().others().any(|member| self.peers.beat(member).stateless) {
-            self.tell_all(|| Talk::NoState, post);
+            self.tell_all(|| InView::NoState, outbox);
         }
     }
 
@@ -193,7 +193,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
 
     fn freeze(&mut self) {
         if self.report.is_none() {
-            self.report = Some(self.epoch.stack.freeze());
+            self.report = Some(self.numbered.stack.freeze());
         }
     }
 
@@ -206,20 +206,20 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
         // FIFO and causal delivery wait for nobody, so an unheard member stays until it is in the way.
         let is_in_the_way = |member: MemberId| {
             L::TOTAL
-                || self.epoch.stack.is_blocked_by(member)
+                || self.numbered.stack.is_blocked_by(member)
                 || self.peers.any(|beat| beat.stateless && beat.number > 0)
                 || self.peers.beat(member).behind
                 || !own.candidates.is_empty()
         };
         let everyone: Vec<MemberId> = self.seat().members().collect();
         own.leaving
-            || self.seat().others().any(|member| self.peers.is_condemned(member))
+            || self.seat().others().any(|member| self.peers.is_to_be_removed(member))
             || (self.peers.is_settled() && self.peers.out_of_contact().any(is_in_the_way))
             || !admissible(&self.view, &self.peers, &everyone).is_empty()
     }
 
     /// Tells the others how this member stands, if that has changed or a heartbeat is due.
-    fn beat(&mut self, now: Time, own: Beat, config: &Config, post: &mut Post<L::Message>) {
+    fn beat(&mut self, now: Time, own: Beat, config: &Config, outbox: &mut Outbox<L::Message>) {
         let (seat, last) = (self.seat(), self.peers.beat(self.seat().me()));
         let mut elders = seat.members().take_while(|&member| member != seat.me());
         let oldest = elders.find(|&member| !self.peers.suspects(member));
@@ -237,7 +237,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
         beat.number += 1;
         let hurry = self.report.is_some() && self.peers.has_majority();
         self.next_beat = if hurry { now + config.retry() } else { self.next_tick };
-        self.tell_all(|| Talk::Beat(Box::new(beat.clone())), post);
+        self.tell_all(|| InView::Beat(Box::new(beat.clone())), outbox);
         self.peers.update(seat.me(), beat);
     }
 

@@ -28,7 +28,7 @@ impl Decision {
         let mut stayers = survivors.clone();
         stayers.retain(|&member| !peers.beat(member).leaving);
         // Requests to drop every member must not end the group.
-        let is_wanted = |member: &MemberId| !peers.is_condemned(*member);
+        let is_wanted = |member: &MemberId| !peers.is_to_be_removed(*member);
         let spared = stayers.first().copied().filter(|_| !stayers.iter().any(is_wanted));
         stayers.retain(|member| is_wanted(member) || Some(*member) == spared);
         let joiners = admissible(view, peers, &stayers);

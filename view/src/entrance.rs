@@ -10,8 +10,8 @@ use ordercast_protocol::{
 };
 
 use crate::decision::{Decision, validate_view};
-use crate::epoch::Counts;
-use crate::message::{Entry, Post};
+use crate::message::{Entry, Outbox};
+use crate::numbered::Counts;
 
 /// The most links that a joiner asks through before it knows the members.
 const MAX_LINKS: usize = 1024;
@@ -122,28 +122,33 @@ impl Entrance {
     /// Why a process that was excluded can never get back in, if that is so.
     pub(crate) fn dead_end(&self, me: &Member, patience: u32) -> Option<Halt> {
         let (former, known) = self.former.as_ref().zip(self.known.as_ref())?;
-        let is_usurper = |member: &Member| {
+        let is_namesake = |member: &Member| {
             member.name == me.name
                 && ![me.incarnation, former.incarnation].contains(&member.incarnation)
         };
-        if known.view.id > former.view && known.view.members.iter().any(is_usurper) {
+        if known.view.id > former.view && known.view.members.iter().any(is_namesake) {
             return Some(Halt::Replaced);
         }
         (known.silence > patience && known.has_restarted(me)).then_some(Halt::NoDonor)
     }
 
     /// Ends a founder's wait, and greets everyone, as far as either is due. Says when to call again.
-    pub(crate) fn advance<M>(&mut self, now: Time, every: Duration, post: &mut Post<M>) -> Time {
+    pub(crate) fn advance<M>(
+        &mut self,
+        now: Time,
+        every: Duration,
+        outbox: &mut Outbox<M>,
+    ) -> Time {
         let founding = self.founding.as_mut();
         if founding.is_some_and(|founding| founding.handle_timeout(now)) || self.due <= now {
             self.due = now + every;
-            self.greet_all(post);
+            self.greet_all(outbox);
         }
         self.founding.iter().filter_map(Founding::listening_until).fold(self.due, Time::min)
     }
 
-    pub(crate) fn connected<M>(&mut self, peer: Name, post: &mut Post<M>) {
-        self.greet(&peer, post);
+    pub(crate) fn connected<M>(&mut self, peer: Name, outbox: &mut Outbox<M>) {
+        self.greet(&peer, outbox);
         if self.links.len() < MAX_LINKS {
             self.links.insert(peer);
         }
@@ -154,26 +159,26 @@ impl Entrance {
     }
 
     /// Greets everyone who might let this process in.
-    fn greet_all<M>(&mut self, post: &mut Post<M>) {
+    fn greet_all<M>(&mut self, outbox: &mut Outbox<M>) {
         let founders = self.founding.iter().flat_map(Founding::others);
         let members = self.contacts().iter().map(|member| &member.name);
         let everyone: BTreeSet<&Name> = founders.chain(members).chain(&self.links).collect();
-        everyone.into_iter().for_each(|peer| self.greet(peer, post));
+        everyone.into_iter().for_each(|peer| self.greet(peer, outbox));
         if let Some(Known { heard: [recent, earlier], silence, .. }) = &mut self.known {
             *silence = if recent.is_empty() { silence.saturating_add(1) } else { 0 };
             *earlier = std::mem::take(recent);
         }
     }
 
-    fn greet<M>(&self, peer: &Name, post: &mut Post<M>) {
+    fn greet<M>(&self, peer: &Name, outbox: &mut Outbox<M>) {
         let entry = match (&self.known, &self.founding) {
             (None, Some(founding)) => Entry::hello(founding.hello(), founding.own_state()),
             (known, _) => {
                 let heard = known.as_ref().filter(|known| known.has_heard(peer));
-                Entry::Join { member: post.me.clone(), heard: heard.map(|known| known.group) }
+                Entry::Join { member: outbox.me.clone(), heard: heard.map(|known| known.group) }
             }
         };
-        post.entry(peer, entry);
+        outbox.entry(peer, entry);
     }
 
     /// Founds the group, if this is the first founder and it has met all the others.
@@ -181,13 +186,13 @@ impl Entrance {
         &self,
         policy: &Policy,
         now: Time,
-        post: &mut Post<M>,
+        outbox: &mut Outbox<M>,
     ) -> Option<Admission> {
         let founding = self.founding.as_ref().filter(|_| self.known.is_none())?;
         let (mut charter, state) = (founding.charter()?, founding.chosen_state());
         charter.group = policy.group_id(now, charter.group.0);
         for hello in founding.hellos() {
-            post.entry(&hello.member.name, Entry::charter(charter.clone(), hello.ticket, state));
+            outbox.entry(&hello.member.name, Entry::charter(charter.clone(), hello.ticket, state));
         }
         Some(Admission::founded(charter, state))
     }
@@ -197,34 +202,36 @@ impl Entrance {
         now: Time,
         (from, incarnation): (&Name, Incarnation),
         (entry, state): (Entry, Option<StateDigest>),
-        post: &mut Post<M>,
+        outbox: &mut Outbox<M>,
     ) -> Result<Option<Admission>, InvalidMessage> {
         let is_ours = |group| self.former.as_ref().is_none_or(|former| former.group == group);
         match entry {
             Entry::Hello(hello) => {
-                self.note_outsider(from, incarnation, &post.me);
+                self.note_outsider(from, incarnation, &outbox.me);
                 let founding = self.founding.as_mut().filter(|_| self.known.is_none());
                 let Some(founding) = founding else { return Ok(None) };
                 let before = founding.hello();
                 founding.note_state(from, state);
                 if founding.handle_hello(hello) || founding.hello() != before {
-                    self.greet(from, post);
+                    self.greet(from, outbox);
                 }
             }
-            Entry::Join { .. } => self.note_outsider(from, incarnation, &post.me),
+            Entry::Join { .. } => self.note_outsider(from, incarnation, &outbox.me),
             Entry::Charter { charter, ticket } => {
                 let accepts = |founding: &Founding| founding.accepts(&charter, ticket);
                 let founds = self.known.is_none() && self.founding.as_ref().is_some_and(accepts);
                 return Ok(founds.then(|| Admission::founded(charter, state)));
             }
-            Entry::Directory { to, group, view } if to == post.me.incarnation && is_ours(group) => {
+            Entry::Directory { to, group, view }
+                if to == outbox.me.incarnation && is_ours(group) =>
+            {
                 validate_view(&view)?;
                 if !self.prospect.rules_out(now, group) {
-                    self.learn(from, group, view, post);
+                    self.learn(from, group, view, outbox);
                 }
             }
             Entry::Welcome { group, view, counts }
-                if view.members.contains(&post.me) && is_ours(group) =>
+                if view.members.contains(&outbox.me) && is_ours(group) =>
             {
                 validate_view(&view)?;
                 let fits = counts.by_member.len() == view.members.len();
@@ -236,7 +243,7 @@ impl Entrance {
         Ok(None)
     }
 
-    fn learn<M>(&mut self, from: &Name, group: GroupId, view: View, post: &mut Post<M>) {
+    fn learn<M>(&mut self, from: &Name, group: GroupId, view: View, outbox: &mut Outbox<M>) {
         // Another group takes the place of the known one only when that has fallen silent.
         self.known
             .take_if(|known| known.group != group && known.heard.iter().all(BTreeSet::is_empty));
@@ -253,7 +260,7 @@ impl Entrance {
         }
         if known.view.members.iter().any(|member| member.name == *from) {
             known.heard[0].insert(from.clone());
-            to_greet.iter().for_each(|peer| self.greet(peer, post));
+            to_greet.iter().for_each(|peer| self.greet(peer, outbox));
         }
     }
 

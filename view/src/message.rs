@@ -7,7 +7,7 @@ use ordercast_protocol::{GroupId, Incarnation, Member, MemberId, Name, Transmit,
 use serde::{Deserialize, Serialize};
 
 use crate::decision::Decision;
-use crate::epoch::Counts;
+use crate::numbered::Counts;
 
 /// Control messages wait here only until the next poll, and all are repeated until answered.
 const MAX_QUEUED: usize = 4096;
@@ -23,7 +23,7 @@ impl<M> Message<M> {
     /// The message of the stack inside, unless this one is about membership.
     pub fn data(&self) -> Option<&M> {
         match &self.body {
-            Body::Within { talk: Talk::Data(data), .. } => Some(data),
+            Body::Within { content: InView::Data(data), .. } => Some(data),
             _ => None,
         }
     }
@@ -34,7 +34,8 @@ impl<M> Versioned for Message<M> {
     fn for_wire_1(self) -> Option<Self> {
         let body = match self.body {
             Body::Within {
-                talk: Talk::Remove(_) | Talk::NoState | Talk::Superseded(_), ..
+                content: InView::Remove(_) | InView::NoState | InView::Superseded(_),
+                ..
             } => {
                 return None;
             }
@@ -54,7 +55,13 @@ impl<M> Versioned for Message<M> {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Body<M> {
-    Within { group: GroupId, view: u64, talk: Talk<M> },
+    Within {
+        group: GroupId,
+        view: u64,
+        /// Formats that spell out names keep the released one.
+        #[serde(rename = "talk")]
+        content: InView<M>,
+    },
     Entry(Box<Entry>),
 }
 
@@ -129,7 +136,7 @@ impl Entry {
 
 /// Between members, about the view that the message names.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Talk<M> {
+pub(crate) enum InView<M> {
     Data(M),
     Beat(Box<Beat>),
     Agree(Box<consensus::Message>),
@@ -187,18 +194,18 @@ pub(crate) struct Flush {
 
 /// This member's identity, and its outgoing control messages.
 #[derive(Debug, Clone)]
-pub(crate) struct Post<M> {
+pub(crate) struct Outbox<M> {
     pub(crate) me: Member,
     pub(crate) queue: VecDeque<Transmit<Name, Message<M>>>,
 }
 
-impl<M> Post<M> {
+impl<M> Outbox<M> {
     pub(crate) fn entry(&mut self, to: &Name, entry: Entry) {
         self.send(self.me.incarnation, to, Body::Entry(Box::new(entry)));
     }
 
-    pub(crate) fn within(&mut self, to: &Name, address: (GroupId, u64), talk: Talk<M>) {
-        self.within_as(self.me.incarnation, to, address, talk);
+    pub(crate) fn within(&mut self, to: &Name, address: (GroupId, u64), content: InView<M>) {
+        self.within_as(self.me.incarnation, to, address, content);
     }
 
     pub(crate) fn within_as(
@@ -206,9 +213,9 @@ impl<M> Post<M> {
         from: Incarnation,
         to: &Name,
         (group, view): (GroupId, u64),
-        talk: Talk<M>,
+        content: InView<M>,
     ) {
-        self.send(from, to, Body::Within { group, view, talk });
+        self.send(from, to, Body::Within { group, view, content });
     }
 
     fn send(&mut self, from: Incarnation, to: &Name, body: Body<M>) {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use ordercast_protocol::{Event, SendError, Stack};
 
-use crate::epoch::Remainder;
+use crate::numbered::Remainder;
 
 /// The stack limits their bytes. This limits what tiny messages cost beyond their bytes.
 const MAX_MESSAGES: usize = 32_768;

@@ -93,18 +93,18 @@ impl Peers {
 
     /// A request for removal is no suspicion. That would make the member that was asked one end of a
     /// broken link, and the others might drop that end.
-    pub(crate) fn condemn(&mut self, member: MemberId, asked_here: bool) {
+    pub(crate) fn request_removal(&mut self, member: MemberId, asked_here: bool) {
         let removal = &mut self.peers[member.index()].removal;
         let asked_here = asked_here || removal.is_some_and(|removal| removal.asked_here);
         *removal = Some(Removal { age: 0, asked_here });
     }
 
-    pub(crate) fn is_condemned(&self, member: MemberId) -> bool {
+    pub(crate) fn is_to_be_removed(&self, member: MemberId) -> bool {
         self.get(member).removal.is_some()
     }
 
     /// The members whose removal an operator has asked this one for.
-    pub(crate) fn condemned_here(&self) -> impl Iterator<Item = MemberId> {
+    pub(crate) fn removals_asked_here(&self) -> impl Iterator<Item = MemberId> {
         self.seat.others().filter(|&id| self.get(id).removal.is_some_and(|it| it.asked_here))
     }
 

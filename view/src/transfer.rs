@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use ordercast_protocol::{Name, Time};
 
-use crate::message::Talk;
+use crate::message::InView;
 
 const PART_BYTES: usize = 128 << 10;
 /// The next part is asked for while one is on its way, so that the link does not stand idle.
@@ -31,11 +31,16 @@ impl Offer {
         Self { entry, state, is_placeholder: false }
     }
 
-    pub(crate) fn part<M>(&self, entry: u64, offset: u64) -> Option<Talk<M>> {
+    pub(crate) fn part<M>(&self, entry: u64, offset: u64) -> Option<InView<M>> {
         let state = self.state.as_ref().filter(|_| entry == self.entry)?;
         let start = usize::try_from(offset).ok().filter(|&start| start <= state.len())?;
         let end = state.len().min(start + PART_BYTES);
-        Some(Talk::Part { entry, offset, last: end == state.len(), bytes: state.slice(start..end) })
+        Some(InView::Part {
+            entry,
+            offset,
+            last: end == state.len(),
+            bytes: state.slice(start..end),
+        })
     }
 }
 
@@ -83,14 +88,14 @@ impl Download {
         &mut self,
         now: Time,
         donors: &[&Name],
-        mut send: impl FnMut(&Name, Talk<M>),
+        mut send: impl FnMut(&Name, InView<M>),
     ) {
         if self.donor.take_if(|donor| !donors.contains(&&*donor)).is_some() {
             self.received.clear();
             (self.due, self.wait) = (now, self.shortest);
         }
         let (entry, held) = (self.entry, self.received.len());
-        let fetch = |offset: usize| Talk::Fetch { entry, offset: offset as u64 };
+        let fetch = |offset: usize| InView::Fetch { entry, offset: offset as u64 };
         if self.due <= now {
             self.due = now + self.wait;
             self.turns += 1;

@@ -2,12 +2,12 @@ use ordercast_protocol::{InvalidMessage, MemberId, Payload, Seat};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{MAX_RUNS, SEQUENCER};
+use super::{MAX_SPANS, SEQUENCER};
 use crate::backlog::check_stamp;
 
 /// The next positions go to this many ordered messages of this sender.
-pub(super) type Run = (MemberId, u32);
-pub(super) type Runs = SmallVec<[Run; MAX_RUNS]>;
+pub(super) type Span = (MemberId, u32);
+pub(super) type Spans = SmallVec<[Span; MAX_SPANS]>;
 
 /// What a [`Sequencer`](crate::Sequencer) sends through the layer below: a message or an order.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub(super) enum Entry<T> {
         terms: Terms,
         payload: T,
     },
-    Order(Runs),
+    Order(Spans),
 }
 
 /// When a message may be delivered.
@@ -56,9 +56,9 @@ impl<T> Sequenced<T> {
                 InvalidMessage::unless(known, "it names a cause from no member")?;
                 check_stamp(*stamp)
             }
-            Entry::Order(runs) => {
+            Entry::Order(spans) => {
                 InvalidMessage::unless(origin == SEQUENCER, "only the sequencer gives orders")?;
-                let known = runs.iter().all(|&(member, count)| seat.contains(member) && count > 0);
+                let known = spans.iter().all(|&(member, count)| seat.contains(member) && count > 0);
                 InvalidMessage::unless(known, "it orders no member's messages")
             }
         }
@@ -69,7 +69,7 @@ impl<T: Payload> Payload for Sequenced<T> {
     fn size(&self) -> usize {
         match &self.0 {
             Entry::Message { payload, .. } => payload.size(),
-            Entry::Order(runs) => size_of_val(&runs[..]),
+            Entry::Order(spans) => size_of_val(&spans[..]),
         }
     }
 }

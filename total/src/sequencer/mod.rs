@@ -19,12 +19,12 @@ use ordercast_protocol::{
 
 use self::causes::Causes;
 pub use self::entry::Sequenced;
-use self::entry::{Entry, Run, Runs, Terms};
+use self::entry::{Entry, Span, Spans, Terms};
 use crate::backlog::Backlog;
 
 const SEQUENCER: MemberId = MemberId(0);
-/// The most runs in one order. So few take no more room than a message, and need no allocation.
-const MAX_RUNS: usize = 8;
+/// The most spans in one order. So few take no more room than a message, and need no allocation.
+const MAX_SPANS: usize = 8;
 
 /// One order for all, chosen by member 0. It waits for that member alone.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -32,9 +32,9 @@ pub struct Sequencer<T, L = Causal<Sequenced<T>>> {
     lower: L,
     backlog: Backlog<T, Terms>,
     /// Orders received and not yet followed.
-    orders: VecDeque<Run>,
+    orders: VecDeque<Span>,
     /// At the sequencer, the order that is not yet broadcast.
-    draft: Runs,
+    draft: Spans,
     causes: Causes,
     causal_only_held: usize,
     closed: bool,
@@ -80,7 +80,7 @@ impl<T: Payload, L: Carrier<Payload = Sequenced<T>>> Sequencer<T, L> {
             lower,
             backlog: Backlog::new(seat),
             orders: VecDeque::new(),
-            draft: Runs::new(),
+            draft: Spans::new(),
             causes: Causes::new(seat.size()),
             causal_only_held: 0,
             closed: false,
@@ -117,8 +117,8 @@ impl<T: Payload, L: Carrier<Payload = Sequenced<T>>> Sequencer<T, L> {
                         self.sequence(sender);
                     }
                 }
-                Entry::Order(runs) => {
-                    self.orders.extend(runs);
+                Entry::Order(spans) => {
+                    self.orders.extend(spans);
                     self.backlog.skip(&mut self.lower, sender, seq);
                 }
             }
@@ -130,7 +130,7 @@ impl<T: Payload, L: Carrier<Payload = Sequenced<T>>> Sequencer<T, L> {
             Some((last, count)) if *last == sender && *count < u32::MAX => *count += 1,
             _ => self.draft.push((sender, 1)),
         }
-        if self.draft.len() == MAX_RUNS {
+        if self.draft.len() == MAX_SPANS {
             self.publish_draft();
         }
     }

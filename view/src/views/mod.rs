@@ -24,8 +24,8 @@ use rand_chacha::ChaCha8Rng;
 use crate::current::Current;
 use crate::decision::Decision;
 use crate::entrance::Entrance;
-use crate::epoch::Epoch;
-use crate::message::{Body, Post, Talk};
+use crate::message::{Body, InView, Outbox};
+use crate::numbered::Numbered;
 use crate::outstanding::Outstanding;
 use crate::transfer::{Download, Offer};
 use crate::{Config, Message};
@@ -43,7 +43,7 @@ pub struct Views<L: Stack<Payload = Chunk>> {
     config: Config,
     make_stack: fn(Seat, ordercast_causal::Config) -> L,
     rng: ChaCha8Rng,
-    post: Post<L::Message>,
+    outbox: Outbox<L::Message>,
     phase: Phase<L>,
     /// What the application gets before anything from the current stack.
     unread: VecDeque<Unread<L>>,
@@ -61,7 +61,7 @@ pub struct Views<L: Stack<Payload = Chunk>> {
     /// Whether the application may send. It is worked out with membership, off the fast path.
     open: bool,
     /// Whether membership needs another look before its deadline.
-    stirred: bool,
+    needs_advance: bool,
     deadline: Option<Time>,
 }
 
@@ -85,7 +85,7 @@ struct Parting {
 #[derive(Debug, Clone)]
 enum Unread<L> {
     Event(Event<Bytes, Run>),
-    Closed(Box<Epoch<L>>),
+    Closed(Box<Numbered<L>>),
     /// The place of the snapshot that is being fetched. Nothing behind it is read until it comes.
     State,
 }
@@ -124,7 +124,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             config,
             make_stack,
             rng,
-            post: Post { me, queue: VecDeque::new() },
+            outbox: Outbox { me, queue: VecDeque::new() },
             phase: Phase::Outside(Box::new(Entrance::new(founding, now))),
             unread: VecDeque::new(),
             unread_views: 0,
@@ -136,7 +136,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             rivalry: Rivalry::default(),
             leaving: None,
             open: false,
-            stirred: true,
+            needs_advance: true,
             deadline: Some(now),
         }
     }
@@ -146,7 +146,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         loop {
             match self.unread.front_mut()? {
                 Unread::State => return None,
-                Unread::Closed(epoch) => match epoch.poll_event() {
+                Unread::Closed(numbered) => match numbered.poll_event() {
                     None => drop(self.unread.pop_front()),
                     event => return event,
                 },
@@ -154,7 +154,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
                     let event = std::mem::replace(event, Event::Left);
                     self.unread.pop_front();
                     self.unread_views -= usize::from(matches!(event, Event::View(_)));
-                    self.stirred |= matches!(event, Event::View(_) | Event::Snapshot { .. });
+                    self.needs_advance |= matches!(event, Event::View(_) | Event::Snapshot { .. });
                     return Some(event);
                 }
             }
@@ -172,11 +172,14 @@ impl<L: Stack<Payload = Chunk> + Clone> Protocol for Views<L> {
         from: Name,
         message: Self::Message,
     ) -> Result<(), InvalidMessage> {
-        InvalidMessage::unless(from != self.post.me.name, "it comes from this member's own name")?;
+        InvalidMessage::unless(
+            from != self.outbox.me.name,
+            "it comes from this member's own name",
+        )?;
         let sender = (&from, message.from);
         match message.body {
-            Body::Within { group, view, talk } => {
-                self.handle_talk(now, sender, (group, view), talk)
+            Body::Within { group, view, content } => {
+                self.handle_in_view(now, sender, (group, view), content)
             }
             Body::Entry(entry) => self.handle_entry(now, sender, *entry),
         }
@@ -184,7 +187,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Protocol for Views<L> {
 
     fn handle_timeout(&mut self, now: Time) {
         if let Phase::Inside(current) = &mut self.phase {
-            current.epoch.stack.handle_timeout(now);
+            current.numbered.stack.handle_timeout(now);
         }
         self.advance_if_due(now);
     }
@@ -192,25 +195,28 @@ impl<L: Stack<Payload = Chunk> + Clone> Protocol for Views<L> {
     fn poll_transmit(&mut self, now: Time) -> Option<Transmit<Name, Self::Message>> {
         self.advance_if_due(now);
         // Control goes first, so that a decision precedes the next view's data on an ordered link.
-        if let Some(transmit) = self.post.queue.pop_front() {
+        if let Some(transmit) = self.outbox.queue.pop_front() {
             return Some(transmit);
         }
         let Phase::Inside(current) = &mut self.phase else { return None };
         if self.open {
-            self.outstanding.feed(&mut current.epoch.stack);
+            self.outstanding.feed(&mut current.numbered.stack);
         }
-        let Transmit { to, message } = current.epoch.stack.poll_transmit(now)?;
-        let body =
-            Body::Within { group: current.group, view: current.view.id, talk: Talk::Data(message) };
+        let Transmit { to, message } = current.numbered.stack.poll_transmit(now)?;
+        let body = Body::Within {
+            group: current.group,
+            view: current.view.id,
+            content: InView::Data(message),
+        };
         Some(Transmit::new(
             current.name(to).clone(),
-            Message { from: self.post.me.incarnation, body },
+            Message { from: self.outbox.me.incarnation, body },
         ))
     }
 
     fn poll_timeout(&self) -> Option<Time> {
         let stack = match &self.phase {
-            Phase::Inside(current) => current.epoch.stack.poll_timeout(),
+            Phase::Inside(current) => current.numbered.stack.poll_timeout(),
             _ => None,
         };
         self.deadline.into_iter().chain(stack).min()
@@ -228,7 +234,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Broadcast for Views<L> {
             _ if self.leaving.is_some() => Err(SendError::Closed(payload)),
             _ if payload.len() > limit => Err(SendError::TooLarge { payload, limit }),
             Phase::Inside(current) if self.open => {
-                self.outstanding.send(&mut current.epoch.stack, payload)
+                self.outstanding.send(&mut current.numbered.stack, payload)
             }
             Phase::Gone => Err(SendError::Closed(payload)),
             _ => Err(SendError::Full(payload)),
@@ -245,10 +251,10 @@ impl<L: Stack<Payload = Chunk> + Clone> Broadcast for Views<L> {
             }
         }
         let Phase::Inside(current) = &mut self.phase else { return None };
-        let event = current.epoch.stack.poll_event()?;
+        let event = current.numbered.stack.poll_event()?;
         self.outstanding.settle(&event);
-        self.stirred |= self.leaving.is_some();
-        Some(current.epoch.number(event))
+        self.needs_advance |= self.leaving.is_some();
+        Some(current.numbered.number(event))
     }
 
     fn status(&self) -> Status<Name> {
@@ -263,7 +269,7 @@ impl<L: Stack<Payload = Chunk> + Clone + TotalOrder> TotalOrder for Views<L> {}
 impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
     fn handle_connected(&mut self, _: Time, peer: Name) {
         if let Phase::Outside(entrance) = &mut self.phase {
-            entrance.connected(peer, &mut self.post);
+            entrance.connected(peer, &mut self.outbox);
         }
     }
 
@@ -276,7 +282,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
         if let Phase::Parting(parting) = &mut self.phase {
             parting.uninformed.retain(|member| member.name != *peer);
         }
-        self.stirred = true;
+        self.needs_advance = true;
     }
 
     fn contacts(&self) -> Vec<Member> {
@@ -291,7 +297,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
             Phase::Parting(parting) => parting.uninformed.clone(),
             Phase::Gone => Vec::new(),
         };
-        contacts.retain(|member| member.name != self.post.me.name);
+        contacts.retain(|member| member.name != self.outbox.me.name);
         contacts
     }
 
@@ -310,7 +316,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
 
     fn declare_state(&mut self, has_state: bool) {
         self.has_state.get_or_insert(has_state);
-        self.stirred = true;
+        self.needs_advance = true;
     }
 
     fn standing(&self) -> Option<Standing> {
@@ -344,14 +350,14 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
     fn remove(&mut self, _: Time, name: &Name) -> bool {
         let Phase::Inside(current) = &mut self.phase else { return false };
         let Some((member, _)) = current.find(name) else { return false };
-        current.peers.condemn(member, true);
-        current.repeat_notices(&mut self.post);
-        self.stirred = true;
+        current.peers.request_removal(member, true);
+        current.repeat_notices(&mut self.outbox);
+        self.needs_advance = true;
         true
     }
 
     fn leave(&mut self, now: Time) {
         self.leaving.get_or_insert(now);
-        self.stirred = true;
+        self.needs_advance = true;
     }
 }

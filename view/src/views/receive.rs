@@ -7,7 +7,7 @@ use ordercast_protocol::{
 };
 
 use super::{Phase, Views};
-use crate::message::{Entry, Talk};
+use crate::message::{Entry, InView};
 
 /// The name that the driver vouches for, and the incarnation that the message states.
 type Sender<'a> = (&'a Name, Incarnation);
@@ -30,9 +30,11 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         };
         let honest = newcomer.is_none_or(|member| (&member.name, member.incarnation) == sender);
         InvalidMessage::unless(honest, "it introduces someone other than its sender")?;
-        self.stirred = true;
+        self.needs_advance = true;
         if let Phase::Outside(entrance) = &mut self.phase {
-            if let Some(admission) = entrance.handle(now, sender, (entry, state), &mut self.post)? {
+            if let Some(admission) =
+                entrance.handle(now, sender, (entry, state), &mut self.outbox)?
+            {
                 self.enter(now, admission);
             }
         } else if newcomer.is_some() {
@@ -67,27 +69,27 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
                 Entry::Directory { to: incarnation, group, view }
             }
         };
-        self.post.entry(from, answer);
+        self.outbox.entry(from, answer);
         if let Some(origin) = self.origin().cloned() {
-            self.post.entry(from, Entry::Origin { group, origin });
+            self.outbox.entry(from, Entry::Origin { group, origin });
         }
     }
 
-    pub(super) fn handle_talk(
+    pub(super) fn handle_in_view(
         &mut self,
         now: Time,
         sender: Sender,
         address: (GroupId, u64),
-        talk: Talk<L::Message>,
+        content: InView<L::Message>,
     ) -> Result<(), InvalidMessage> {
         let Phase::Inside(current) = &mut self.phase else {
-            self.handle_talk_outside(sender.0, address, &talk);
+            self.handle_without_view(sender.0, address, &content);
             return Ok(());
         };
         if address.0 != current.group {
             return Ok(());
         }
-        if let Talk::Superseded(winner) = talk {
+        if let InView::Superseded(winner) = content {
             InvalidMessage::unless(winner < current.group, "it yields to a younger group")?;
             self.yield_to(winner);
             return Ok(());
@@ -96,11 +98,11 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let member = member.map(|(id, _)| id);
         let view = current.view.id;
         match member {
-            Some(member) if address.1 == view => self.handle_own_view(now, member, talk)?,
-            _ if address.1 < view => self.answer_straggler(sender, address, &talk),
+            Some(member) if address.1 == view => self.handle_own_view(now, member, content)?,
+            _ if address.1 < view => self.answer_straggler(sender, address, &content),
             _ => {
-                if let Talk::Excluded { who, stuck_in } = talk
-                    && (who, stuck_in) == (self.post.me.incarnation, view)
+                if let InView::Excluded { who, stuck_in } = content
+                    && (who, stuck_in) == (self.outbox.me.incarnation, view)
                 {
                     self.be_excluded(now, None);
                 }
@@ -110,7 +112,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         if let (Phase::Inside(current), Some(member)) = (&mut self.phase, member)
             && current.view.id == view
         {
-            self.stirred |= current.peers.heard(now, member) || current.report.is_some();
+            self.needs_advance |= current.peers.heard(now, member) || current.report.is_some();
         }
         Ok(())
     }
@@ -119,36 +121,37 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         &mut self,
         now: Time,
         from: MemberId,
-        talk: Talk<L::Message>,
+        content: InView<L::Message>,
     ) -> Result<(), InvalidMessage> {
         let Phase::Inside(current) = &mut self.phase else { return Ok(()) };
-        if let Talk::Data(message) = talk {
-            return current.epoch.stack.handle_message(now, from, message);
+        if let InView::Data(message) = content {
+            return current.numbered.stack.handle_message(now, from, message);
         }
-        self.stirred = true;
+        self.needs_advance = true;
         let (name, address) = (current.name(from).clone(), current.address());
-        match talk {
-            Talk::Beat(beat) => current.handle_beat(from, *beat)?,
-            Talk::Agree(vote) => current.agreement(&self.config, now).handle(now, name, *vote)?,
-            Talk::Decided(decision) => {
+        match content {
+            InView::Beat(beat) => current.handle_beat(from, *beat)?,
+            InView::Agree(vote) => current.agreement(&self.config, now).handle(now, name, *vote)?,
+            InView::Decided(decision) => {
                 decision.validate(&current.view, current.seat().me(), current.flush().as_ref())?;
                 self.conclude(now, *decision);
-                self.handle_talk_outside(&name, address, &Talk::Learned);
+                self.handle_without_view(&name, address, &InView::Learned);
             }
-            Talk::Fetch { entry, offset } => self.serve_part(from, entry, offset),
-            Talk::Part { entry, offset, last, bytes } => {
+            InView::Fetch { entry, offset } => self.serve_part(from, entry, offset),
+            InView::Part { entry, offset, last, bytes } => {
                 let download = self.download.as_mut();
                 if download.is_some_and(|it| it.accept(now, &name, (entry, offset), &bytes)) && last
                 {
                     self.finish_download();
                 }
             }
-            Talk::Remove(member) => {
+            InView::Remove(member) => {
                 InvalidMessage::unless(current.seat().contains(member), "it removes no member")?;
-                current.peers.condemn(member, false);
+                current.peers.request_removal(member, false);
             }
-            Talk::NoState => current.peers.note_no_state(from),
-            Talk::Data(_) | Talk::Learned | Talk::Excluded { .. } | Talk::Superseded(_) => {}
+            InView::NoState => current.peers.note_no_state(from),
+            InView::Data(_) | InView::Learned | InView::Excluded { .. } | InView::Superseded(_) => {
+            }
         }
         Ok(())
     }
@@ -158,49 +161,50 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         &mut self,
         (from, incarnation): Sender,
         address: (GroupId, u64),
-        talk: &Talk<L::Message>,
+        content: &InView<L::Message>,
     ) {
         let Phase::Inside(current) = &self.phase else { return };
         let decision = current.previous.as_ref().filter(|_| address.1 + 1 == current.view.id);
         // A joiner does not know how the view before its first ended, so it cannot tell a clean
         // leaver of that view from an excluded member.
         let can_tell = address.1 + 1 < current.view.id;
-        match (talk, decision) {
-            (Talk::Decided(_), _) => self.post.within(from, address, Talk::Learned),
-            (Talk::Beat(_), Some(it)) => {
-                self.post.within(from, address, Talk::Decided(Box::new(it.clone())))
+        match (content, decision) {
+            (InView::Decided(_), _) => self.outbox.within(from, address, InView::Learned),
+            (InView::Beat(_), Some(it)) => {
+                self.outbox.within(from, address, InView::Decided(Box::new(it.clone())))
             }
             // Even a member is told: a joiner that was admitted twice can enter the earlier view.
-            (Talk::Beat(_), None) if can_tell => {
-                let excluded = Talk::Excluded { who: incarnation, stuck_in: address.1 };
-                self.post.within(from, current.address(), excluded);
+            (InView::Beat(_), None) if can_tell => {
+                let excluded = InView::Excluded { who: incarnation, stuck_in: address.1 };
+                self.outbox.within(from, current.address(), excluded);
             }
             _ => {}
         }
     }
 
-    fn handle_talk_outside(
+    fn handle_without_view(
         &mut self,
         from: &Name,
         address: (GroupId, u64),
-        talk: &Talk<L::Message>,
+        content: &InView<L::Message>,
     ) {
-        if let (Phase::Outside(entrance), Talk::Beat(_)) = (&self.phase, talk)
+        if let (Phase::Outside(entrance), InView::Beat(_)) = (&self.phase, content)
             && let Some(exclusion) = &entrance.exclusion
             && exclusion.address == address
         {
-            let decided = Talk::Decided(Box::new(exclusion.decision.clone()));
-            self.post.within_as(exclusion.incarnation, from, address, decided);
+            let decided = InView::Decided(Box::new(exclusion.decision.clone()));
+            self.outbox.within_as(exclusion.incarnation, from, address, decided);
         }
         let Phase::Parting(parting) = &mut self.phase else { return };
         let is_later = address.0 == parting.address.0 && address.1 > parting.address.1;
-        let knows = address == parting.address && matches!(talk, Talk::Decided(_) | Talk::Learned);
+        let knows =
+            address == parting.address && matches!(content, InView::Decided(_) | InView::Learned);
         if is_later || knows {
             parting.uninformed.retain(|member| member.name != *from);
-            self.stirred = true;
+            self.needs_advance = true;
         }
-        if knows && matches!(talk, Talk::Decided(_)) {
-            self.post.within(from, address, Talk::Learned);
+        if knows && matches!(content, InView::Decided(_)) {
+            self.outbox.within(from, address, InView::Learned);
         }
     }
 }

@@ -6,7 +6,7 @@ use ordercast_protocol::standing::{Outcome, Standing};
 use ordercast_protocol::{Event, Group, GroupId, Halt, InvalidMessage, Stack, Time};
 
 use super::{Phase, Unread, Views};
-use crate::message::{Entry, Talk};
+use crate::message::{Entry, InView};
 
 impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     pub(super) fn origin(&self) -> Option<&Origin> {
@@ -38,7 +38,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let is_oldest = current.seat().me().index() == 0;
         let Some(origin) = self.origin().filter(|_| is_due && is_oldest).cloned() else { return };
         for joiner in current.previous.iter().flat_map(|previous| &previous.joiners) {
-            self.post.entry(
+            self.outbox.entry(
                 &joiner.name,
                 Entry::Origin { group: current.group, origin: origin.clone() },
             );
@@ -80,7 +80,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     pub(super) fn yield_to(&mut self, winner: GroupId) {
         let Some(ours) = self.group_id() else { return };
         if let Phase::Inside(current) = &self.phase {
-            current.tell_all(|| Talk::Superseded(winner), &mut self.post);
+            current.tell_all(|| InView::Superseded(winner), &mut self.outbox);
         }
         self.halt(Halt::Superseded { ours, winner });
     }

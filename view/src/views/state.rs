@@ -22,7 +22,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let has_none = |id| peers.get(id).has_no_state || peers.still_fetches(id);
         let is_true = !offer.is_placeholder || current.seat().others().all(has_none);
         if let Some(part) = offer.part(entry, offset).filter(|_| is_true) {
-            self.post.within(current.name(to), current.address(), part);
+            self.outbox.within(current.name(to), current.address(), part);
         }
     }
 
@@ -54,7 +54,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             donors.retain(|&id| !peers.get(id).has_no_state || download.is_from(current.name(id)));
         }
         let donors: Vec<_> = donors.into_iter().map(|id| current.name(id)).collect();
-        download.request(now, &donors, |to, ask| self.post.within(to, current.address(), ask));
+        download.request(now, &donors, |to, ask| self.outbox.within(to, current.address(), ask));
         Some(download.due)
     }
 }

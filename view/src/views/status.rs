@@ -10,7 +10,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     pub(super) fn describe(&self) -> Status<Name> {
         let mut status = Status::default();
         match &self.phase {
-            Phase::Outside(entrance) => status.waits = entrance.waits(&self.post.me.name),
+            Phase::Outside(entrance) => status.waits = entrance.waits(&self.outbox.me.name),
             Phase::Inside(current) => {
                 status = self.describe_inside(current).map(|id| current.name(id).clone())
             }
@@ -26,7 +26,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
 
     fn describe_inside(&self, current: &Current<L>) -> Status<MemberId> {
         let (seat, peers) = (current.seat(), &current.peers);
-        let mut status = current.epoch.stack.status();
+        let mut status = current.numbered.stack.status();
         for peer in &mut status.peers {
             peer.last_heard = peers.get(peer.member).last_heard;
         }

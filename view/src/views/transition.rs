@@ -12,14 +12,15 @@ use super::{LEAVE_GRACE, LEAVE_LIMIT, Parting, Phase, Unread, Views};
 use crate::current::{Current, Ending};
 use crate::decision::Decision;
 use crate::entrance::{Admission, Entrance, Exclusion};
-use crate::epoch::{Counts, Epoch};
-use crate::message::{Beat, Entry, Talk};
+use crate::message::{Beat, Entry, InView};
+use crate::numbered::{Counts, Numbered};
 use crate::peers::{Peer, Peers};
 use crate::transfer::{Download, Offer};
 
 impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     pub(super) fn advance_if_due(&mut self, now: Time) {
-        while std::mem::take(&mut self.stirred) || self.deadline.is_some_and(|due| due <= now) {
+        while std::mem::take(&mut self.needs_advance) || self.deadline.is_some_and(|due| due <= now)
+        {
             self.open = false;
             if self.leaving.is_some_and(|since| since + LEAVE_LIMIT <= now) {
                 self.depart();
@@ -32,7 +33,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             };
             self.deadline =
                 due.map(|due| self.leaving.map_or(due, |since| due.min(since + LEAVE_LIMIT)));
-            if !self.stirred {
+            if !self.needs_advance {
                 return;
             }
         }
@@ -44,12 +45,12 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             self.depart();
             return None;
         }
-        if let Some(reason) = entrance.dead_end(&self.post.me, self.config.patience) {
+        if let Some(reason) = entrance.dead_end(&self.outbox.me, self.config.patience) {
             self.halt(reason);
             return None;
         }
-        let due = entrance.advance(now, self.config.heartbeat, &mut self.post);
-        if let Some(admission) = entrance.found(&self.config.founding, now, &mut self.post) {
+        let due = entrance.advance(now, self.config.heartbeat, &mut self.outbox);
+        if let Some(admission) = entrance.found(&self.config.founding, now, &mut self.outbox) {
             self.enter(now, admission);
             return None;
         }
@@ -68,9 +69,9 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         self.offer.take_if(|_| !serving);
         if self.has_state == Some(false) && !current.peers.get(seat.me()).has_no_state {
             current.peers.note_no_state(seat.me());
-            current.repeat_notices(&mut self.post);
+            current.repeat_notices(&mut self.outbox);
         }
-        if let Some(ending) = current.advance(now, own, &self.config, &mut self.post) {
+        if let Some(ending) = current.advance(now, own, &self.config, &mut self.outbox) {
             match ending {
                 Ending::Agreed(decision) => self.conclude(now, decision),
                 Ending::Regroup(decision) => self.regroup(now, decision),
@@ -94,8 +95,8 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         if parting.due <= now {
             parting.due = now + self.config.retry();
             for member in &parting.uninformed {
-                let decided = Talk::Decided(Box::new(parting.decision.clone()));
-                self.post.within(&member.name, parting.address, decided);
+                let decided = InView::Decided(Box::new(parting.decision.clone()));
+                self.outbox.within(&member.name, parting.address, decided);
             }
         }
         Some(parting.due)
@@ -130,19 +131,20 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         counts: Counts,
         peers: Vec<Peer>,
     ) -> Box<Current<L>> {
-        let index = view.members.iter().position(|member| *member == self.post.me);
+        let index = view.members.iter().position(|member| *member == self.outbox.me);
         let seat = index.and_then(|index| Seat::new(index, view.members.len()).ok());
         let seat = seat.expect("a view is checked to seat this member before it is installed");
         let stack = (self.make_stack)(seat, self.config.for_stack());
-        let epoch = Epoch::new(Packed::new(stack, self.config.max_message_bytes), &view, counts);
+        let numbered =
+            Numbered::new(Packed::new(stack, self.config.max_message_bytes), &view, counts);
         self.unread.push_back(Unread::Event(Event::View(view.clone())));
         self.unread_views += 1;
-        (self.open, self.stirred) = (false, true);
+        (self.open, self.needs_advance) = (false, true);
         self.download.iter_mut().for_each(|download| download.restart(now));
         Box::new(Current::new(
             group,
             view,
-            epoch,
+            numbered,
             Peers::new(seat, peers, self.config.patience),
             now,
         ))
@@ -152,11 +154,11 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     pub(super) fn conclude(&mut self, now: Time, decision: Decision) {
         let Phase::Inside(old) = &self.phase else { return };
         let (me, address) = (old.seat().me(), old.address());
-        old.tell_all(|| Talk::Decided(Box::new(decision.clone())), &mut self.post);
+        old.tell_all(|| InView::Decided(Box::new(decision.clone())), &mut self.outbox);
         if !decision.survivors.contains(&me)
             || !(decision.stayers.contains(&me) || self.leaving.is_some())
         {
-            let incarnation = self.post.me.incarnation;
+            let incarnation = self.outbox.me.incarnation;
             return self.be_excluded(now, Some(Exclusion { address, incarnation, decision }));
         }
         self.pass_on(now, address.0, decision);
@@ -181,10 +183,10 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             return;
         };
         let (me, address, next) = (old.seat().me(), old.address(), decision.next_view(&old.view));
-        let remainder = old.epoch.close(&decision.cut);
+        let remainder = old.numbered.close(&decision.cut);
         self.outstanding.carry_over(&remainder);
-        self.unread.push_back(Unread::Closed(Box::new(old.epoch)));
-        self.stirred = true;
+        self.unread.push_back(Unread::Closed(Box::new(old.numbered)));
+        self.needs_advance = true;
         if !decision.stayers.contains(&me) {
             let others = decision.survivors.iter().filter(|&&member| member != me);
             let uninformed =
@@ -196,7 +198,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let counts = remainder.counts.carried_over(&decision);
         for joiner in &decision.joiners {
             let welcome = Entry::Welcome { group, view: next.clone(), counts: counts.clone() };
-            self.post.entry(&joiner.name, welcome);
+            self.outbox.entry(&joiner.name, welcome);
             old.candidates.forget(&joiner.name);
         }
         let stayers = decision.stayers.iter().map(|&member| old.peers.carried_over(member));
@@ -218,9 +220,9 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         }
         let Phase::Inside(current) = &self.phase else { return };
         let former = (current.group, current.view.clone());
-        let entrance = Entrance::rejoining(former, &self.post.me, exclusion, now);
+        let entrance = Entrance::rejoining(former, &self.outbox.me, exclusion, now);
         self.abandon(None, Event::Excluded);
-        self.post.me.incarnation = Incarnation(self.rng.random());
+        self.outbox.me.incarnation = Incarnation(self.rng.random());
         self.phase = Phase::Outside(Box::new(entrance));
     }
 
@@ -236,7 +238,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     fn abandon(&mut self, halt: Option<Halt>, last: Event<Bytes, Run>) {
         let unsettled = match std::mem::replace(&mut self.phase, Phase::Gone) {
             Phase::Gone => return,
-            Phase::Inside(mut current) => current.epoch.stack.unsettled(),
+            Phase::Inside(mut current) => current.numbered.stack.unsettled(),
             _ => Vec::new(),
         };
         // Without the state, what was to follow it means nothing. None of that was sent from here.
@@ -249,6 +251,6 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let doubts = unsettled.into_iter().map(Event::Unsettled).chain(unconfirmed);
         let events = halt.map(Event::Halted).into_iter().chain(doubts).chain([last]);
         self.unread.extend(events.map(Unread::Event));
-        (self.offer, self.download, self.open, self.stirred) = (None, None, false, true);
+        (self.offer, self.download, self.open, self.needs_advance) = (None, None, false, true);
     }
 }

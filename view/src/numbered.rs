@@ -24,7 +24,7 @@ impl Counts {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Epoch<L> {
+pub(crate) struct Numbered<L> {
     pub(crate) stack: Packed<L>,
     pub(crate) counts: Counts,
     runs: Vec<Run>,
@@ -38,7 +38,7 @@ pub(crate) struct Remainder {
     pub(crate) counts: Counts,
 }
 
-impl<L: Stack<Payload = Chunk> + Clone> Epoch<L> {
+impl<L: Stack<Payload = Chunk> + Clone> Numbered<L> {
     pub(crate) fn new(stack: Packed<L>, view: &View, counts: Counts) -> Self {
         // With nothing stored, a member's run lasts exactly as long as its incarnation.
         let runs =

@@ -31,6 +31,7 @@
 
 extern crate alloc;
 
+pub mod as_map;
 mod hybrid;
 mod lamport;
 mod spans;

@@ -1,16 +1,20 @@
 //! Fidge, "Timestamps in Message-Passing Systems That Preserve the Partial Ordering", 1988.
 
 use alloc::vec::Vec;
-use core::{cmp::Ordering, fmt};
+use core::{cmp::Ordering, fmt, iter, marker::PhantomData};
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{MapAccess, SeqAccess, Visitor},
+};
 
 use crate::Overflow;
 
 /// How many events of each actor have been seen. An absent actor counts as zero.
 ///
-/// `a < b` means that `b` has seen all that `a` has, and more. It is encoded as a list of
-/// `(actor, count)` pairs, so any actor type works in JSON.
+/// `a < b` means that `b` has seen all that `a` has, and more. It is written as a list of
+/// `(actor, count)` pairs, so any actor type works in JSON. Text formats also read the `{"a":1}` of
+/// other tools, and [`as_map`](Self::as_map) writes that.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 #[serde(transparent)]
 pub struct VectorClock<A> {
@@ -43,6 +47,24 @@ impl<A> VectorClock<A> {
     /// Whether every count is zero.
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// The clock in a form that is written as a map from actor to count. In JSON, actors must then
+    /// be strings or numbers. For a field of a struct, see the module [`as_map`](crate::as_map).
+    ///
+    /// ```
+    /// use ordercast_clock::VectorClock;
+    ///
+    /// let clock: VectorClock<String> = serde_json::from_str(r#"{"b":2,"a":1}"#)?;
+    /// assert_eq!(serde_json::to_string(&clock.as_map())?, r#"{"a":1,"b":2}"#);
+    /// assert_eq!(serde_json::to_string(&clock)?, r#"[["a",1],["b",2]]"#);
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
+    pub fn as_map(&self) -> impl Serialize
+    where
+        A: Serialize,
+    {
+        AsMap(self)
     }
 }
 
@@ -180,6 +202,37 @@ impl<A: Ord> FromIterator<(A, u64)> for VectorClock<A> {
 
 impl<'de, A: Ord + Deserialize<'de>> Deserialize<'de> for VectorClock<A> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Vec::deserialize(deserializer).map(Self::from_iter)
+        // A compact format may be unable to say which of the two forms comes next.
+        if deserializer.is_human_readable() {
+            deserializer.deserialize_any(PairsOrMap(PhantomData))
+        } else {
+            Vec::deserialize(deserializer).map(Self::from_iter)
+        }
+    }
+}
+
+struct AsMap<'a, A>(&'a VectorClock<A>);
+
+impl<A: Serialize> Serialize for AsMap<'_, A> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter())
+    }
+}
+
+pub(crate) struct PairsOrMap<A>(pub(crate) PhantomData<A>);
+
+impl<'de, A: Ord + Deserialize<'de>> Visitor<'de> for PairsOrMap<A> {
+    type Value = VectorClock<A>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of (actor, count) pairs, or a map from actor to count")
+    }
+
+    fn visit_seq<S: SeqAccess<'de>>(self, mut pairs: S) -> Result<Self::Value, S::Error> {
+        iter::from_fn(|| pairs.next_element().transpose()).collect()
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
+        iter::from_fn(|| map.next_entry().transpose()).collect()
     }
 }

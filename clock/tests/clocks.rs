@@ -119,6 +119,36 @@ fn a_zero_entry_equals_an_absent_one() {
 }
 
 #[test]
+fn a_map_reads_like_a_list_and_is_written_only_on_request() {
+    let clock: VectorClock<char> = serde_json::from_str(r#"{"c":1,"a":0,"b":2,"c":3}"#).unwrap();
+    assert_eq!(serde_json::to_string(&clock).unwrap(), r#"[["b",2],["c",3]]"#);
+    assert_eq!(serde_json::to_string(&clock.as_map()).unwrap(), r#"{"b":2,"c":3}"#);
+
+    let numbered: VectorClock<u8> = serde_json::from_str(r#"{"7":1}"#).unwrap();
+    assert_eq!(numbered.get(&7), 1);
+    for wrong in [r#"{"a":-1}"#, r#"{"a":"1"}"#, r#"["a",1]"#, "1", "null"] {
+        assert!(serde_json::from_str::<VectorClock<char>>(wrong).is_err(), "{wrong}");
+    }
+}
+
+#[test]
+fn a_field_that_becomes_a_map_still_reads_what_was_stored() {
+    #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+    struct Field(#[serde(with = "ordercast_clock::as_map")] VectorClock<char>);
+
+    let field = Field([('a', 1), ('b', 300)].into_iter().collect());
+    assert_eq!(serde_json::to_string(&field).unwrap(), r#"{"a":1,"b":300}"#);
+    for json in [r#"{"a":1,"b":300}"#, r#"[["a",1],["b",300]]"#] {
+        assert_eq!(serde_json::from_str::<Field>(json).unwrap(), field);
+    }
+
+    let released = [2, 1, b'a', 1, 1, b'b', 0xac, 0x02];
+    assert_eq!(postcard::to_allocvec(&field.0).unwrap(), released);
+    assert_eq!(postcard::to_allocvec(&field).unwrap(), released);
+    assert_eq!(postcard::from_bytes(&released), Ok(field));
+}
+
+#[test]
 fn equal_times_are_ordered_by_actor() {
     assert!(Stamp { time: 1, actor: "a" } < Stamp { time: 1, actor: "c" });
     assert!(Stamp { time: 1, actor: "c" } < Stamp { time: 2, actor: "a" });

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Broadcast, Durable, Event, FifoOrder, Group, GroupId, InvalidMessage, Member, Name, Protocol,
-    Run, SendError, SnapshotId, Status, Time, TotalOrder, Transmit, founding::Founding,
-    standing::Standing,
+    Broadcast, CausalOrder, Durable, Event, FifoOrder, Group, GroupId, InvalidMessage, Member,
+    Name, Protocol, Run, SendError, SnapshotId, Status, Time, TotalOrder, Transmit,
+    founding::Founding, standing::Standing,
 };
 
 use super::Consensus;
@@ -126,6 +126,17 @@ impl Broadcast for Consensus {
 }
 
 impl FifoOrder for Consensus {}
+
+/// A member delivers only committed entries, and a committed entry fixes the log up to itself. So a
+/// message that is sent after a delivery can only be committed at a later index, whichever member
+/// leads by then. That rests on nothing that the sender remembers, so it holds across its restarts,
+/// and for a message that it reports as unconfirmed. A member that skips to a snapshot, or resumes
+/// after a position, has a prefix of the log in its state, and with each message all its causes.
+///
+/// Regrouping and recovery also commit the rest of a survivor's log. A leader takes a message only
+/// in the sender's term, when it holds all that the sender has seen committed, so that rest has its
+/// causes too. What was delivered beyond it is lost, as it is to every other guarantee.
+impl CausalOrder for Consensus {}
 
 impl TotalOrder for Consensus {}
 

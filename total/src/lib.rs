@@ -65,6 +65,7 @@ mod backlog;
 mod sequencer;
 mod vote;
 
+pub use ordercast_causal as causal;
 pub use ordercast_causal::Config;
 #[cfg(feature = "consensus")]
 pub use ordercast_consensus as consensus;

@@ -58,6 +58,7 @@ pub use config::{Config, InvalidTimeouts};
 pub use message::Message;
 pub use ordercast_causal::Config as StackConfig;
 pub use ordercast_protocol as protocol;
+pub use ordercast_total as total;
 pub use views::Views;
 
 /// A member of a group that keeps each sender's order. See [`Views::new`] for the arguments.

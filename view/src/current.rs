@@ -17,9 +17,10 @@ use ordercast_protocol::{
 
 use crate::Config;
 use crate::agreement::Agreement;
+use crate::beat::{Beat, Flush};
 use crate::candidates::Candidates;
 use crate::decision::{Decision, admissible};
-use crate::message::{Beat, Flush, InView, Outbox};
+use crate::message::{InView, Outbox};
 use crate::numbered::{Counts, Numbered};
 use crate::peers::Peers;
 

@@ -7,7 +7,7 @@
 use ordercast_protocol::{InvalidMessage, MAX_MEMBERS, Member, MemberId, Seat, View};
 use serde::{Deserialize, Serialize};
 
-use crate::message::Flush;
+use crate::beat::Flush;
 use crate::peers::Peers;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -38,6 +38,7 @@
 //! ```
 
 mod agreement;
+mod beat;
 mod candidates;
 mod config;
 mod current;

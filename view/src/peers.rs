@@ -5,8 +5,8 @@
 
 use ordercast_protocol::{InvalidMessage, MemberId, Seat, Time};
 
+use crate::beat::Beat;
 use crate::candidates::MAX_LISTED;
-use crate::message::Beat;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Peer {

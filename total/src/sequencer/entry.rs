@@ -2,12 +2,12 @@ use ordercast_protocol::{InvalidMessage, MemberId, Payload, Seat};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{MAX_SPANS, SEQUENCER};
+use super::{MAX_ASSIGNMENTS, SEQUENCER};
 use crate::backlog::check_stamp;
 
 /// The next positions go to this many ordered messages of this sender.
-pub(super) type Span = (MemberId, u32);
-pub(super) type Spans = SmallVec<[Span; MAX_SPANS]>;
+pub(super) type Assignment = (MemberId, u32);
+pub(super) type Assignments = SmallVec<[Assignment; MAX_ASSIGNMENTS]>;
 
 /// What a [`Sequencer`](crate::Sequencer) sends through the layer below: a message or an order.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub(super) enum Entry<T> {
         terms: Terms,
         payload: T,
     },
-    Order(Spans),
+    Order(Assignments),
 }
 
 /// When a message may be delivered.
@@ -56,9 +56,10 @@ impl<T> Sequenced<T> {
                 InvalidMessage::unless(known, "it names a cause from no member")?;
                 check_stamp(*stamp)
             }
-            Entry::Order(spans) => {
+            Entry::Order(assignments) => {
                 InvalidMessage::unless(origin == SEQUENCER, "only the sequencer gives orders")?;
-                let known = spans.iter().all(|&(member, count)| seat.contains(member) && count > 0);
+                let known =
+                    assignments.iter().all(|&(member, count)| seat.contains(member) && count > 0);
                 InvalidMessage::unless(known, "it orders no member's messages")
             }
         }
@@ -69,7 +70,7 @@ impl<T: Payload> Payload for Sequenced<T> {
     fn size(&self) -> usize {
         match &self.0 {
             Entry::Message { payload, .. } => payload.size(),
-            Entry::Order(spans) => size_of_val(&spans[..]),
+            Entry::Order(assignments) => size_of_val(&assignments[..]),
         }
     }
 }

@@ -19,12 +19,13 @@ use ordercast_protocol::{
 
 use self::causes::Causes;
 pub use self::entry::Sequenced;
-use self::entry::{Entry, Span, Spans, Terms};
+use self::entry::{Assignment, Assignments, Entry, Terms};
 use crate::backlog::Backlog;
 
 const SEQUENCER: MemberId = MemberId(0);
-/// The most spans in one order. So few take no more room than a message, and need no allocation.
-const MAX_SPANS: usize = 8;
+/// The most assignments in one order. So few take no more room than a message, and need no
+/// allocation.
+const MAX_ASSIGNMENTS: usize = 8;
 
 /// One order for all, chosen by member 0. It waits for that member alone.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -32,9 +33,9 @@ pub struct Sequencer<T, L = Causal<Sequenced<T>>> {
     lower: L,
     backlog: Backlog<T, Terms>,
     /// Orders received and not yet followed.
-    orders: VecDeque<Span>,
+    orders: VecDeque<Assignment>,
     /// At the sequencer, the order that is not yet broadcast.
-    draft: Spans,
+    draft: Assignments,
     causes: Causes,
     causal_only_held: usize,
     closed: bool,
@@ -80,7 +81,7 @@ impl<T: Payload, L: Carrier<Payload = Sequenced<T>>> Sequencer<T, L> {
             lower,
             backlog: Backlog::new(seat),
             orders: VecDeque::new(),
-            draft: Spans::new(),
+            draft: Assignments::new(),
             causes: Causes::new(seat.size()),
             causal_only_held: 0,
             closed: false,
@@ -117,8 +118,8 @@ impl<T: Payload, L: Carrier<Payload = Sequenced<T>>> Sequencer<T, L> {
                         self.sequence(sender);
                     }
                 }
-                Entry::Order(spans) => {
-                    self.orders.extend(spans);
+                Entry::Order(assignments) => {
+                    self.orders.extend(assignments);
                     self.backlog.skip(&mut self.lower, sender, seq);
                 }
             }
@@ -130,7 +131,7 @@ impl<T: Payload, L: Carrier<Payload = Sequenced<T>>> Sequencer<T, L> {
             Some((last, count)) if *last == sender && *count < u32::MAX => *count += 1,
             _ => self.draft.push((sender, 1)),
         }
-        if self.draft.len() == MAX_SPANS {
+        if self.draft.len() == MAX_ASSIGNMENTS {
             self.publish_draft();
         }
     }

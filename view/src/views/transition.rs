@@ -9,10 +9,11 @@ use ordercast_protocol::{
 use rand::RngExt;
 
 use super::{LEAVE_GRACE, LEAVE_LIMIT, Parting, Phase, Unread, Views};
+use crate::beat::Beat;
 use crate::current::{Current, Ending};
 use crate::decision::Decision;
 use crate::entrance::{Admission, Entrance, Exclusion};
-use crate::message::{Beat, Entry, InView};
+use crate::message::{Entry, InView};
 use crate::numbered::{Counts, Numbered};
 use crate::peers::{Peer, Peers};
 use crate::transfer::{Download, Offer};

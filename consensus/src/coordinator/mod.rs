@@ -1,7 +1,7 @@
 //! [`Consensus`] holds one of each part, and decides only the order in which they act.
 //!
 //! This file has the steps that time and polling prompt. `receive` routes messages to the parts,
-//! `groups` has the steps that change which group the member is in, and `layer` has the traits.
+//! `groups` takes the member into a group and out of one, and `layer` has the traits.
 
 mod groups;
 mod layer;

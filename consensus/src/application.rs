@@ -70,7 +70,8 @@ impl Application {
         !self.events.is_empty()
     }
 
-    /// Whether events tell of unconfirmed messages. Nothing may be sent before the application knows.
+    /// Whether events tell of unconfirmed messages. Nothing may be sent before the application
+    /// knows.
     pub(crate) fn has_unread_gap(&self) -> bool {
         self.has_unread_gap
     }

@@ -122,7 +122,8 @@ impl Engine {
         self.0.actions_mut().filter(is_vote).count() > 0
     }
 
-    /// Copies what a leader does unasked: it opens its term, ends a joint configuration, and commits.
+    /// Copies what a leader does unasked: it opens its term, ends a joint configuration, and
+    /// commits.
     fn mirror(&mut self, log: &mut Log) {
         self.0.actions_mut().for_each(drop);
         let entries = self.0.log().entries();

@@ -53,7 +53,8 @@ impl Membership {
         }
     }
 
-    /// Notes that the other voter called `name` in `applied` is to go. Returns false if there is none.
+    /// Notes that the other voter called `name` in `applied` is to go. Returns false if there is
+    /// none.
     pub(crate) fn request_removal(
         &mut self,
         cx: &Context,

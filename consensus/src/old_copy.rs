@@ -2,9 +2,9 @@
 //!
 //! Such a member has forgotten votes and entries that others rely on, and its messages repeat the
 //! numbers of earlier ones. It cannot tell by itself, but the group can in two ways: the log holds
-//! a batch from a start that the storage does not count, and the leader remembers an acknowledgement
-//! of entries that the storage lacks. Every restart puts a marker into the log, so the first way
-//! works even if the member sent nothing.
+//! a batch from a start that the storage does not count, and the leader remembers an
+//! acknowledgement of entries that the storage lacks. Every restart puts a marker into the log, so
+//! the first way works even if the member sent nothing.
 
 use ordercast_protocol::{Halt, RunId};
 

@@ -71,8 +71,8 @@ impl Survivors {
             && alive.iter().max_by_key(|key| rank(key)) == Some(&cx.key)
     }
 
-    /// Makes this member the only voter of a group that succeeds `old`, and returns that group's id.
-    /// `dismissed` is the latest view that is known to have gone on without this member.
+    /// Makes this member the only voter of a group that succeeds `old`, and returns that group's
+    /// id. `dismissed` is the latest view that is known to have gone on without this member.
     pub(crate) fn regroup(&mut self, cx: &mut Context, old: GroupId, dismissed: u64) -> GroupId {
         let current = cx.log.configuration();
         let (view, term) = (current.view.max(dismissed) + 2, cx.engine.term() + 1);

@@ -1,6 +1,7 @@
 //! What members say to each other.
 //!
-//! Formats that spell out names must stay readable, so variants and fields keep their released ones.
+//! Formats that spell out names must stay readable, so variants and fields keep their released
+//! ones.
 
 use bytes::Bytes;
 use ordercast_protocol::{
@@ -45,7 +46,8 @@ pub(crate) enum Kind {
         member: Member,
         group: Option<GroupId>,
     },
-    /// The committed configuration, for an outsider. It repeats the ticket of a hello that it answers.
+    /// The committed configuration, for an outsider. It repeats the ticket of a hello that it
+    /// answers.
     Refer {
         group: GroupId,
         #[serde(rename = "roster")]

@@ -227,7 +227,8 @@ impl Consensus {
 
     fn handle_election_timeout(&mut self) {
         self.election.handle_timeout(&mut self.cx, &mut self.role);
-        // Every member answers with its configuration, which is too much in the midst of an election.
+        // Every member answers with its configuration, which is too much in the midst of an
+        // election.
         let keeps_failing = self.election.keeps_failing(&self.cx);
         if keeps_failing || !self.cx.is_voter() {
             self.seek_group();
@@ -259,7 +260,8 @@ impl Consensus {
         }
     }
 
-    /// Makes the next events ready, once all have been taken. Returns false if there is nothing to do.
+    /// Makes the next events ready, once all have been taken. Returns false if there is nothing to
+    /// do.
     fn prepare_events(&mut self) -> bool {
         if self.leave.is_done() {
             return false;
@@ -297,7 +299,8 @@ impl Consensus {
         self.application.has_events()
     }
 
-    /// Acts on the applied configuration. A run lasts only as long as the admission that it rests on.
+    /// Acts on the applied configuration. A run lasts only as long as the admission that it rests
+    /// on.
     fn enter_view(&mut self) {
         let admitted_in = self.application.admitted_in(&self.cx);
         if self.proposals.has_run() && self.proposals.admitted_in() != admitted_in {

@@ -185,7 +185,8 @@ impl Consensus {
         Ok(())
     }
 
-    /// Notes who asks to be let in. A new incarnation under the leader's name shows that it is gone.
+    /// Notes who asks to be let in. A new incarnation under the leader's name shows that it is
+    /// gone.
     pub(super) fn notice(&mut self, member: &Member) {
         self.survivors.note_request(&self.cx, member);
         if self.role.followed().is_some_and(|leader| leader.key != Key::of(member)) {

@@ -254,7 +254,8 @@ impl Entrance {
 
 /// Answering others.
 impl Entrance {
-    /// Gives a fellow founder the charter, and tells any other whom to ask. The log starts from `base`.
+    /// Gives a fellow founder the charter, and tells any other whom to ask. The log starts from
+    /// `base`.
     pub(crate) fn answer_hello(&self, cx: &mut Context, base: Option<&Snapshot>, hello: Hello) {
         let Hello { member, ticket, .. } = hello;
         match self.charter(cx, base).filter(|(charter, _)| charter.members.contains(&member)) {

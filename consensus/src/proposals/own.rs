@@ -64,7 +64,8 @@ impl Proposals {
         self.proposer = Some(Proposer::new(cx.key, self.runs.open(run, since), run));
     }
 
-    /// Ends the run, if there is one, and hands back the messages that have not been delivered here.
+    /// Ends the run, if there is one, and hands back the messages that have not been delivered
+    /// here.
     pub(crate) fn end_run(&mut self) -> Option<impl Iterator<Item = Bytes> + use<>> {
         let mut proposer = self.proposer.take()?;
         self.unmarked += std::mem::take(&mut self.marked);

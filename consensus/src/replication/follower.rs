@@ -102,7 +102,8 @@ impl Follower {
         (self.held, self.ack_due) = (self.held.max(cx.log.commit()), true);
     }
 
-    /// Sends one acknowledgement for all appends since the last, or to say that there is room again.
+    /// Sends one acknowledgement for all appends since the last, or to say that there is room
+    /// again.
     pub(crate) fn acknowledge_if_due(&mut self, cx: &mut Context, room: bool) {
         if self.ack_due || !self.room && room {
             self.acknowledge(cx, Outcome::Holds(self.held), room);

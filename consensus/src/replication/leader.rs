@@ -87,7 +87,8 @@ impl Replication {
         self.named(name).for_each(Progress::suspect);
     }
 
-    /// Counts the followers that hold the whole log as gaining ground. Call it before the log grows.
+    /// Counts the followers that hold the whole log as gaining ground. Call it before the log
+    /// grows.
     pub(crate) fn credit_complete(&mut self, cx: &Context) {
         self.followers.values_mut().for_each(|follower| follower.credit_if_complete(cx));
     }

@@ -55,7 +55,8 @@ impl Handover {
         self.attempt.take_if(|attempt| attempt.until <= now);
     }
 
-    /// Starts an attempt if one is wanted. Returns the heir, once an attempt, when it can take over.
+    /// Starts an attempt if one is wanted. Returns the heir when it can take over, but only once
+    /// in each attempt.
     pub(super) fn advance(
         &mut self,
         cx: &Context,

@@ -1,4 +1,5 @@
-//! What a leader does in its term: it appends proposals and changes of members, and replicates them.
+//! What a leader does in its term: it appends proposals and changes of members, and replicates
+//! them.
 
 use super::handover::{Handover, Succession};
 use crate::{
@@ -109,7 +110,8 @@ impl Leader {
     }
 
     pub(crate) fn replicate(&mut self, cx: &mut Context) {
-        // Handing over and changing the configuration must not wait for an application that is behind.
+        // Handing over and changing the configuration must not wait for an application that is
+        // behind.
         let urgent = match self.is_handing_over() {
             true => cx.log.last().index,
             false => cx.log.configuration_index().max(cx.log.term_index()),
@@ -129,7 +131,8 @@ impl Leader {
         self.handover.is_under_way()
     }
 
-    /// Takes the next step of a handover, if one is wanted. Returns the heir once it should campaign.
+    /// Takes the next step of a handover, if one is wanted. Returns the heir once it should
+    /// campaign.
     pub(crate) fn advance_handover(
         &mut self,
         cx: &Context,

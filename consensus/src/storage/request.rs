@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-/// What [`Consensus`](crate::Consensus) asks of storage. It is exhaustive, since storage can skip no request.
+/// What [`Consensus`](crate::Consensus) asks of storage. It is exhaustive, since storage can skip
+/// no request.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Request {
     /// Answered with [`Response::Written`].

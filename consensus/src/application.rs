@@ -1,0 +1,189 @@
+//! Turns the committed log into events, as fast as the application takes them.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use ordercast_protocol::{Event, Run, Time};
+
+use crate::{
+    applied::{AppliedState, Deliveries, Snapshot},
+    context::Context,
+    log::{Body, Entry, Log},
+    proposals::Proposals,
+    storage::{PendingWrites, Reader},
+};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Application {
+    applied: AppliedState,
+    /// When the last entry was applied.
+    last_progress: Time,
+    /// The rest of the last batch applied. It goes before `events`, and they before the log.
+    deliveries: Option<Deliveries>,
+    events: VecDeque<Event<Bytes, Run>>,
+    /// Entries read back from storage.
+    fetched: VecDeque<Entry>,
+    /// The latest view announced.
+    view: u64,
+    /// The commit index at the start. Until it is applied, the view may be an old one.
+    replay_end: u64,
+    has_unread_gap: bool,
+}
+
+impl Application {
+    /// For a log that is committed up to `commit` at the start.
+    pub(crate) fn new(commit: u64) -> Self {
+        Self { replay_end: commit, ..Self::default() }
+    }
+
+    /// Keeps only what the application is still owed, for a member that enters another group.
+    pub(crate) fn into_rejoining(self) -> Self {
+        let Self { deliveries, events, has_unread_gap, .. } = self;
+        Self { deliveries, events, has_unread_gap, ..Self::default() }
+    }
+
+    pub(crate) fn applied(&self) -> &AppliedState {
+        &self.applied
+    }
+
+    /// The next event that is ready. Deliveries up to position `after` are skipped.
+    #[inline]
+    pub(crate) fn pop_event(&mut self, after: Option<u64>) -> Option<Event<Bytes, Run>> {
+        while let Some(delivery) = self.deliveries.as_mut().and_then(Iterator::next) {
+            if delivery.position > after {
+                return Some(Event::Deliver(delivery));
+            } else if delivery.own {
+                return Some(Event::Unconfirmed(delivery.payload));
+            }
+        }
+        self.deliveries = None;
+        let event = self.events.pop_front()?;
+        self.has_unread_gap &= self.has_events();
+        Some(event)
+    }
+
+    pub(crate) fn push_event(&mut self, event: Event<Bytes, Run>) {
+        self.events.push_back(event);
+    }
+
+    pub(crate) fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    /// Whether events tell of unconfirmed messages. Nothing may be sent before the application
+    /// knows.
+    pub(crate) fn has_unread_gap(&self) -> bool {
+        self.has_unread_gap
+    }
+
+    /// The entry to apply next. If it is not at hand, storage is asked for it.
+    pub(crate) fn next_entry(&mut self, cx: &mut Context) -> Option<Entry> {
+        let index = self.applied.at().index;
+        let entry = self.fetched.pop_front().filter(|entry| entry.at.index == index + 1);
+        let entry = entry.or_else(|| cx.log.after(index).next().cloned());
+        if entry.is_none() {
+            self.fetched.clear();
+            cx.read(Reader::Application, index);
+        }
+        entry
+    }
+
+    pub(crate) fn handle_fetched(&mut self, entries: VecDeque<Entry>) {
+        self.fetched = entries;
+    }
+
+    /// Applies the next entry. Returns whether there may be a view to enter.
+    #[must_use]
+    pub(crate) fn apply(&mut self, cx: &Context, proposals: &mut Proposals, entry: Entry) -> bool {
+        let is_own = matches!(&entry.body, Body::Batch(batch) if proposals.is_own(cx, batch));
+        let may_change_view =
+            matches!(entry.body, Body::Configuration(_)) || entry.at.index == self.replay_end;
+        self.last_progress = cx.now;
+        self.deliveries = self.applied.apply(entry);
+        if let Some(deliveries) = self.deliveries.as_mut().filter(|_| is_own) {
+            deliveries.mark_own();
+            self.events.extend((0..proposals.confirm_oldest()).map(|_| Event::Barrier));
+        }
+        may_change_view
+    }
+
+    /// Whether it has yet to start from a snapshot, or the log no longer has its next entry.
+    pub(crate) fn needs_snapshot(&self, log: &Log) -> bool {
+        self.applied.at().index < log.base().index || self.applied.configuration().view == 0
+    }
+
+    /// Jumps to `base`, the snapshot that the log starts from. Returns false until that is durable.
+    #[must_use]
+    pub(crate) fn restore(
+        &mut self,
+        cx: &Context,
+        proposals: &mut Proposals,
+        base: Option<&Snapshot>,
+    ) -> bool {
+        let base =
+            base.filter(|_| cx.writes.as_ref().is_none_or(PendingWrites::is_snapshot_durable));
+        let Some((applied, state)) = base.and_then(|base| Snapshot::open(&base.bytes)) else {
+            return false;
+        };
+        let position = Some(applied.position());
+        let founded_otherwise =
+            !state.is_empty() && cx.config.founding.state.as_ref() != Some(&state);
+        if (applied.at().index > 0 || founded_otherwise) && position > cx.config.after {
+            self.push_event(Event::Snapshot { position, state });
+        }
+        self.events.extend(proposals.skip_to(cx, &applied).into_iter().map(Event::Unconfirmed));
+        self.applied = applied;
+        true
+    }
+
+    /// The view that admitted this member, if the applied configuration has it as a voter.
+    pub(crate) fn admitted_in(&self, cx: &Context) -> Option<u64> {
+        self.applied.configuration().voter(cx.key).map(|voter| voter.since)
+    }
+
+    /// Announces the applied view and opens a run in it, if this member is in that view and has not
+    /// been dropped by `dismissed`, a later one.
+    pub(crate) fn enter_view(
+        &mut self,
+        cx: &mut Context,
+        proposals: &mut Proposals,
+        dismissed: u64,
+    ) {
+        let Some(since) = self.admitted_in(cx).filter(|since| *since >= dismissed) else { return };
+        let configuration = self.applied.configuration();
+        if configuration.view > self.view {
+            self.view = configuration.view;
+            self.events.push_back(Event::View(configuration.to_view()));
+        }
+        if !proposals.has_run() && self.applied.at().index >= self.replay_end {
+            proposals.open_run(cx, since);
+        }
+    }
+
+    /// Ends this member's run, and reports its messages that have not been delivered here.
+    pub(crate) fn end_run(&mut self, proposals: &mut Proposals) {
+        if let Some(undelivered) = proposals.end_run() {
+            self.events.extend(undelivered.map(Event::Unconfirmed));
+            self.has_unread_gap = self.has_events();
+        }
+    }
+
+    /// Whether the application has taken the latest snapshot and view.
+    pub(crate) fn is_up_to_date(&self, log: &Log) -> bool {
+        let is_news =
+            |event: &Event<_, _>| matches!(event, Event::View(_) | Event::Snapshot { .. });
+        self.applied.at().index >= log.base().index && !self.events.iter().any(is_news)
+    }
+
+    /// Whether the application is close enough behind the log for the log to grow.
+    pub(crate) fn has_room(&self, cx: &Context) -> bool {
+        let applied = self.applied.at().max(cx.log.base());
+        cx.log.commit().bytes_since(applied) <= cx.retain_bytes().max(cx.config.window())
+    }
+
+    /// Whether it keeps the log from growing, and has stopped taking events.
+    pub(crate) fn is_stalled(&self, cx: &Context) -> bool {
+        let idle = cx.now.since(self.last_progress);
+        !self.has_room(cx) && idle > cx.config.patience.max(cx.config.heartbeat)
+    }
+}

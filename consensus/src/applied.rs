@@ -1,0 +1,164 @@
+//! What the committed log amounts to, apart from the application's state.
+//!
+//! Senders resend across changes of leader, so the log can hold a batch twice, or after a gap.
+//! Every member applies only a run's next batch, which gives once-only delivery in sender order.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use ordercast_protocol::{Delivery, Run, RunId};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::COUNTER_LIMIT,
+    log::{Batch, Body, Configuration, Entry, Epoch, Key, LogId, Pack, Piece},
+};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct AppliedState {
+    at: LogId,
+    position: u64,
+    configuration: Configuration,
+    /// The latest run of each voter, so the filter is no larger than the group.
+    streams: BTreeMap<Key, Stream>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Stream {
+    epoch: Epoch,
+    run: RunId,
+    batches: u64,
+    messages: u64,
+    fragments: Vec<Bytes>,
+}
+
+/// The messages of one batch, each with its number and position.
+#[derive(Debug, Clone)]
+pub(crate) struct Deliveries {
+    run: Run,
+    seq: u64,
+    position: u64,
+    own: bool,
+    pack: Pack,
+    large: Option<Bytes>,
+}
+
+impl Deliveries {
+    pub(crate) fn mark_own(&mut self) {
+        self.own = true;
+    }
+}
+
+impl Iterator for Deliveries {
+    type Item = Delivery<Bytes, Run>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let payload = self.pack.next().or_else(|| self.large.take())?;
+        self.seq += 1;
+        self.position += 1;
+        let delivery = Delivery::new(self.run.clone(), self.seq, payload);
+        Some(delivery.at(Some(self.position)).own(self.own))
+    }
+}
+
+impl AppliedState {
+    pub(crate) fn new(configuration: Configuration) -> Self {
+        Self { configuration, ..Self::default() }
+    }
+
+    /// The last entry applied.
+    pub(crate) fn at(&self) -> LogId {
+        self.at
+    }
+
+    /// The position of the last message.
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
+    pub(crate) fn configuration(&self) -> &Configuration {
+        &self.configuration
+    }
+
+    /// How many batches of this run have been applied.
+    pub(crate) fn batches(&self, sender: Key, run: RunId) -> u64 {
+        self.streams.get(&sender).filter(|stream| stream.run == run).map_or(0, |s| s.batches)
+    }
+
+    /// The latest run of `sender` that has been applied.
+    pub(crate) fn latest_run(&self, sender: Key) -> Option<(Epoch, RunId)> {
+        self.streams.get(&sender).map(|stream| (stream.epoch, stream.run))
+    }
+
+    /// Applies the next entry of the log, and returns its messages if it is a batch that counts.
+    pub(crate) fn apply(&mut self, Entry { at, body }: Entry) -> Option<Deliveries> {
+        self.at = at;
+        match body {
+            Body::Term(_) => None,
+            Body::Configuration(configuration) => {
+                self.streams.retain(|key, _| configuration.voter(*key).is_some());
+                self.configuration = *configuration;
+                None
+            }
+            Body::Batch(batch) => self.apply_batch(batch),
+        }
+    }
+
+    /// Applies `batch` if it is the next of a voter's latest run.
+    fn apply_batch(&mut self, batch: Batch) -> Option<Deliveries> {
+        let Batch { sender, epoch, run, number, piece } = batch;
+        let voter = self.configuration.voter(sender).filter(|voter| voter.since == epoch.since)?;
+        if number == 0 && self.streams.get(&sender).is_none_or(|stream| stream.epoch < epoch) {
+            let stream = Stream { epoch, run, batches: 0, messages: 0, fragments: Vec::new() };
+            self.streams.insert(sender, stream);
+        }
+        let is_next = |stream: &&mut Stream| stream.run == run && stream.batches == number;
+        let stream = self.streams.get_mut(&sender).filter(is_next)?;
+        let (pack, large) = match piece {
+            Piece::Pack(pack) => (pack, None),
+            Piece::Fragment { bytes, last } => {
+                stream.fragments.push(bytes);
+                let whole = last.then(|| std::mem::take(&mut stream.fragments).concat().into());
+                (Pack::default(), whole)
+            }
+            Piece::Barrier => (Pack::default(), None),
+        };
+        let count = pack.messages().unwrap_or(0) + u64::from(large.is_some());
+        let (seq, position) = (stream.messages, self.position);
+        stream.batches += 1;
+        stream.messages += count;
+        self.position += count;
+        let run = Run { name: voter.member.name.clone(), id: run };
+        Some(Deliveries { run, seq, position, own: false, pack, large })
+    }
+}
+
+/// An encoded [`AppliedState`], followed by the application's state at the same log id.
+#[derive(Debug, Clone)]
+pub(crate) struct Snapshot {
+    pub(crate) at: LogId,
+    /// The application's part has no bytes, so it may come from one that has no state.
+    pub(crate) is_empty: bool,
+    pub(crate) bytes: Bytes,
+}
+
+impl Snapshot {
+    pub(crate) fn new(applied: &AppliedState, state: &[u8]) -> Self {
+        let head = postcard::to_allocvec(applied).expect("every sequence has a known length");
+        let bytes = [&head, state].concat().into();
+        Self { at: applied.at, is_empty: state.is_empty(), bytes }
+    }
+
+    /// The applied state and the application's state in `bytes`, if they are a snapshot.
+    pub(crate) fn open(bytes: &Bytes) -> Option<(AppliedState, Bytes)> {
+        let (applied, state) = postcard::take_from_bytes::<AppliedState>(bytes).ok()?;
+        let counted =
+            |stream: &Stream| stream.batches < COUNTER_LIMIT && stream.messages < COUNTER_LIMIT;
+        let valid = applied.at.is_valid()
+            && applied.position < COUNTER_LIMIT
+            && applied.configuration.is_valid()
+            && applied.streams.values().all(counted);
+        valid.then(|| (applied, bytes.slice(bytes.len() - state.len()..)))
+    }
+}

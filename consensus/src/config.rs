@@ -1,0 +1,142 @@
+use std::time::Duration;
+
+use ordercast_protocol::founding::Policy;
+
+/// No correct peer sends a counter this high, and below it sums cannot overflow.
+pub(crate) const COUNTER_LIMIT: u64 = 1 << 60;
+
+/// Timeouts and limits. Members of one group may differ in all but the message limit.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Config {
+    pub(crate) heartbeat: Duration,
+    pub(crate) election: Duration,
+    pub(crate) patience: Duration,
+    pub(crate) max_message_bytes: usize,
+    pub(crate) buffer_messages: usize,
+    pub(crate) buffer_bytes: usize,
+    pub(crate) piece_bytes: usize,
+    pub(crate) cache_bytes: u64,
+    pub(crate) retain_bytes: Option<u64>,
+    pub(crate) after: Option<u64>,
+    pub(crate) founding: Policy,
+}
+
+/// A setting that cannot work.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidConfig {
+    /// Followers would time out between two heartbeats.
+    #[error("the heartbeat must be at least 1 µs, and at most half the election timeout")]
+    Timeouts,
+    /// Nothing could be sent.
+    #[error("the send buffer needs room for at least one message and one byte")]
+    Buffer,
+    /// The piece size is out of range.
+    #[error("a piece takes 16 to {max} bytes", max = Config::MAX_PIECE_BYTES)]
+    Piece,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            heartbeat: Duration::from_millis(100),
+            election: Duration::from_millis(750),
+            patience: Duration::from_millis(750),
+            max_message_bytes: 16 << 20,
+            buffer_messages: 16_384,
+            buffer_bytes: 512 << 10,
+            // With its headers, an entry then still fits a page of 64 KiB.
+            piece_bytes: 63 << 10,
+            cache_bytes: 8 << 20,
+            retain_bytes: None,
+            after: None,
+            founding: Policy::default(),
+        }
+    }
+}
+
+impl Config {
+    pub(crate) const MAX_PIECE_BYTES: usize = 64 << 10;
+
+    /// Sets how often a leader speaks (100 ms), and how long a follower bears its silence (750 ms,
+    /// and at random up to as much again).
+    ///
+    /// # Errors
+    /// The heartbeat is under 1 µs, or over half the election timeout.
+    pub fn timeouts(self, heartbeat: Duration, election: Duration) -> Result<Self, InvalidConfig> {
+        let valid = heartbeat >= Duration::from_micros(1) && heartbeat <= election / 2;
+        // Later arithmetic multiplies these, and a year is as good as never.
+        let year = Duration::from_secs(365 * 24 * 3600);
+        let (heartbeat, election) = (heartbeat.min(year), election.min(2 * year));
+        valid.then_some(Self { heartbeat, election, ..self }).ok_or(InvalidConfig::Timeouts)
+    }
+
+    /// Sets how long the leader waits for a member that is about to fall off the retained log
+    /// (750 ms). While that member gains ground at least this often, the group slows to its pace.
+    /// Otherwise the group goes on, and the member gets a snapshot. Zero never waits.
+    #[must_use]
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Sets the largest payload (16 MiB).
+    #[must_use]
+    pub fn max_message_bytes(self, max_message_bytes: usize) -> Self {
+        Self { max_message_bytes, ..self }
+    }
+
+    /// Sets how many own messages may be undelivered (16,384), and their size (512 KiB). Twice that
+    /// size may be in flight on a link.
+    ///
+    /// # Errors
+    /// Either is zero.
+    pub fn buffer(self, messages: usize, bytes: usize) -> Result<Self, InvalidConfig> {
+        let config = Self { buffer_messages: messages, buffer_bytes: bytes, ..self };
+        (messages > 0 && bytes > 0).then_some(config).ok_or(InvalidConfig::Buffer)
+    }
+
+    /// Sets the size to which small messages are packed, and large ones and snapshots cut (63 KiB).
+    /// A packet carries less than three times as much.
+    ///
+    /// # Errors
+    /// It is under 16 bytes or over 64 KiB.
+    pub fn piece_bytes(self, piece_bytes: usize) -> Result<Self, InvalidConfig> {
+        let valid = (16..=Self::MAX_PIECE_BYTES).contains(&piece_bytes);
+        valid.then_some(Self { piece_bytes, ..self }).ok_or(InvalidConfig::Piece)
+    }
+
+    /// Sets how much of a stored log also stays in memory (8 MiB).
+    #[must_use]
+    pub fn cache_bytes(self, cache_bytes: u64) -> Self {
+        Self { cache_bytes, ..self }
+    }
+
+    /// Sets how much of the log is kept for catching up (1 GiB on disk, 8 MiB in memory). The log
+    /// grows by half of this between two compactions.
+    #[must_use]
+    pub fn retain_bytes(self, retain_bytes: u64) -> Self {
+        Self { retain_bytes: Some(retain_bytes), ..self }
+    }
+
+    /// Skips deliveries and snapshots up to and including `position`, which the application has.
+    #[must_use]
+    pub fn resume_after(self, position: u64) -> Self {
+        Self { after: Some(position), ..self }
+    }
+
+    /// Sets when and how this member founds a group. Only a group in memory regroups.
+    #[must_use]
+    pub fn founding(self, founding: Policy) -> Self {
+        Self { founding, ..self }
+    }
+
+    /// About how long a member may be silent before the group has gone on without it.
+    pub(crate) fn failure_timeout(&self) -> Duration {
+        self.election * 3
+    }
+
+    /// How many bytes may be unacknowledged on one link.
+    pub(crate) fn window(&self) -> u64 {
+        (self.buffer_bytes as u64).saturating_mul(2)
+    }
+}

@@ -1,0 +1,124 @@
+//! Taking snapshots, and compacting the log behind them (Ongaro, 5.1).
+//!
+//! A snapshot is taken well before it is needed. It becomes the base of the log only once enough
+//! has been logged after it, so there is always a stretch of history to replay or catch up from.
+
+use std::collections::VecDeque;
+
+use ordercast_protocol::{Halt, SnapshotId};
+
+use crate::{
+    applied::{AppliedState, Snapshot},
+    context::Context,
+    donors::Donors,
+    log::{Log, LogId},
+};
+
+/// Compaction keeps three at most. Only a stream of joiners asks for more.
+const MOST_WAITING: usize = 4;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Snapshots {
+    /// What the log starts from, unless it is blank.
+    base: Option<Snapshot>,
+    waiting: VecDeque<Snapshot>,
+    /// What goes with the state that the application has been asked for.
+    asked: Option<AppliedState>,
+    /// A joiner needs a snapshot at this index or later.
+    needed: u64,
+}
+
+impl Snapshots {
+    pub(crate) fn new(base: Option<Snapshot>) -> Self {
+        Self { base, ..Self::default() }
+    }
+
+    pub(crate) fn base(&self) -> Option<&Snapshot> {
+        self.base.as_ref()
+    }
+
+    pub(crate) fn newest(&self) -> Option<&Snapshot> {
+        self.waiting.back().or(self.base())
+    }
+
+    /// A snapshot at `index` or later. If there is none yet, one will be taken.
+    pub(crate) fn request(&mut self, index: u64) -> Option<&Snapshot> {
+        self.needed = self.needed.max(index);
+        self.newest().filter(|snapshot| snapshot.at.index >= index)
+    }
+
+    /// Returns the id under which to ask for the application's state, if it is time to.
+    pub(crate) fn poll_wanted(
+        &mut self,
+        cx: &Context,
+        applied: &AppliedState,
+        donors: &Donors,
+    ) -> Option<SnapshotId> {
+        let at = applied.at();
+        let newest = self.newest().filter(|_| self.asked.is_none())?;
+        // A large state is taken less often, so that its cost a message stays constant.
+        let interval = (cx.retain_bytes() / 2).max(newest.bytes.len() as u64);
+        let is_due = at.bytes_since(newest.at) > interval
+            || (newest.at.index + 1..=at.index).contains(&self.needed)
+            || donors.awaits_application() && at.index > newest.at.index;
+        // An application that resumes is ahead of the log until the replay reaches it. That is
+        // nothing to one without a state, and a leader's own term shows that it never will.
+        let is_replayed = Some(applied.position()) >= cx.config.after
+            || donors.own() == Some(false)
+            || cx.engine.is_leader() && at.term == cx.engine.term();
+        (is_due && is_replayed).then(|| {
+            self.asked = Some(applied.clone());
+            SnapshotId(at.index)
+        })
+    }
+
+    /// Takes the application's answer. One whose state is ahead of the log must stop.
+    pub(crate) fn provide(
+        &mut self,
+        cx: &Context,
+        id: SnapshotId,
+        state: &[u8],
+        has_state: bool,
+    ) -> Result<(), Halt> {
+        let Some(applied) = self.asked.take_if(|asked| asked.at().index == id.0) else {
+            return Ok(());
+        };
+        let last = applied.position();
+        if let Some(after) = cx.config.after.filter(|after| has_state && last < *after) {
+            return Err(Halt::AheadOfLog { after, last });
+        }
+        self.waiting.truncate(MOST_WAITING - 1);
+        self.waiting.push_back(Snapshot::new(&applied, state));
+        Ok(())
+    }
+
+    /// Moves the base of the log up as far as is due, but not past `awaited`, where a follower is.
+    pub(crate) fn compact(&mut self, cx: &mut Context, awaited: Option<LogId>) {
+        while let Some(at) = self.waiting.front().map(|snapshot| snapshot.at) {
+            let (last, retain) = (cx.log.last(), cx.retain_bytes());
+            // Waiting snapshots are lost in a restart, which must not let the log grow for ever.
+            let is_overdue = last.bytes_since(cx.log.base()) / 3 > retain;
+            let is_due = is_overdue || last.bytes_since(at) >= retain;
+            let is_needed = awaited.is_some_and(|held| held.index < at.index);
+            if !is_due || is_needed || !cx.engine.compact(at, &cx.log) {
+                return;
+            }
+            cx.log.compact(at);
+            self.base = self.waiting.pop_front();
+            if let Some(writes) = &mut cx.writes {
+                writes.save_snapshot();
+            }
+        }
+    }
+
+    /// Replaces the whole log with `snapshot`, which holds `applied`.
+    pub(crate) fn install(&mut self, cx: &mut Context, snapshot: Snapshot, applied: &AppliedState) {
+        if let Some(writes) = &mut cx.writes {
+            writes.truncate(cx.log.commit().index);
+            writes.save_snapshot();
+        }
+        cx.log = Log::new(snapshot.at, applied.configuration().clone());
+        *self = Self::new(Some(snapshot));
+        cx.restart_engine();
+    }
+}

@@ -1,0 +1,245 @@
+//! What members say to each other.
+//!
+//! Formats that spell out names must stay readable, so variants and fields keep their released
+//! ones.
+
+use bytes::Bytes;
+use ordercast_protocol::{
+    GroupId, Incarnation, MAX_MEMBERS, Member, Name, RunId, Versioned,
+    founding::{Charter, Hello, Origin, StateDigest},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::COUNTER_LIMIT,
+    log::{Batch, Body, Configuration, Key, LogId},
+};
+
+/// What travels between the members of a [`Consensus`](crate::Consensus) group.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Message(pub(crate) Kind);
+
+impl Versioned for Message {
+    #[inline]
+    fn for_wire_1(self) -> Option<Self> {
+        match self.0 {
+            Kind::Origin { .. }
+            | Kind::Call {
+                call:
+                    Call::Superseded(_) | Call::Acknowledged(_) | Call::StateQuery | Call::HasState(_),
+                ..
+            } => None,
+            kind => Some(Self(kind.split().0)),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    Hello(Hello),
+    Charter {
+        charter: Charter,
+        ticket: u64,
+    },
+    /// Asks to be in the group, at this address.
+    Join {
+        member: Member,
+        group: Option<GroupId>,
+    },
+    /// The committed configuration, for an outsider. It repeats the ticket of a hello that it
+    /// answers.
+    Refer {
+        group: GroupId,
+        #[serde(rename = "roster")]
+        configuration: Box<Configuration>,
+        ticket: Option<u64>,
+    },
+    Call {
+        group: GroupId,
+        from: Incarnation,
+        to: Incarnation,
+        term: u64,
+        call: Call,
+    },
+    // The rest needs wire version 2.
+    HelloWithState {
+        hello: Hello,
+        state: StateDigest,
+    },
+    CharterWithState {
+        charter: Charter,
+        ticket: u64,
+        state: StateDigest,
+    },
+    /// Follows a referral.
+    Origin {
+        group: GroupId,
+        origin: Origin,
+    },
+}
+
+impl Kind {
+    pub(crate) fn hello(hello: Hello, state: Option<StateDigest>) -> Self {
+        match state {
+            Some(state) => Self::HelloWithState { hello, state },
+            None => Self::Hello(hello),
+        }
+    }
+
+    pub(crate) fn charter(charter: Charter, ticket: u64, state: Option<StateDigest>) -> Self {
+        match state {
+            Some(state) => Self::CharterWithState { charter, ticket, state },
+            None => Self::Charter { charter, ticket },
+        }
+    }
+
+    /// Takes the founding state off a hello or a charter.
+    #[inline]
+    pub(crate) fn split(self) -> (Self, Option<StateDigest>) {
+        match self {
+            Self::HelloWithState { hello, state } => (Self::Hello(hello), Some(state)),
+            Self::CharterWithState { charter, ticket, state } => {
+                (Self::Charter { charter, ticket }, Some(state))
+            }
+            kind => (kind, None),
+        }
+    }
+}
+
+/// A message between two given incarnations of one group.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Call {
+    /// Would you vote for me? The question changes nothing at its receiver.
+    #[serde(rename = "Canvass")]
+    PreVote {
+        last: LogId,
+    },
+    /// Yes. A refusal is not sent, here or for a vote.
+    #[serde(rename = "Support")]
+    PreVoteReply,
+    #[serde(rename = "Candidacy")]
+    RequestVote {
+        last: LogId,
+    },
+    Vote,
+    /// The leader asks its heir to campaign at once. Ongaro calls this TimeoutNow.
+    Handover,
+    /// The receiver's term is over.
+    Outdated,
+    /// The sender has seen all batches before `first` committed.
+    Propose {
+        first: u64,
+        batch: Batch,
+    },
+    Append(Append),
+    Ack(Ack),
+    Chunk(Chunk),
+    /// `received` bytes of the snapshot are here. `gap` says that a chunk came after a lost one.
+    ChunkAck {
+        round: u64,
+        received: u64,
+        gap: bool,
+    },
+    /// The members that have answered this learner.
+    Met(Vec<Name>),
+    /// Asks to drop `member`, unless it was admitted after `view`.
+    Remove {
+        member: Key,
+        view: u64,
+    },
+    // The rest needs wire version 2, so a group with fixed members, which may travel inside
+    // another layer's messages, uses none of it.
+    /// The group has met this one, which prevails.
+    Superseded(GroupId),
+    /// In this term, the receiver has acknowledged the log up to this index.
+    Acknowledged(u64),
+    /// Asks whether the receiver's application has a state, and answers that.
+    StateQuery,
+    HasState(bool),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Append {
+    /// Changes whenever the leader goes back, so that it does so once for each loss.
+    pub(crate) round: u64,
+    pub(crate) prev: LogId,
+    pub(crate) bodies: Vec<Body>,
+    pub(crate) commit: u64,
+    /// How many batches of the receiver's run the leader has taken.
+    pub(crate) taken: Option<(RunId, u64)>,
+    /// Whether this is a heartbeat, which is answered even when empty.
+    pub(crate) beat: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Ack {
+    pub(crate) round: u64,
+    pub(crate) outcome: Outcome,
+    pub(crate) commit: LogId,
+    /// Whether the application keeps up. If not, the leader sends no more entries.
+    pub(crate) room: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Outcome {
+    Holds(LogId),
+    /// The append did not fit a log that ends here.
+    EndsAt(LogId),
+    /// There is no log to append to.
+    Blank,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Chunk {
+    pub(crate) round: u64,
+    pub(crate) at: LogId,
+    pub(crate) total: u64,
+    pub(crate) offset: u64,
+    pub(crate) bytes: Bytes,
+}
+
+impl Call {
+    /// Whether some correct member could say this in `term`.
+    pub(crate) fn is_valid(&self, term: u64) -> bool {
+        let reached = |at: &LogId| at.is_valid() && at.term <= term;
+        term < COUNTER_LIMIT
+            && match self {
+                Self::PreVote { last } | Self::RequestVote { last } => reached(last),
+                Self::Propose { first, batch } => batch.is_valid() && *first <= batch.number,
+                Self::Append(Append { prev, bodies, .. }) => {
+                    let step = |at: LogId, body: &Body| body.may_follow(at).then(|| at.then(body));
+                    reached(prev)
+                        && bodies.iter().try_fold(*prev, step).is_some_and(|p| reached(&p))
+                }
+                Self::Ack(Ack { outcome: Outcome::Blank, commit, .. }) => reached(commit),
+                Self::Ack(Ack {
+                    outcome: Outcome::Holds(at) | Outcome::EndsAt(at),
+                    commit,
+                    ..
+                }) => reached(at) && reached(commit),
+                Self::Chunk(Chunk { at, total, offset, bytes, .. }) => {
+                    reached(at) && offset.saturating_add(bytes.len() as u64) <= *total
+                }
+                Self::Met(names) => names.len() <= MAX_MEMBERS,
+                _ => true,
+            }
+    }
+}
+
+/// The other end of a call.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Peer {
+    pub(crate) name: Name,
+    pub(crate) incarnation: Incarnation,
+    pub(crate) key: Key,
+}
+
+impl Peer {
+    pub(crate) fn new(name: Name, incarnation: Incarnation) -> Self {
+        Self { key: Key::new(&name, incarnation), name, incarnation }
+    }
+
+    pub(crate) fn of(member: &Member) -> Self {
+        Self::new(member.name.clone(), member.incarnation)
+    }
+}

@@ -39,33 +39,31 @@
 //! for seconds also stops its member's heartbeats, and is excluded.
 
 mod address;
-mod api;
 mod codec;
-mod driver;
+mod complaints;
+mod datadir;
+mod endpoint;
+mod error;
 pub mod gossip;
+mod group;
 mod key;
-mod metrics;
-mod status;
-mod store;
-mod tcp;
+mod labels;
 
 pub use address::{Address, Exposed, InvalidAddress};
-pub use api::{
-    config::{Config, Order, UnknownOrder},
-    receiver::{Delivery, Event, Receiver, RecvError, SnapshotRequest},
-    remote::{Remote, RemoteError},
-    replica::{ExecuteError, Replica, ReplicaError, StateMachine},
-    sender::{BarrierError, Receipt, SendError, Sender, Stopped, Unconfirmed},
-    start::StartError,
-};
 pub use bytes::Bytes;
 pub use codec::CodecError;
+pub use datadir::{Recovery, StoreError, StoreFault};
+#[cfg(fuzzing)]
+pub use endpoint::fuzzing as fuzzing_tcp;
+pub use error::{
+    BarrierError, RecvError, ReplicaError, SendError, StartError, Stopped, Unconfirmed,
+};
+pub use group::{
+    Config, Delivery, Event, ExecuteError, Order, PeerStatus, Receipt, Receiver, Remote,
+    RemoteError, Replica, Sender, SnapshotRequest, StateMachine, Status, UnknownOrder, Wait,
+};
 pub use key::{KeyError, Keyring};
 pub use ordercast_protocol::{GroupId, Halt, InvalidName, Member, Name, Reason, Run, View};
-pub use status::{PeerStatus, Status, Wait};
-pub use store::{Recovery, StoreError, StoreFault};
-#[cfg(fuzzing)]
-pub use tcp::fuzzing as fuzzing_tcp;
 
 /// A number from the operating system's random source, for ids and seeds.
 ///

@@ -25,9 +25,9 @@ use super::{
 };
 use crate::{
     Address, Exposed, Keyring, StartError,
-    api::start::{parse_name, require},
+    datadir::Identity,
+    error::{parse_name, require},
     random,
-    store::Identity,
 };
 
 /// Room for the bursts of several peers while this process is not running.

@@ -23,7 +23,7 @@ use tokio::task::spawn_blocking;
 use super::State;
 use crate::{
     StoreError, StoreFault, codec,
-    store::{Directory, Identity, Kind, Worker, database},
+    datadir::{Directory, Identity, Kind, Worker, database},
 };
 
 const FORMAT: u32 = 1;

@@ -24,7 +24,7 @@ use super::{
     figures::Figures,
     handle::{Error, Phase, Shared},
 };
-use crate::{StoreError, tcp::Complaints};
+use crate::{StoreError, complaints::Complaints};
 
 /// Datagrams taken in one turn. A flood then cannot hold up the timers or the application.
 const DATAGRAMS_A_TURN: usize = 64;

@@ -10,7 +10,7 @@ use super::{
     Health, State, Stats,
     datagram::{Mismatch, Rejection},
 };
-use crate::metrics::Labels;
+use crate::labels::Labels;
 
 type Figure = (&'static str, &'static str, fn(&Stats) -> u64);
 

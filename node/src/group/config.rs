@@ -1,70 +1,9 @@
 //! How a member is set up.
 
-use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
-use super::application::ApplicationSettings;
-use crate::{Keyring, tcp};
-
-/// What a group promises about the order of its messages. All its members must choose the same.
-///
-/// Every order delivers each message once, and each sender's messages in the order it sent them.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Order {
-    /// Nothing more. It waits for nobody.
-    Fifo,
-    /// Causes come before their effects. It waits for nobody.
-    Causal,
-    /// One causal order for all, given by the oldest member. The fastest total order.
-    #[default]
-    Sequencer,
-    /// One causal order for all, by Lamport's stamps. It has no leader, and waits for everyone.
-    Vote,
-    /// One order, even for members that then crash. It waits for a majority, and can be durable.
-    Consensus,
-}
-
-/// Text that names no [`Order`].
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("the orders are fifo, causal, sequencer, vote and consensus")]
-#[non_exhaustive]
-pub struct UnknownOrder;
-
-impl Order {
-    /// Whether all members deliver in one order, and so give messages positions.
-    pub fn is_total(self) -> bool {
-        !matches!(self, Self::Fifo | Self::Causal)
-    }
-
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Fifo => "fifo",
-            Self::Causal => "causal",
-            Self::Sequencer => "sequencer",
-            Self::Vote => "vote",
-            Self::Consensus => "consensus",
-        }
-    }
-}
-
-impl FromStr for Order {
-    type Err = UnknownOrder;
-
-    fn from_str(text: &str) -> Result<Self, UnknownOrder> {
-        let all = [Self::Fifo, Self::Causal, Self::Sequencer, Self::Vote, Self::Consensus];
-        let named = |order: &Self| order.as_str().eq_ignore_ascii_case(text.trim());
-        all.into_iter().find(named).ok_or(UnknownOrder)
-    }
-}
-
-impl fmt::Display for Order {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
+use super::{Order, application_settings::ApplicationSettings};
+use crate::{Keyring, endpoint};
 
 /// The settings of one member. They are checked by [`start`](Self::start).
 ///
@@ -87,7 +26,7 @@ pub struct Config {
     pub(super) safe: bool,
     pub(super) max_message_bytes: usize,
     pub(super) failure_timeout: Duration,
-    pub(crate) transport: tcp::Settings,
+    pub(crate) transport: endpoint::Settings,
     pub(super) insecure: bool,
     pub(super) data_dir: Option<PathBuf>,
     pub(super) retain_bytes: Option<u64>,
@@ -115,7 +54,7 @@ impl Config {
             safe: false,
             max_message_bytes: Self::DEFAULT_MAX_MESSAGE_BYTES,
             failure_timeout: Duration::from_secs(2),
-            transport: tcp::Settings::default(),
+            transport: endpoint::Settings::default(),
             insecure: false,
             data_dir: None,
             retain_bytes: None,
@@ -216,5 +155,31 @@ impl Config {
     /// Consensus only: skips the messages up to and including `position`, which the application has.
     pub fn resume_after(self, position: u64) -> Self {
         Self { after: Some(position), ..self }
+    }
+
+    /// Says that the application has no state, so that this member is never the source of one.
+    /// Dropping a [`SnapshotRequest`](crate::SnapshotRequest) says the same, but later.
+    pub fn stateless(mut self) -> Self {
+        self.application.has_state = Some(false);
+        self
+    }
+
+    /// Sends nothing that follows an unconfirmed message, so that the group delivers this member's
+    /// messages without a gap.
+    ///
+    /// Once a message is [unconfirmed](crate::Event::Unconfirmed), all that are still queued come
+    /// back unconfirmed too, in order. Sends then fail with [`Gap`](crate::SendError::Gap) until
+    /// [`Sender::resume`](crate::Sender::resume).
+    pub fn stop_at_gap(mut self, stop: bool) -> Self {
+        self.application.stop_at_gap = stop;
+        self
+    }
+
+    /// Makes a [`Replica`](crate::Replica) pass over the commands at these positions, whether or
+    /// not it can decode them. Give every member the same, or their states differ. Each call adds
+    /// to the list. A plain [`Receiver`](crate::Receiver) still gets every message.
+    pub fn skip_positions(mut self, positions: impl IntoIterator<Item = u64>) -> Self {
+        self.application.skipped.extend(positions);
+        self
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::tcp::Timeouts;
+use crate::endpoint::Timeouts;
 
 /// How good this process's claim to its name is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

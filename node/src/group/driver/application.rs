@@ -8,8 +8,8 @@ use std::{collections::VecDeque, sync::Arc};
 use bytes::Bytes;
 use ordercast_protocol::{Broadcast, Event, Halt, Run, View};
 
-use super::handoff::{Claim, Handoff, RawEvent};
-use crate::{RecvError, metrics::Ordering};
+use crate::group::handoff::{Claim, Handoff, RawEvent};
+use crate::{RecvError, group::metrics::Ordering};
 
 /// The driver's end of the [`Handoff`], and what it has learned from the events that passed.
 pub(super) struct Application {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use bytes::Bytes;
 
-use crate::{StartError, driver::handoff::RawEvent};
+use crate::{StartError, group::handoff::RawEvent};
 
 /// Looks at an event in a data directory before the member starts, and may refuse the start.
 pub(crate) type Vet = Arc<dyn Fn(&RawEvent) -> Result<(), StartError> + Send + Sync>;
@@ -22,34 +22,6 @@ pub(crate) struct ApplicationSettings {
     pub(crate) stop_at_gap: bool,
     /// The positions whose commands a replica does not apply.
     pub(crate) skipped: BTreeSet<u64>,
-}
-
-impl crate::Config {
-    /// Says that the application has no state, so that this member is never the source of one.
-    /// Dropping a [`SnapshotRequest`](crate::SnapshotRequest) says the same, but later.
-    pub fn stateless(mut self) -> Self {
-        self.application.has_state = Some(false);
-        self
-    }
-
-    /// Sends nothing that follows an unconfirmed message, so that the group delivers this member's
-    /// messages without a gap.
-    ///
-    /// Once a message is [unconfirmed](crate::Event::Unconfirmed), all that are still queued come
-    /// back unconfirmed too, in order. Sends then fail with [`Gap`](crate::SendError::Gap) until
-    /// [`Sender::resume`](crate::Sender::resume).
-    pub fn stop_at_gap(mut self, stop: bool) -> Self {
-        self.application.stop_at_gap = stop;
-        self
-    }
-
-    /// Makes a [`Replica`](crate::Replica) pass over the commands at these positions, whether or
-    /// not it can decode them. Give every member the same, or their states differ. Each call adds
-    /// to the list. A plain [`Receiver`](crate::Receiver) still gets every message.
-    pub fn skip_positions(mut self, positions: impl IntoIterator<Item = u64>) -> Self {
-        self.application.skipped.extend(positions);
-        self
-    }
 }
 
 impl fmt::Debug for ApplicationSettings {

@@ -1,65 +1,10 @@
-//! What an ordered member reports through the `metrics` facade. With no recorder, each is a no-op.
+//! What a member reports of its group through the `metrics` facade.
 
-use metrics::{Counter, Gauge, Label, counter, describe_counter, describe_gauge, gauge};
+use metrics::{Counter, Gauge};
 use ordercast_protocol::Name;
 
-use crate::Status;
-
-/// Labels keep apart the members that share a process.
-pub(crate) struct Labels(Vec<Label>);
-
-impl Labels {
-    pub(crate) fn new(group: &Name, member: &Name) -> Self {
-        Self(Vec::new()).and("group", group.as_str()).and("member", member.as_str())
-    }
-
-    pub(crate) fn and(&self, key: &'static str, value: &str) -> Self {
-        Self([&self.0[..], &[Label::new(key, value.to_owned())]].concat())
-    }
-
-    pub(crate) fn counter(&self, name: &'static str, help: &'static str) -> Counter {
-        describe_counter!(name, help);
-        counter!(name, self.0.iter())
-    }
-
-    pub(crate) fn gauge(&self, name: &'static str, help: &'static str) -> Gauge {
-        describe_gauge!(name, help);
-        gauge!(name, self.0.iter())
-    }
-}
-
-/// The transport's figures.
-#[derive(Clone)]
-pub(crate) struct Traffic {
-    pub(crate) sent_bytes: Counter,
-    pub(crate) received_bytes: Counter,
-    pub(crate) dropped_unlinked: Counter,
-    pub(crate) dropped_queue_full: Counter,
-    pub(crate) invalid_messages: Counter,
-    pub(crate) connections: Counter,
-    pub(crate) refused_connections: Counter,
-    pub(crate) links: Gauge,
-}
-
-impl Traffic {
-    pub(crate) fn register(group: &Name, member: &Name) -> Self {
-        let m = Labels::new(group, member);
-        let dropped = |cause| {
-            let help = "Packets left to be resent";
-            m.and("cause", cause).counter("ordercast_dropped_packets_total", help)
-        };
-        Self {
-            sent_bytes: m.counter("ordercast_sent_bytes_total", "Bytes written to links"),
-            received_bytes: m.counter("ordercast_received_bytes_total", "Bytes read from links"),
-            dropped_unlinked: dropped("no_link"),
-            dropped_queue_full: dropped("queue_full"),
-            invalid_messages: m.counter("ordercast_invalid_packets_total", "Packets rejected"),
-            connections: m.counter("ordercast_connections_total", "Links made"),
-            refused_connections: m.counter("ordercast_refusals_total", "Connections turned away"),
-            links: m.gauge("ordercast_links", "Open links"),
-        }
-    }
-}
+use super::Status;
+use crate::labels::Labels;
 
 /// The figures of the group, as this member sees it.
 pub(crate) struct Ordering {

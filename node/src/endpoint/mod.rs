@@ -4,7 +4,6 @@
 //! Nothing here waits: what a link cannot take is dropped and counted, and the layers resend it.
 
 mod cipher;
-mod complaints;
 mod connection;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -12,6 +11,7 @@ mod greeting;
 mod handshake;
 mod limits;
 mod listener;
+mod metrics;
 mod origin;
 mod peers;
 mod resolver;
@@ -37,8 +37,15 @@ use tokio::{
     task::{AbortHandle, JoinSet},
 };
 
+use self::{
+    connection::Connection,
+    handshake::{Candidate, Progress},
+    origin::{Origin, is_routine},
+    peers::{Installed, Peers},
+    targets::{Occupant, Purpose, Targets},
+    whereabouts::Whereabouts,
+};
 pub(crate) use self::{
-    complaints::Complaints,
     greeting::{Hello, Refusal, Request},
     handshake::ask,
     limits::{FOUNDING_WAIT, Timeouts},
@@ -48,15 +55,11 @@ pub(crate) use self::{
     targets::Target,
     wire::{Reply, Wire},
 };
-use self::{
-    connection::Connection,
-    handshake::{Candidate, Progress},
-    origin::{Origin, is_routine},
-    peers::{Installed, Peers},
-    targets::{Occupant, Purpose, Targets},
-    whereabouts::Whereabouts,
+use crate::{
+    Address,
+    complaints::{self, Complaints},
+    endpoint::metrics::Traffic,
 };
-use crate::{Address, metrics::Traffic};
 
 /// Few enough that a member's handshake gets its turns before a flood can evict it.
 const ACCEPTS_PER_TURN: usize = 8;

@@ -10,7 +10,7 @@ use ordercast_protocol::{
 };
 
 use super::*;
-use crate::{Receiver, SendError, Sender, api::application::ApplicationSettings};
+use crate::{Receiver, SendError, Sender, group::application_settings::ApplicationSettings};
 
 #[derive(Default)]
 struct Script {

@@ -16,7 +16,7 @@ use tokio::sync::{Notify, oneshot};
 
 use crate::{
     CodecError, RecvError, SendError,
-    api::{application::ApplicationSettings, pace::Pace},
+    group::{application_settings::ApplicationSettings, pace::Pace},
 };
 
 /// A layer's event, with its payload still encoded.
@@ -57,7 +57,7 @@ pub(crate) struct Handoff {
     /// Notified when the outbox has room again, or closes.
     pub(crate) room: Notify,
     max_message_bytes: usize,
-    pub(super) stop_at_gap: bool,
+    pub(crate) stop_at_gap: bool,
     /// Shared by all senders.
     pace: Pace,
 }

@@ -19,7 +19,7 @@ use super::{
     whereabouts::{self, Sighting},
     wire::{self, Frame, Wire},
 };
-use crate::{Address, Keyring, metrics::Traffic};
+use crate::{Address, Keyring, endpoint::metrics::Traffic};
 
 pub(super) struct Peers {
     by_name: BTreeMap<Name, Peer>,

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use ordercast_protocol::{Durable, Time};
 use ordercast_total::consensus::Consensus;
 
-use crate::{RecvError, store::Store};
+use crate::{RecvError, datadir::Store};
 
 pub(crate) trait Disk<L> {
     /// Hands the layer the answers that are ready, and arranges a wake-up for the next.

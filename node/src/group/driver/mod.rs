@@ -5,7 +5,6 @@
 //! thus grow with the load, and nothing ever waits for a batch to fill.
 
 mod application;
-pub(crate) mod handoff;
 pub(crate) mod marker;
 mod naming;
 mod stall;
@@ -30,7 +29,6 @@ use tokio::{
 
 use self::{
     application::Application,
-    handoff::Handoff,
     marker::Marker,
     naming::{Claim, Dispute},
     stall::Stall,
@@ -38,8 +36,8 @@ use self::{
 };
 use crate::{
     Address, Order, PeerStatus, RecvError, Status, Wait, codec,
-    metrics::Ordering,
-    tcp::{News, Reply, Request, Transport},
+    endpoint::{News, Reply, Request, Transport},
+    group::{call::Call, handoff::Handoff, metrics::Ordering},
 };
 
 /// How long a leaving member tries to hand the layer what `send` had accepted. With the layer's
@@ -47,16 +45,6 @@ use crate::{
 const DRAIN: Duration = Duration::from_millis(400);
 /// A turn this long after the last means that the process was paused or starved.
 const PAUSE: Duration = Duration::from_millis(500);
-
-/// A question from the application.
-pub(crate) enum Call {
-    Status(oneshot::Sender<Status>),
-    Remove(Name, oneshot::Sender<bool>),
-    Barrier(oneshot::Sender<bool>),
-    /// Answered once the member is ready.
-    Ready(oneshot::Sender<()>),
-    Retire(oneshot::Sender<()>),
-}
 
 /// What a driver needs besides its layer.
 pub(crate) struct Harness {

@@ -3,43 +3,19 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use ordercast_protocol::Name;
-use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
     sync::{oneshot, watch},
     time::{Instant, timeout_at},
 };
 
 use super::{
+    StateMachine,
     follower::{self, Follower, Phase, Shared},
-    start::require,
 };
 use crate::{
-    BarrierError, CodecError, Config, RecvError, SendError, Sender, StartError, Status, Stopped,
-    codec,
+    BarrierError, Config, ReplicaError, SendError, Sender, StartError, Status, Stopped, codec,
+    error::require,
 };
-
-/// State that every member changes by the same commands in the same order.
-///
-/// The methods run on the member's runtime, so they should not block. Commands and snapshots travel
-/// as postcard, and one that postcard cannot read back is refused before it is sent or stored.
-pub trait StateMachine: Send + 'static {
-    /// What members send. A replica stops at a command that it cannot decode, so upgrade every
-    /// member before any sends a new kind of command.
-    type Command: Serialize + DeserializeOwned + Send + 'static;
-    /// What applying a command tells the member that sent it.
-    type Output: Send + 'static;
-    /// The whole state, as it travels to a joiner or is stored.
-    type Snapshot: Serialize + DeserializeOwned;
-
-    /// Applies the next command. This must depend on nothing but the state and the command.
-    fn apply(&mut self, command: Self::Command) -> Self::Output;
-
-    /// The state after the commands applied so far.
-    fn snapshot(&self) -> Self::Snapshot;
-
-    /// Replaces the state.
-    fn restore(&mut self, snapshot: Self::Snapshot);
-}
 
 /// One member's copy of a [`StateMachine`], from [`Config::replicate`](crate::Config::replicate).
 /// Clones share it, and the member leaves when the last is dropped.
@@ -71,38 +47,6 @@ pub enum ExecuteError {
     /// The command was sent, and time ran out or this member lost its place in the group.
     #[error("the outcome is unknown: the command may have been applied, or may yet be")]
     OutcomeUnknown,
-}
-
-/// Why a replica stopped without being asked to. It leaves its group rather than differ from it.
-#[derive(Debug, Clone, thiserror::Error)]
-#[non_exhaustive]
-pub enum ReplicaError {
-    /// The member failed.
-    #[error(transparent)]
-    Member(Arc<RecvError>),
-    /// The machine's snapshot could not be encoded and read back, or one that came is of another
-    /// type.
-    #[error("cannot encode or decode a snapshot: {0}")]
-    Snapshot(#[from] CodecError),
-    /// The state machine panicked, or the runtime shut down.
-    #[error("the state machine's task ended unexpectedly")]
-    Aborted,
-    /// A command in the group's order is not of this replica's type. Nothing from there on was
-    /// applied.
-    #[error(
-        "the command at position {position} does not decode ({cause}): run code that can read it, \
-         or start every member with `Config::skip_positions([{position}])`"
-    )]
-    #[non_exhaustive]
-    Command {
-        /// Its place in the order.
-        position: u64,
-        /// What was wrong with it.
-        cause: CodecError,
-    },
-    /// The group's snapshot is empty, because no member that made it had a state.
-    #[error("the group has no state to give: its snapshot was made by a member that keeps none")]
-    NoState,
 }
 
 impl Config {

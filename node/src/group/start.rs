@@ -4,14 +4,12 @@ use std::{
     io,
     net::SocketAddr,
     ops::RangeInclusive,
-    path::PathBuf,
     time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Group, Incarnation, InvalidName, MAX_MEMBERS, Member, Name, Start, Time, Versioned,
-    founding::Policy,
+    Group, Incarnation, MAX_MEMBERS, Member, Name, Start, Time, Versioned, founding::Policy,
 };
 use ordercast_total::consensus::{self, Consensus};
 use ordercast_view as view;
@@ -22,17 +20,20 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use crate::{
-    Address, Config, Exposed, InvalidAddress, Order, Receiver, Sender,
+use super::{
     driver::{
         Driver, Harness,
-        handoff::Handoff,
         marker::Marker,
         storage::{Disk, NoDisk},
     },
+    handoff::Handoff,
+};
+use crate::{
+    Address, Config, Exposed, Order, Receiver, Sender, StartError,
+    datadir::Store,
+    endpoint::{self, FOUNDING_WAIT, Hello, Settings, Target, Timeouts, Transport},
+    error::{parse_name, require},
     random,
-    store::{Store, StoreError},
-    tcp::{self, FOUNDING_WAIT, Hello, Settings, Target, Timeouts, Transport},
 };
 
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
@@ -42,52 +43,6 @@ const FAILURE_TIMEOUTS: RangeInclusive<Duration> =
 const QUEUED_CALLS: usize = 64;
 /// How long the start waits for a peer's name. After that, it advertises the wildcard.
 const ROUTE_LOOKUP: Duration = Duration::from_millis(250);
-
-/// Why a member did not start.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum StartError {
-    /// The name of a member or of the group is not allowed.
-    #[error("{text:?} is not a name: {cause}")]
-    Name {
-        /// What was given.
-        text: String,
-        /// What is wrong with it.
-        cause: InvalidName,
-    },
-    /// An address is malformed.
-    #[error(transparent)]
-    Address(#[from] InvalidAddress),
-    /// A setting is out of range, or conflicts with another.
-    #[error("{0}")]
-    Settings(String),
-    /// There is neither a key nor an opt-in for listening beyond loopback.
-    #[error(transparent)]
-    Exposed(#[from] Exposed),
-    /// The address is in use, or is not this machine's.
-    #[error("cannot listen on {address}: {cause}")]
-    Listen {
-        /// What was given.
-        address: Address,
-        /// What the system said.
-        cause: io::Error,
-    },
-    /// The file of [`found_once`](Config::found_once) cannot be looked for, or cannot be created.
-    #[error("cannot write {}: {cause}", path.display())]
-    FoundOnce {
-        /// What was given.
-        path: PathBuf,
-        /// What the system said.
-        cause: io::Error,
-    },
-    /// The data directory is locked, damaged, or another's. It was left untouched.
-    #[error(transparent)]
-    Storage(#[from] StoreError),
-    /// The state machine cannot read its own state, or what the data directory holds. The directory
-    /// was left untouched.
-    #[error(transparent)]
-    Replica(#[from] crate::ReplicaError),
-}
 
 impl Config {
     /// Starts the member as a task on the current tokio runtime, for messages of type `T`.
@@ -217,7 +172,7 @@ impl Config {
         let first = address.resolve().await.map_err(failed)?.into_iter().next();
         let first = first.ok_or_else(|| failed(io::ErrorKind::AddrNotAvailable.into()))?;
         Exposed::check(first, self.transport.keys.is_some() || self.insecure)?;
-        let listener = tcp::listen(first).map_err(failed)?;
+        let listener = endpoint::listen(first).map_err(failed)?;
         let bound = listener.local_addr().map_err(failed)?;
         Ok((listener, bound, first.port() == 0))
     }
@@ -327,12 +282,4 @@ async fn reachable_at(
         Some(SocketAddr::new(probe.local_addr().ok()?.ip().to_canonical(), bound.port()))
     };
     routed.await.unwrap_or(bound).into()
-}
-
-pub(crate) fn parse_name(text: &str) -> Result<Name, StartError> {
-    text.parse().map_err(|cause| StartError::Name { text: text.into(), cause })
-}
-
-pub(crate) fn require(holds: bool, otherwise: impl Into<String>) -> Result<(), StartError> {
-    if holds { Ok(()) } else { Err(StartError::Settings(otherwise.into())) }
 }

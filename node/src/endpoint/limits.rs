@@ -46,10 +46,8 @@ pub(super) const STANDING: Duration = Duration::from_millis(500);
 /// A founder's address is dialled once its process is this silent, whatever the failure timeout:
 /// its host may have restarted without closing the link.
 pub(super) const WATCH: Duration = Duration::from_secs(1);
-/// How long a peer with no link, or a logged refusal, is remembered.
+/// How long a peer with no link is remembered.
 pub(super) const MEMORY: Duration = Duration::from_secs(60);
-/// How long a complaint stays in the status.
-pub(super) const RECENT: Duration = Duration::from_secs(10);
 
 /// The times that follow the failure timeout.
 #[derive(Debug, Clone, Copy)]

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use tokio::sync::{oneshot, watch};
 
 use crate::{
-    Delivery, Event, Receiver, ReplicaError, StateMachine, codec, driver::handoff::RawEvent,
+    Delivery, Event, Receiver, ReplicaError, StateMachine, codec, group::handoff::RawEvent,
 };
 
 pub(super) enum Phase {

@@ -10,7 +10,7 @@ use tokio::{
 
 use crate::{
     Address, Keyring, Status,
-    tcp::{self, Reply, Request, Settings},
+    endpoint::{self, Reply, Request, Settings},
 };
 
 const REMOVAL: Duration = Duration::from_secs(10);
@@ -132,7 +132,7 @@ impl Remote {
 
     async fn ask(&self, request: Request) -> Result<Reply, RemoteError> {
         let settings = Settings { keys: self.keys.clone(), ..Settings::default() };
-        let reply = tcp::ask(&self.address, &settings, request).await;
+        let reply = endpoint::ask(&self.address, &settings, request).await;
         reply.map_err(|refusal| self.unreachable(refusal))
     }
 

@@ -3,14 +3,14 @@
 use std::{collections::VecDeque, fmt, future::poll_fn, marker::PhantomData, mem, sync::Arc};
 
 use bytes::Bytes;
-use ordercast_protocol::{self as protocol, Halt, Name, Run, SnapshotId, View};
+use ordercast_protocol::{self as protocol, Run, SnapshotId, View};
 use serde::de::DeserializeOwned;
 use tokio::task::{coop::consume_budget, yield_now};
 
 use super::pace::Pace;
 use crate::{
-    CodecError, StoreError, codec,
-    driver::handoff::{Handoff, RawEvent},
+    RecvError, codec,
+    group::handoff::{Handoff, RawEvent},
 };
 
 /// A message, its sender, and its place in the order.
@@ -92,52 +92,6 @@ impl fmt::Debug for SnapshotRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("SnapshotRequest").field(&self.id.map_or(0, |id| id.0)).finish()
     }
-}
-
-/// Why [`Receiver::recv`] gave no event. The member has stopped, unless a variant says otherwise.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum RecvError {
-    /// This delivery is not of the expected type. Delivery goes on with the next.
-    #[error("message {} of {} does not decode: {cause}", delivery.seq, delivery.sender.name)]
-    Undecodable {
-        /// The message as it came, with its position.
-        delivery: Delivery<Bytes>,
-        /// What was wrong with it.
-        cause: CodecError,
-    },
-    /// An unconfirmed own message is not of the expected type. Delivery goes on.
-    #[error("an unconfirmed message does not decode: {cause}")]
-    UndecodableUnconfirmed {
-        /// The message as it was sent.
-        payload: Bytes,
-        /// What was wrong with it.
-        cause: CodecError,
-    },
-    /// The disk is full or failing. What was being written was not acknowledged.
-    #[error(transparent)]
-    Storage(#[from] StoreError),
-    /// The group has a live member of this name already.
-    #[error("duplicate name: another running process is called {0}; stop it, or take another name")]
-    DuplicateName(Name),
-    /// The file of [`found_once`](crate::Config::found_once) could not be written.
-    #[error("cannot write {}: {cause}", path.display())]
-    FoundOnce {
-        /// What was given.
-        path: std::path::PathBuf,
-        /// What the system said.
-        cause: std::io::Error,
-    },
-    /// The member stopped rather than differ from its group.
-    #[error(transparent)]
-    Halted(Halt),
-    /// The member's task panicked, or its runtime shut down.
-    #[error("the member's task ended unexpectedly")]
-    Aborted,
-    /// The application has a state, and dropped a [`SnapshotRequest`]. The member left, since an
-    /// empty answer would have passed for the state.
-    #[error("the application has given its state before, but dropped a request for it")]
-    StateWithheld,
 }
 
 /// The events of one member, with messages of type `T`. Dropping it makes the member leave.

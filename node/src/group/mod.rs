@@ -1,0 +1,30 @@
+//! A member of an ordered group: its settings, the handles that an application holds, and the driver
+//! that runs it on an endpoint.
+
+mod application_settings;
+mod call;
+mod config;
+mod driver;
+mod follower;
+mod handoff;
+mod machine;
+mod metrics;
+mod order;
+mod pace;
+mod receiver;
+mod remote;
+mod replica;
+mod sender;
+mod start;
+mod status;
+
+pub use self::{
+    config::Config,
+    machine::StateMachine,
+    order::{Order, UnknownOrder},
+    receiver::{Delivery, Event, Receiver, SnapshotRequest},
+    remote::{Remote, RemoteError},
+    replica::{ExecuteError, Replica},
+    sender::{Receipt, Sender},
+    status::{PeerStatus, Status, Wait},
+};

@@ -1,9 +1,9 @@
-//! What reaches a socket: the TCP preamble, key exchange, greetings and frames, and
-//! the envelope of a gossip datagram.
+//! What reaches a socket: the TCP preamble, key exchange, greetings and frames, an operator's
+//! requests and their replies, and the envelope of a gossip datagram.
 #![no_main]
 
 use ordercast::{
-    Keyring,
+    Keyring, fuzzing_requests,
     fuzzing_tcp::{Part, Script, converse, frames, preamble},
     gossip::fuzzing::End,
 };
@@ -29,6 +29,14 @@ fn connection(mut input: Input, keys: Option<Keyring>) {
         assert_eq!(passed, 0, "a frame came from someone without the key");
     } else if correct && part != Part::Operator {
         assert_eq!(passed, 1, "a correct peer was not heard");
+    }
+}
+
+fn requests(mut input: Input) {
+    let old = input.flag();
+    for mut bytes in fuzzing_requests::samples(old) {
+        let is_correct = alter(&mut input, &mut bytes);
+        assert!(fuzzing_requests::decode(old, &bytes) || !is_correct, "a correct one was refused");
     }
 }
 
@@ -62,5 +70,9 @@ fn datagrams(mut input: Input, keys: Option<Keyring>) {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut input = Input(bytes);
     let keys = input.flag().then(|| Keyring::parse(&"ab".repeat(32)).unwrap());
-    if input.flag() { connection(input, keys) } else { datagrams(input, keys) }
+    match input.below(3) {
+        0 => connection(input, keys),
+        1 => datagrams(input, keys),
+        _ => requests(input),
+    }
 });

@@ -93,7 +93,7 @@ impl fmt::Display for Address {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{0} is not a loopback address, so anyone who reaches it could read and send messages: \
-     give a group key (--key-file), or opt in (--insecure)"
+     give a group key (--key-file) or a certificate (--tls-cert), or opt in (--insecure)"
 )]
 pub struct Exposed(SocketAddr);
 

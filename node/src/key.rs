@@ -179,7 +179,7 @@ impl Key {
 }
 
 #[cfg(unix)]
-fn warn_if_shared(path: &Path, file: &fs::Metadata) {
+pub(crate) fn warn_if_shared(path: &Path, file: &fs::Metadata) {
     let mode = std::os::unix::fs::MetadataExt::mode(file) & 0o777;
     if file.is_file() && mode & 0o044 != 0 {
         let path = path.display();
@@ -190,7 +190,7 @@ fn warn_if_shared(path: &Path, file: &fs::Metadata) {
 }
 
 #[cfg(not(unix))]
-fn warn_if_shared(_: &Path, _: &fs::Metadata) {}
+pub(crate) fn warn_if_shared(_: &Path, _: &fs::Metadata) {}
 
 fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];

@@ -11,6 +11,11 @@ impl Labels {
         Self(Vec::new()).and("group", group.as_str()).and("member", member.as_str())
     }
 
+    /// For figures that an endpoint's groups share.
+    pub(crate) fn of_endpoint(member: &Name) -> Self {
+        Self(Vec::new()).and("member", member.as_str())
+    }
+
     pub(crate) fn and(&self, key: &'static str, value: &str) -> Self {
         Self([&self.0[..], &[Label::new(key, value.to_owned())]].concat())
     }

@@ -31,7 +31,8 @@
 //! | send and receive | [`Config::start`], [`Sender`], [`Receiver`] |
 //! | keep one state at every member | [`Config::replicate`], [`StateMachine`], [`Replica`] |
 //! | learn why delivery has stopped | [`Sender::status`], [`Remote`] |
-//! | run on a real network | [`Keyring`] |
+//! | run many groups on one port | [`Endpoint`] |
+//! | run on a real network | [`Keyring`], [`Tls`] |
 //! | spread news and counts, with no order | [`gossip`] |
 //!
 //! A member is a task on the caller's tokio runtime, and is fastest on one with a single thread.
@@ -55,15 +56,21 @@ pub use codec::CodecError;
 pub use datadir::{Recovery, StoreError, StoreFault};
 #[cfg(fuzzing)]
 pub use endpoint::fuzzing as fuzzing_tcp;
+pub use endpoint::{BindError, Endpoint, EndpointConfig, Tls, TlsError};
 pub use error::{
     BarrierError, RecvError, ReplicaError, SendError, StartError, Stopped, Unconfirmed,
 };
+#[cfg(fuzzing)]
+pub use group::requests::fuzzing as fuzzing_requests;
 pub use group::{
     Config, Delivery, Event, ExecuteError, Order, PeerStatus, Receipt, Receiver, Remote,
-    RemoteError, Replica, Sender, SnapshotRequest, StateMachine, Status, UnknownOrder, Wait,
+    RemoteError, RemoteErrorKind, Replica, Sender, SnapshotRequest, StateMachine, Status,
+    UnknownOrder, Wait,
 };
 pub use key::{KeyError, Keyring};
-pub use ordercast_protocol::{GroupId, Halt, InvalidName, Member, Name, Reason, Run, View};
+pub use ordercast_protocol::{
+    GroupId, Halt, Incarnation, InvalidName, Member, Name, Reason, Run, RunId, View,
+};
 
 /// A number from the operating system's random source, for ids and seeds.
 ///
@@ -76,6 +83,7 @@ pub(crate) fn random() -> u64 {
 /// Compiles and runs the examples in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/endpoints.md")]
 #[doc = include_str!("../../docs/gossip.md")]
 #[doc = include_str!("../../docs/replicas.md")]
 struct Manual;

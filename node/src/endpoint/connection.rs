@@ -3,24 +3,20 @@
 use std::{
     future::poll_fn,
     io,
-    net::SocketAddr,
+    net::IpAddr,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
 };
 
 use bytes::{Buf, BufMut, BytesMut};
-use serde::{Serialize, de::DeserializeOwned};
-use tokio::{
-    io::{AsyncReadExt, AsyncWrite},
-    net::TcpStream,
-};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::{
-    cipher::{Cipher, TAG_BYTES},
-    invalid, limits,
+    limits,
+    refusal::invalid,
+    secure::{Cipher, Proof, Secured, Stream, TAG_BYTES},
     wire::Wire,
 };
-use crate::{codec, key::LinkSecret};
 
 const HEADER_BYTES: usize = size_of::<u32>();
 /// Reads start small, so that an idle or unproven connection costs little, and double under load.
@@ -29,10 +25,15 @@ const MAX_READ_BYTES: usize = 256 * 1024;
 
 pub(super) struct Connection {
     pub(super) wire: Wire,
-    stream: TcpStream,
+    /// Where its other end is.
+    pub(super) host: IpAddr,
+    pub(super) proof: Proof,
+    stream: Box<dyn Stream>,
     cipher: Option<Cipher>,
     incoming: BytesMut,
     outgoing: BytesMut,
+    /// TLS may hold back bytes that it has taken.
+    is_flushed: bool,
     read_bytes: usize,
 }
 
@@ -44,18 +45,10 @@ pub(super) struct Filled {
 }
 
 impl Connection {
-    pub(super) fn new(stream: TcpStream, wire: Wire, cipher: Option<Cipher>) -> Self {
+    pub(super) fn new(Secured { stream, wire, cipher, proof }: Secured, host: IpAddr) -> Self {
         let (incoming, outgoing) = Default::default();
-        Self { wire, stream, cipher, incoming, outgoing, read_bytes: FIRST_READ_BYTES }
-    }
-
-    pub(super) fn peer_addr(&self) -> io::Result<SocketAddr> {
-        self.stream.peer_addr()
-    }
-
-    /// The key that this connection was made with.
-    pub(super) fn secret(&self) -> Option<&LinkSecret> {
-        self.cipher.as_ref().map(Cipher::secret)
+        let (host, is_flushed, read_bytes) = (host.to_canonical(), true, FIRST_READ_BYTES);
+        Self { wire, host, proof, stream, cipher, incoming, outgoing, is_flushed, read_bytes }
     }
 
     /// Bytes that the socket has not taken yet.
@@ -63,25 +56,28 @@ impl Connection {
         self.outgoing.len()
     }
 
-    /// Adds a frame to the next batch. A `()` makes an empty frame.
-    pub(super) fn queue(&mut self, content: &impl Serialize) -> io::Result<()> {
+    /// Adds the frame that `write` appends to the next batch, and gives its length.
+    #[inline]
+    pub(super) fn queue(
+        &mut self,
+        write: impl FnOnce(&mut BytesMut) -> io::Result<()>,
+    ) -> io::Result<usize> {
         let start = self.outgoing.len();
         self.outgoing.put_u32_le(0);
-        let fault = match codec::encode(content, &mut self.outgoing) {
-            Ok(length) if length <= limits::FRAME_BYTES => {
-                let header = (length as u32).to_le_bytes();
-                self.outgoing[start..][..HEADER_BYTES].copy_from_slice(&header);
-                if let Some(cipher) = &mut self.cipher {
-                    let tag = cipher.seal(&mut self.outgoing[start + HEADER_BYTES..]);
-                    self.outgoing.extend_from_slice(tag.as_ref());
-                }
-                return Ok(());
-            }
-            Ok(length) => format!("a frame of {length} bytes is too large to send"),
-            Err(error) => error.to_string(),
-        };
-        self.outgoing.truncate(start);
-        Err(invalid(fault))
+        let written = write(&mut self.outgoing);
+        let length = self.outgoing.len() - start - HEADER_BYTES;
+        if written.is_err() || length > limits::FRAME_BYTES {
+            self.outgoing.truncate(start);
+            written?;
+            return Err(invalid(format!("a frame of {length} bytes is too large to send")));
+        }
+        self.outgoing[start..][..HEADER_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
+        if let Some(cipher) = &mut self.cipher {
+            let tag = cipher.seal(&mut self.outgoing[start + HEADER_BYTES..]);
+            self.outgoing.extend_from_slice(tag.as_ref());
+        }
+        self.is_flushed = false;
+        Ok(length)
     }
 
     pub(super) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -92,6 +88,10 @@ impl Connection {
                 written if written == unsent.len() => unsent.clear(),
                 written => unsent.advance(written),
             }
+        }
+        if !self.is_flushed {
+            ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+            self.is_flushed = true;
         }
         Poll::Ready(Ok(()))
     }
@@ -112,10 +112,9 @@ impl Connection {
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        // Tokio answers this from its own state, so a quiet link costs no system call.
-        ready!(self.stream.poll_read_ready(cx))?;
         let room = &mut self.incoming;
         room.reserve(self.read_bytes);
+        // Tokio knows whether the socket is readable, so a quiet link costs no system call.
         let bytes = ready!(pin!(self.stream.read_buf(&mut room.limit(self.read_bytes))).poll(cx))?;
         if bytes == self.read_bytes {
             self.read_bytes = MAX_READ_BYTES.min(2 * bytes);
@@ -144,15 +143,22 @@ impl Connection {
         Ok(Some(taken))
     }
 
-    pub(super) async fn write(&mut self, content: &impl Serialize) -> io::Result<()> {
-        self.queue(content)?;
+    pub(super) async fn write(
+        &mut self,
+        write: impl FnOnce(&mut BytesMut) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.queue(write)?;
         poll_fn(|cx| self.poll_flush(cx)).await
     }
 
-    pub(super) async fn read<T: DeserializeOwned>(&mut self, limit: usize) -> io::Result<T> {
+    pub(super) async fn read<T>(
+        &mut self,
+        limit: usize,
+        read: impl Fn(&[u8]) -> io::Result<T>,
+    ) -> io::Result<T> {
         loop {
-            if let Some(content) = self.next_frame(limit, codec::decode)? {
-                return content.map_err(|_| invalid("it sent a frame that does not decode"));
+            if let Some(content) = self.next_frame(limit, &read)? {
+                return content;
             }
             poll_fn(|cx| self.poll_read(cx)).await?;
         }
@@ -162,7 +168,7 @@ impl Connection {
     /// reset the connection, and could destroy those last frames.
     pub(super) async fn close(mut self) -> io::Result<()> {
         poll_fn(|cx| self.poll_flush(cx)).await?;
-        poll_fn(|cx| Pin::new(&mut self.stream).poll_shutdown(cx)).await?;
+        self.stream.shutdown().await?;
         tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await.map(drop)
     }
 }

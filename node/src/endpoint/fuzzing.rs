@@ -1,8 +1,9 @@
 //! Lets the fuzz targets play the other end of a connection, over loopback. Only the handshake and
 //! the framing run, so no address in the input is ever dialled.
 
-use std::{future::poll_fn, io, task::Poll};
+use std::{future::poll_fn, io, task::Poll, time::Instant};
 
+use bytes::BytesMut;
 use ordercast_protocol::{GroupId, standing::Standing};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -11,16 +12,20 @@ use tokio::{
 };
 
 use super::{
-    Hello, Reply, Request, Settings,
-    cipher::Cipher,
-    connection::Connection,
-    greeting::{Greeting, Verdict},
-    handshake::{self, Progress},
-    limits,
-    route::Route,
-    wire::{self, Frame, ReplyFrame, Wire},
+    dial::Route,
+    handshake::{self, Candidate, Progress},
+    hello::{ChannelId, Hello, Offer, ProcessId, Terms, Verdict},
+    link::{Link, Rank},
+    secure::{Cipher, Credentials},
+    settings::Settings,
+    wire::{
+        Answer, Demand, Greeting, Introduction, Preamble, Wire, one,
+        two::{self, Control},
+    },
 };
-use crate::{Address, Keyring, Order, codec};
+use crate::{Address, Keyring, codec};
+
+const CHANNEL: ChannelId = ChannelId(1);
 
 /// The part that the code under test plays.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,7 +55,7 @@ pub struct Script<'a> {
 
 /// The preamble of a correct peer.
 pub fn preamble(old: bool, keyed: bool) -> Vec<u8> {
-    handshake::preamble(version(old), keyed)
+    Preamble::new(version(old), if keyed { Demand::Key } else { Demand::Nothing }).to_bytes()
 }
 
 fn version(old: bool) -> Wire {
@@ -59,20 +64,34 @@ fn version(old: bool) -> Wire {
 
 /// The frames, without their lengths, that a correct peer would send to `part`.
 pub fn frames(old: bool, part: Part) -> Vec<Vec<u8>> {
-    fn bytes(content: &impl serde::Serialize) -> Vec<u8> {
-        postcard::to_allocvec(content).unwrap()
+    fn bytes(write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Vec<u8> {
+        let mut bytes = BytesMut::new();
+        write(&mut bytes).unwrap();
+        bytes.into()
     }
-    let (hello, standing) = (hello("b"), Some(Standing::new(GroupId(1), true, None)));
-    let first = match part {
-        Part::Acceptor => bytes(&Greeting::Member { hello, attempt: 1 }),
-        Part::Dialler => bytes(&hello),
-        Part::Operator => bytes(&ReplyFrame::Removing(true)),
-    };
+    let (wire, other) = (version(old), introduction("b"));
+    let first = bytes(|to| match part {
+        Part::Acceptor => wire.write_greeting(&Greeting::Member(other), to),
+        Part::Dialler => wire.write_welcome(&other, to),
+        Part::Operator => wire.write_answer(&Answer::Reply("reply".into()), to),
+    });
+    let mut frames = vec![first, bytes(|to| wire.write_verdict(&Verdict::Welcome, to))];
     if old {
-        return vec![first, bytes(&Verdict::Welcome), bytes(&"hi")];
+        frames.push(bytes(|to| one::write(&"hi", to)));
+        return frames;
     }
-    let verdict = bytes(&(Verdict::Welcome, standing));
-    vec![first, verdict, bytes(&(wire::STANDING, standing)), bytes(&(wire::MESSAGE, "hi"))]
+    let standing = Some(Standing::new(GroupId(1), true, None));
+    let answer = Some((CHANNEL, Verdict::Welcome));
+    let controls = [
+        Control::Offer(Box::new(Offer { channel: CHANNEL, terms: terms(), standing, answer })),
+        Control::Listed,
+        Control::Sightings(vec![("c".parse().unwrap(), ([127, 0, 0, 1], 1).into())]),
+        Control::Mark(1),
+        Control::Close("h".parse().unwrap()),
+    ];
+    frames.extend(controls.map(|control| bytes(|to| control.write(to))));
+    frames.push(bytes(|to| two::write_message(CHANNEL, &"hi", to)));
+    frames
 }
 
 /// Plays `script` against `part`, and returns how many messages came through a finished link.
@@ -86,7 +105,8 @@ pub fn converse(part: Part, keys: Option<Keyring>, script: Script<'_>) -> usize 
     }
     LOOPBACK.with(|(runtime, listener)| {
         let newest_wire = version(script.old);
-        let settings = Settings { keys: keys.clone(), newest_wire, ..Settings::default() };
+        let credentials = Credentials { keys: keys.clone(), tls: None };
+        let settings = Settings { credentials, newest_wire, ..Settings::default() };
         let other_end = async {
             speak(part, keys, listener, script).await;
             if part == Part::Acceptor {
@@ -107,72 +127,79 @@ pub fn converse(part: Part, keys: Option<Keyring>, script: Script<'_>) -> usize 
     })
 }
 
-fn hello(name: &str) -> Hello {
-    Hello {
-        name: name.parse().unwrap(),
-        process: 1,
-        address: "127.0.0.1:1".parse().unwrap(),
+fn terms() -> Terms {
+    Terms {
         group: "g".parse().unwrap(),
         group_id: Some(GroupId(1)),
-        order: Order::Vote,
+        order: "vote".into(),
         safe: false,
         max_message_bytes: 1,
         founders: vec!["a".parse().unwrap(), "b".parse().unwrap()],
     }
 }
 
+fn introduction(name: &str) -> Introduction {
+    let (name, address) = (name.parse().unwrap(), "127.0.0.1:1".parse().unwrap());
+    let hello = Hello { name, process: ProcessId(1), address };
+    Introduction { hello, attempt: 1, echoes: true, sole_group: Some(terms()) }
+}
+
 async fn listen(part: Part, settings: Settings, listener: &TcpListener) -> usize {
-    let (me, to) = (hello("a"), Address::from(listener.local_addr().unwrap()));
+    let (me, to) = (introduction("a"), Address::from(listener.local_addr().unwrap()));
     let patience = settings.timeouts.handshake;
     let mut progress = match part {
         Part::Acceptor => {
-            handshake::accept(listener.accept().await.unwrap().0, settings, me.clone()).await
+            let (socket, from) = listener.accept().await.unwrap();
+            handshake::accept(socket, from.ip(), settings).await
         }
         Part::Dialler => {
             let mut route = Route::new(to, settings.resolver.clone());
-            handshake::dial(&mut route, &settings, me.clone(), 1).await
+            handshake::dial(&mut route, &settings, me.clone()).await
         }
         Part::Operator => {
-            if let Ok(Reply::Status(status)) = handshake::ask(&to, &settings, Request::Status).await
-            {
-                status.to_string();
-            }
+            _ = handshake::ask(&to, &settings, None, |_| Ok("request".into())).await;
             return 0;
         }
     };
     loop {
         progress = match progress {
             Progress::Greeted(candidate) => {
-                let ours = me.matches(&candidate.hello);
-                handshake::conclude(candidate, (ours, None), patience).await
+                let theirs = candidate.other.sole_group.as_ref();
+                let ours = theirs.map_or(Ok(()), |theirs| terms().matches(theirs, false));
+                let welcome = (part == Part::Acceptor).then(|| me.clone());
+                handshake::conclude(candidate, welcome, ours, patience).await
             }
-            Progress::Asked(link, _) => {
-                handshake::answer(link, Reply::Removing(false), patience).await
+            Progress::Asked(connection, query) => {
+                handshake::answer(connection, Answer::Reply(query.request), patience).await
             }
-            Progress::Judged(candidate, Ok(())) => return count_frames(candidate.connection).await,
+            Progress::Judged(candidate, Ok(())) => return count_messages(candidate).await,
             Progress::Judged(..) | Progress::Answered | Progress::Failed(..) => return 0,
         }
     }
 }
 
-async fn count_frames(mut link: Connection) -> usize {
-    let mut count = 0;
+async fn count_messages(Candidate { connection, other }: Candidate) -> usize {
+    let (now, rank) = (Instant::now(), Rank { dialled_by_first_name: true, attempt: 1 });
+    let (mut link, mut count) = (Link::new(now, connection, rank, other.echoes), 0);
+    link.sole_channel = other.sole_group.map(|_| CHANNEL);
+    link.lanes.open(CHANNEL, CHANNEL);
     let mut read = |cx: &mut std::task::Context<'_>| -> io::Result<()> {
         let mut more = true;
         loop {
-            let wire = link.wire;
-            let is_message = |frame: &[u8]| {
-                let Frame::Message(message) = Frame::parse(wire, frame)? else { return Ok(false) };
+            let mut take = |_, message: &[u8]| {
                 _ = codec::decode::<String>(message);
-                io::Result::Ok(true)
+                count += 1;
             };
-            while let Some(counts) = link.next_frame(limits::FRAME_BYTES, is_message)? {
-                count += usize::from(counts?);
+            while let Some(control) = link.next_control(now, &mut take)? {
+                if let Control::Offer(offer) = control {
+                    _ = terms().matches(&offer.terms, false).map_err(|it| it.to_string());
+                    link.note_offer(*offer);
+                }
             }
             if !more {
                 return Ok(());
             }
-            let filled = link.fill(cx)?;
+            let filled = link.connection.fill(cx)?;
             more = filled.more || filled.bytes > 0;
         }
     };

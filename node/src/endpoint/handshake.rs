@@ -1,28 +1,24 @@
-//! The steps from a TCP connection to a link: preamble, key, greeting, verdict.
+//! The steps from a TCP connection to a link: opening, greeting, verdict.
 //!
-//! They run as tasks, so that a slow or silent other end costs the driver nothing.
+//! They run as tasks, so that a slow or silent other end costs the groups nothing.
 
-use std::{io, time::Duration};
+use std::{io, net::IpAddr, time::Duration};
 
-use ordercast_protocol::standing::Standing;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-    time::timeout,
-};
+use bytes::Bytes;
+use ordercast_protocol::Name;
+use tokio::{net::TcpStream, time::timeout};
 
 use super::{
-    Hello, Refusal, Reply, Request, Settings,
-    cipher::Cipher,
     connection::Connection,
-    greeting::{Greeting, Verdict},
-    invalid, limits,
-    route::Route,
-    wire::{ReplyFrame, Wire},
+    dial::Route,
+    hello::Verdict,
+    limits,
+    refusal::Refusal,
+    secure::{self, Credentials, Means},
+    settings::Settings,
+    wire::{Answer, Greeting, Introduction, Query, Wire},
 };
-use crate::{Address, Keyring};
-
-const MAGIC: &[u8; 9] = b"ordercast";
+use crate::Address;
 
 /// How far a connection has come.
 pub(super) enum Progress {
@@ -30,8 +26,8 @@ pub(super) enum Progress {
     Greeted(Candidate),
     /// The outcome of both verdicts.
     Judged(Candidate, Result<(), Refusal>),
-    /// An operator waits for a reply.
-    Asked(Connection, Request),
+    /// An operator waits for an answer.
+    Asked(Connection, Query),
     Answered,
     /// It ended before the other end had said who it is.
     Failed(Refusal),
@@ -39,115 +35,92 @@ pub(super) enum Progress {
 
 pub(super) struct Candidate {
     pub(super) connection: Connection,
-    pub(super) hello: Hello,
-    /// The dialler's number for this connection.
-    pub(super) attempt: u64,
-    /// What came with the other end's verdict.
-    pub(super) standing: Option<Standing>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Dialler,
-    Acceptor,
+    /// What the other end said, with the dialler's number for this connection.
+    pub(super) other: Introduction,
 }
 
 /// A member of wire 1 logs each dial in another version. So that version is kept for as long as the
 /// same process answers.
-pub(super) async fn dial(
-    route: &mut Route,
-    settings: &Settings,
-    me: Hello,
-    attempt: u64,
-) -> Progress {
-    let greeting = Greeting::Member { hello: me, attempt };
+pub(super) async fn dial(route: &mut Route, settings: &Settings, me: Introduction) -> Progress {
+    let (attempt, greeting) = (me.attempt, Greeting::Member(me));
     let greet = async |route: &mut Route, newest| {
         let mut connection = open(route, settings, newest).await?;
         in_time(settings.timeouts.handshake, async {
-            connection.write(&greeting).await?;
-            let hello = connection.read(limits::GREETING_BYTES).await?;
-            Ok(Candidate { connection, hello, attempt, standing: None })
+            let wire = connection.wire;
+            connection.write(|to| wire.write_greeting(&greeting, to)).await?;
+            let other = connection.read(limits::GREETING_BYTES, |it| wire.read_welcome(it)).await?;
+            Ok(Candidate { connection, other: Introduction { attempt, ..other } })
         })
         .await
     };
-    if let Some(process) = route.speaker_of_wire_1 {
+    if let Some((process, _)) = route.speaker_of_wire_1 {
         match greet(route, Wire::One).await {
-            Ok(candidate) if candidate.hello.process != process => route.speaker_of_wire_1 = None,
-            outcome => return outcome.map_or_else(Progress::Failed, Progress::Greeted),
+            Ok(found) if found.other.hello.process == process => return Progress::Greeted(found),
+            Err(down @ Refusal::Io(_)) => return Progress::Failed(down),
+            _ => route.speaker_of_wire_1 = None,
         }
     }
     greet(route, settings.newest_wire).await.map_or_else(Progress::Failed, |candidate| {
-        let is_old = candidate.connection.wire < settings.newest_wire;
-        route.speaker_of_wire_1 = is_old.then_some(candidate.hello.process);
+        let Introduction { hello, sole_group, .. } = &candidate.other;
+        route.speaker_of_wire_1 = sole_group.as_ref().map(|it| (hello.process, it.group.clone()));
         Progress::Greeted(candidate)
     })
 }
 
-pub(super) async fn accept(stream: TcpStream, settings: Settings, me: Hello) -> Progress {
+pub(super) async fn accept(socket: TcpStream, host: IpAddr, settings: Settings) -> Progress {
     let greet = in_time(settings.timeouts.handshake, async {
-        let keys = settings.keys.as_ref();
-        let mut connection = secure(stream, keys, Role::Acceptor, settings.newest_wire).await?;
-        match connection.read(limits::GREETING_BYTES).await? {
-            Greeting::Operator(request) if request.exists_in(connection.wire) => {
-                Ok(Progress::Asked(connection, request))
-            }
-            Greeting::Operator(_) => Err(invalid("its wire version has no such request").into()),
-            Greeting::Member { hello, attempt } => {
-                connection.write(&me).await?;
-                Ok(Progress::Greeted(Candidate { connection, hello, attempt, standing: None }))
-            }
-        }
+        socket.set_nodelay(true)?;
+        let secured = secure::accept(socket, &settings.credentials, settings.newest_wire).await?;
+        let (wire, mut connection) = (secured.wire, Connection::new(secured, host));
+        Ok(match connection.read(limits::GREETING_BYTES, |it| wire.read_greeting(it)).await? {
+            Greeting::Operator(query) => Progress::Asked(connection, query),
+            Greeting::Member(other) => Progress::Greeted(Candidate { connection, other }),
+        })
     });
     greet.await.unwrap_or_else(Progress::Failed)
 }
 
-/// Exchanges verdicts, also after a refusal, so that both sides can say why there is no link. In
-/// wire 2 the standings go with them, so that groups that do not link still learn of each other.
+/// Exchanges verdicts, also after a refusal, so that both sides can say why there is no link. An
+/// acceptor first gives its `welcome`.
 pub(super) async fn conclude(
     mut candidate: Candidate,
-    (ours, standing): (Result<(), Refusal>, Option<Standing>),
+    welcome: Option<Introduction>,
+    ours: Result<(), Refusal>,
     patience: Duration,
 ) -> Progress {
     let (connection, verdict) = (&mut candidate.connection, Verdict::of(&ours));
     let theirs = in_time(patience, async {
-        let theirs: Verdict;
-        if connection.wire == Wire::One {
-            connection.write(&verdict).await?;
-            theirs = connection.read(limits::GREETING_BYTES).await?;
-        } else {
-            connection.write(&(verdict, standing)).await?;
-            (theirs, candidate.standing) = connection.read(limits::GREETING_BYTES).await?;
+        let wire = connection.wire;
+        if let Some(me) = welcome {
+            connection.queue(|to| wire.write_welcome(&me, to))?;
         }
-        theirs.into_decision()
+        connection.write(|to| wire.write_verdict(&verdict, to)).await?;
+        connection.read(limits::GREETING_BYTES, |it| wire.read_verdict(it)).await?.decision()
     });
     let theirs = theirs.await;
     Progress::Judged(candidate, ours.and(theirs))
 }
 
-pub(super) async fn answer(
-    mut connection: Connection,
-    reply: Reply,
-    patience: Duration,
-) -> Progress {
-    let frame = ReplyFrame::new(connection.wire, reply);
-    let written = in_time(patience, async { Ok(connection.write(&frame).await?) }).await;
-    written.map_or_else(Progress::Failed, |()| Progress::Answered)
+pub(super) async fn answer(mut to: Connection, answer: Answer, patience: Duration) -> Progress {
+    let wire = to.wire;
+    let write = async { Ok(to.write(|to| wire.write_answer(&answer, to)).await?) };
+    in_time(patience, write).await.map_or_else(Progress::Failed, |()| Progress::Answered)
 }
 
-/// Puts an operator's request to the member at `to`.
+/// Puts an operator's request to a group at `to`. `request` encodes it for the version that is spoken.
 pub(crate) async fn ask(
     to: &Address,
     settings: &Settings,
-    request: Request,
-) -> Result<Reply, Refusal> {
+    group: Option<Name>,
+    request: impl FnOnce(Wire) -> Result<Bytes, Refusal>,
+) -> Result<(Wire, Answer), Refusal> {
     let mut route = Route::new(to.clone(), settings.resolver.clone());
     let mut connection = open(&mut route, settings, settings.newest_wire).await?;
-    if !request.exists_in(connection.wire) {
-        return Err(Refusal::TooOld);
-    }
+    let wire = connection.wire;
+    let greeting = Greeting::Operator(Query { group, request: request(wire)? });
     in_time(settings.timeouts.handshake, async {
-        connection.write(&Greeting::Operator(request)).await?;
-        Ok(connection.read::<ReplyFrame>(limits::FRAME_BYTES).await?.into_reply())
+        connection.write(|to| wire.write_greeting(&greeting, to)).await?;
+        Ok((wire, connection.read(limits::FRAME_BYTES, |it| wire.read_answer(it)).await?))
     })
     .await
 }
@@ -160,74 +133,31 @@ async fn in_time<T>(
     timeout(patience, steps).await.map_err(late)?
 }
 
-/// An acceptor that does not know `wire` answers with its own version and closes, so this then
-/// connects again in that version.
+/// An acceptor that lacks `wire`, or TLS, says so and closes. This then connects again with the
+/// older version, or with the key. Version 0.1 hangs up on TLS without a word.
 async fn open(
     route: &mut Route,
     settings: &Settings,
     mut wire: Wire,
 ) -> Result<Connection, Refusal> {
+    let Credentials { keys, tls } = &settings.credentials;
+    let mut means = tls.as_ref().map_or(Means::Key(keys.as_ref()), Means::Tls);
     loop {
-        let stream = route.connect(settings.timeouts.connect).await?;
-        let steps = secure(stream, settings.keys.as_ref(), Role::Dialler, wire);
-        match in_time(settings.timeouts.handshake, steps).await {
+        let socket = route.connect(settings.timeouts.connect).await?;
+        let host = socket.set_nodelay(true).and_then(|()| socket.peer_addr())?.ip();
+        let may_use_key = keys.is_some() && matches!(means, Means::Tls(_));
+        match in_time(settings.timeouts.handshake, secure::dial(socket, means, wire)).await {
             Err(Refusal::Version(version)) => {
                 let older = Wire::from_byte(version).filter(|theirs| *theirs < wire);
                 wire = older.ok_or(Refusal::Version(version))?;
             }
-            outcome => return outcome,
+            Err(Refusal::CertificateMissingThere) if may_use_key => {
+                means = Means::Key(keys.as_ref())
+            }
+            Err(refusal) if refusal.is_hang_up() && may_use_key => {
+                means = Means::Key(keys.as_ref())
+            }
+            outcome => return outcome.map(|secured| Connection::new(secured, host)),
         }
     }
-}
-
-/// A dialler speaks `wire`. An acceptor speaks the dialler's version, if that is no newer.
-async fn secure(
-    mut stream: TcpStream,
-    keys: Option<&Keyring>,
-    role: Role,
-    mut wire: Wire,
-) -> Result<Connection, Refusal> {
-    stream.set_nodelay(true)?;
-    if role == Role::Dialler {
-        stream.write_all(&preamble(wire, keys.is_some())).await?;
-    }
-    let [version, keyed] = read_preamble(&mut stream).await?;
-    if role == Role::Acceptor {
-        wire = Wire::from_byte(version).map_or(wire, |theirs| theirs.min(wire));
-        stream.write_all(&preamble(wire, keys.is_some())).await?;
-    }
-    let prologue = preamble(wire, true);
-    let cipher = match (keys, keyed != 0, role) {
-        _ if version != wire as u8 => return Err(Refusal::Version(version)),
-        (None, false, _) => None,
-        (None, true, _) => return Err(Refusal::KeyMissingHere),
-        (Some(_), false, _) => return Err(Refusal::KeyMissingThere),
-        (Some(keys), true, Role::Dialler) => {
-            Some(Cipher::initiate(&mut stream, keys, &prologue).await?)
-        }
-        (Some(keys), true, Role::Acceptor) => {
-            Some(Cipher::respond(&mut stream, keys, &prologue).await?)
-        }
-    };
-    Ok(Connection::new(stream, wire, cipher))
-}
-
-pub(super) fn preamble(wire: Wire, keyed: bool) -> Vec<u8> {
-    [&MAGIC[..], &[wire as u8, keyed.into()]].concat()
-}
-
-/// Gives the version and the key flag. A stranger is known by its first wrong byte.
-async fn read_preamble(stream: &mut TcpStream) -> Result<[u8; 2], Refusal> {
-    let (mut preamble, mut length) = ([0; MAGIC.len() + 2], 0);
-    while length < preamble.len() {
-        match stream.read(&mut preamble[length..]).await? {
-            0 => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
-            read => length += read,
-        }
-        if !MAGIC.starts_with(&preamble[..length.min(MAGIC.len())]) {
-            return Err(Refusal::Stranger);
-        }
-    }
-    let [.., version, keyed] = preamble;
-    Ok([version, keyed])
 }

@@ -1,4 +1,4 @@
-//! The transport's limits and times. `docs/operations.md` states them for operators.
+//! An endpoint's limits and times. `docs/operations.md` states them for operators.
 
 use std::time::Duration;
 
@@ -8,11 +8,15 @@ use ordercast_protocol::MAX_MEMBERS;
 pub(super) const FRAME_BYTES: usize = 1024 * 1024;
 /// The largest frame in a handshake: room for the most founders, with the longest names.
 pub(super) const GREETING_BYTES: usize = 32 * 1024;
-/// What may wait for one peer's socket. Beyond it messages are dropped, and the layer resends.
+/// What one group may have waiting for one peer. Beyond it messages are dropped, and sent again.
 pub(super) const QUEUE_BYTES: usize = 4 * 1024 * 1024;
+/// What may wait for one socket in all. Only a peer that talks and never reads gets this far.
+pub(super) const UNREAD_BYTES: usize = 8 * QUEUE_BYTES;
+/// The groups of one endpoint.
+pub(crate) const GROUPS: usize = 4096;
 /// Accepted connections that have not finished their handshake. One more evicts the oldest.
 pub(super) const PENDING_HANDSHAKES: usize = 128;
-/// Names with a link: a full group, and as many again that wait to join.
+/// Processes with a link: a full group, and as many again that wait to join.
 pub(super) const LINKS: usize = 2 * MAX_MEMBERS;
 /// Host names whose last good answer is kept.
 pub(super) const NAMES: usize = 2 * LINKS;
@@ -41,8 +45,8 @@ pub(crate) const FOUNDING_WAIT: Duration = Duration::from_millis(1250);
 
 /// How often links are inspected. One that carried nothing since the last time gets a keepalive.
 pub(super) const UPKEEP: Duration = Duration::from_millis(250);
-/// A standing that has not changed is repeated at the first upkeep after this long.
-pub(super) const STANDING: Duration = Duration::from_millis(500);
+/// Standings, refusals and sightings that still hold are repeated at the first upkeep after this long.
+pub(super) const REMINDER: Duration = Duration::from_millis(400);
 /// A founder's address is dialled once its process is this silent, whatever the failure timeout:
 /// its host may have restarted without closing the link.
 pub(super) const WATCH: Duration = Duration::from_secs(1);
@@ -80,6 +84,13 @@ impl Timeouts {
             takeover: failure,
             dead: failure * 5 / 2,
         }
+    }
+
+    /// The times of links that two groups share: as quick to redial as the one, and as slow to give
+    /// up as the other.
+    pub(super) fn shared_with(self, other: Self) -> Self {
+        let longer = if self.dead > other.dead { self } else { other };
+        Self { suspect: self.suspect.min(other.suspect), ..longer }
     }
 }
 

@@ -1,11 +1,10 @@
 //! What dialling and accepting need to know.
 
-use super::{Resolver, Timeouts, Wire};
-use crate::Keyring;
+use super::{dial::Resolver, limits::Timeouts, secure::Credentials, wire::Wire};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
-    pub(crate) keys: Option<Keyring>,
+    pub(crate) credentials: Credentials,
     pub(crate) timeouts: Timeouts,
     pub(crate) resolver: Resolver,
     pub(crate) newest_wire: Wire,
@@ -13,7 +12,7 @@ pub(crate) struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let (keys, timeouts, resolver) = Default::default();
-        Self { keys, timeouts, resolver, newest_wire: Wire::NEWEST }
+        let (credentials, timeouts, resolver) = Default::default();
+        Self { credentials, timeouts, resolver, newest_wire: Wire::NEWEST }
     }
 }

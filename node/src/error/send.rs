@@ -22,6 +22,9 @@ pub enum SendError {
     /// An earlier message is unconfirmed, and [`stop_at_gap`](crate::Config::stop_at_gap) is set.
     #[error("an earlier message is unconfirmed, and nothing may follow it until `resume`")]
     Gap,
+    /// The group is full. Only [`try_send`](crate::Sender::try_send) says so, where `send` waits.
+    #[error("the group has no room for another message yet")]
+    Full,
 }
 
 /// The member has left its group or failed, and answers no more.

@@ -3,7 +3,7 @@ use std::{io, path::PathBuf};
 use ordercast_protocol::{InvalidName, Name};
 
 use super::ReplicaError;
-use crate::{Address, Exposed, InvalidAddress, StoreError};
+use crate::{Address, BindError, Exposed, InvalidAddress, StoreError};
 
 /// Why a member did not start.
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +49,18 @@ pub enum StartError {
     /// was left untouched.
     #[error(transparent)]
     Replica(#[from] ReplicaError),
+}
+
+impl From<BindError> for StartError {
+    fn from(error: BindError) -> Self {
+        match error {
+            BindError::Name { text, cause } => Self::Name { text, cause },
+            BindError::Address(error) => Self::Address(error),
+            BindError::OperatorsWithoutTls => Self::Settings(error.to_string()),
+            BindError::Exposed(error) => Self::Exposed(error),
+            BindError::Listen { address, cause } => Self::Listen { address, cause },
+        }
+    }
 }
 
 pub(crate) fn parse_name(text: &str) -> Result<Name, StartError> {

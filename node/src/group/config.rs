@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use super::{Order, application_settings::ApplicationSettings};
-use crate::{Keyring, endpoint};
+use crate::{Endpoint, EndpointConfig, Keyring, Tls};
 
 /// The settings of one member. They are checked by [`start`](Self::start).
 ///
@@ -13,9 +13,7 @@ use crate::{Keyring, endpoint};
 #[derive(Debug, Clone)]
 #[must_use = "a configuration does nothing until it is started"]
 pub struct Config {
-    pub(super) name: String,
-    pub(super) listen: String,
-    pub(super) advertise: Option<String>,
+    pub(super) host: Host,
     pub(super) group: String,
     pub(super) peers: Vec<(String, String)>,
     pub(super) join: Vec<String>,
@@ -26,24 +24,41 @@ pub struct Config {
     pub(super) safe: bool,
     pub(super) max_message_bytes: usize,
     pub(super) failure_timeout: Duration,
-    pub(crate) transport: endpoint::Settings,
-    pub(super) insecure: bool,
     pub(super) data_dir: Option<PathBuf>,
     pub(super) retain_bytes: Option<u64>,
     pub(super) after: Option<u64>,
     pub(super) application: ApplicationSettings,
 }
 
+/// The endpoint that a member runs on.
+#[derive(Debug, Clone)]
+pub(super) enum Host {
+    Own(EndpointConfig),
+    /// With the first setting that was given here, and belongs to the endpoint.
+    Shared(Endpoint, Option<&'static str>),
+}
+
+impl Endpoint {
+    /// The settings of this endpoint's member of the group called `name`. The group is opened by
+    /// [`Config::start`] or [`Config::replicate`], and closed when that member leaves.
+    pub fn group(&self, name: impl ToString) -> Config {
+        Config::on(Host::Shared(self.clone(), None)).group(name)
+    }
+}
+
 impl Config {
     /// The default of [`max_message_bytes`](Self::max_message_bytes): 16 MiB.
     pub const DEFAULT_MAX_MESSAGE_BYTES: usize = 16 << 20;
 
-    /// A member called `name`, which is unique in its group, that listens at `host:port`.
+    /// A member called `name`, which is unique in its group, on an endpoint of its own that listens
+    /// at `host:port`. For several groups on one port, see [`Endpoint`].
     pub fn new(name: impl ToString, listen: impl ToString) -> Self {
+        Self::on(Host::Own(EndpointConfig::new(name, listen)))
+    }
+
+    fn on(host: Host) -> Self {
         Self {
-            name: name.to_string(),
-            listen: listen.to_string(),
-            advertise: None,
+            host,
             group: "default".into(),
             peers: Vec::new(),
             join: Vec::new(),
@@ -54,8 +69,6 @@ impl Config {
             safe: false,
             max_message_bytes: Self::DEFAULT_MAX_MESSAGE_BYTES,
             failure_timeout: Duration::from_secs(2),
-            transport: endpoint::Settings::default(),
-            insecure: false,
             data_dir: None,
             retain_bytes: None,
             after: None,
@@ -98,7 +111,7 @@ impl Config {
     /// Where the others reach this member. The default is the address it listens on; or, if that is
     /// a wildcard, its own entry among the founders, or else its address on the route to a peer.
     pub fn advertise(self, address: impl ToString) -> Self {
-        Self { advertise: Some(address.to_string()), ..self }
+        self.with_endpoint("advertise", |endpoint| endpoint.advertise(address))
     }
 
     /// The group's name, `default` unless set. Members of other groups are refused.
@@ -129,15 +142,37 @@ impl Config {
         Self { failure_timeout, ..self }
     }
 
-    /// Authenticates and encrypts every connection.
-    pub fn keys(mut self, keys: Keyring) -> Self {
-        self.transport.keys = Some(keys);
-        self
+    /// Authenticates and encrypts connections with a key that all members share.
+    pub fn keys(self, keys: Keyring) -> Self {
+        self.with_endpoint("keys", |endpoint| endpoint.keys(keys))
     }
 
-    /// Allows listening beyond loopback with no key. Anyone who can connect may then read and send.
+    /// See [`EndpointConfig::tls`].
+    pub fn tls(self, tls: Tls) -> Self {
+        self.with_endpoint("tls", |endpoint| endpoint.tls(tls))
+    }
+
+    /// See [`EndpointConfig::operator`].
+    pub fn operator(self, name: impl ToString) -> Self {
+        self.with_endpoint("operator", |endpoint| endpoint.operator(name))
+    }
+
+    /// Allows listening beyond loopback with neither a key nor TLS. Anyone who can connect may then
+    /// read and send.
     pub fn insecure(self, insecure: bool) -> Self {
-        Self { insecure, ..self }
+        self.with_endpoint("insecure", |endpoint| endpoint.insecure(insecure))
+    }
+
+    fn with_endpoint(
+        self,
+        setting: &'static str,
+        change: impl FnOnce(EndpointConfig) -> EndpointConfig,
+    ) -> Self {
+        let host = match self.host {
+            Host::Own(config) => Host::Own(change(config)),
+            Host::Shared(endpoint, earlier) => Host::Shared(endpoint, earlier.or(Some(setting))),
+        };
+        Self { host, ..self }
     }
 
     /// Consensus only: keeps the log and this member's identity on disk. After a restart, the

@@ -14,10 +14,7 @@ use bytes::{Bytes, BytesMut};
 use ordercast_protocol::{Run, SnapshotId};
 use tokio::sync::{Notify, oneshot};
 
-use crate::{
-    CodecError, RecvError, SendError,
-    group::{application_settings::ApplicationSettings, pace::Pace},
-};
+use crate::{CodecError, RecvError, SendError, group::pace::Pace};
 
 /// A layer's event, with its payload still encoded.
 pub(crate) type RawEvent = ordercast_protocol::Event<Bytes, Run>;
@@ -46,7 +43,7 @@ impl Load {
 }
 
 /// What the application asked for without waiting.
-pub(crate) struct Wishes {
+pub(crate) struct Instructions {
     /// Answers to requests for the state. `None` says that the application has none.
     pub(crate) snapshots: Vec<(SnapshotId, Option<Bytes>)>,
     pub(crate) leave: bool,
@@ -140,14 +137,16 @@ fn wake(waker: Option<Waker>, state: MutexGuard<'_, State>) {
 
 /// The application's side.
 impl Handoff {
-    pub(crate) fn new(max_message_bytes: usize, settings: &ApplicationSettings) -> Arc<Self> {
-        // A `BytesMut` that has been split goes back to its first capacity when it must grow.
-        let encoded = BytesMut::with_capacity(OUTBOX.bytes);
+    pub(crate) fn new(
+        max_message_bytes: usize,
+        has_state: Option<bool>,
+        stop_at_gap: bool,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            state: Mutex::new(State { encoded, has_state: settings.has_state, ..State::default() }),
+            state: Mutex::new(State { has_state, ..State::default() }),
             room: Notify::new(),
             max_message_bytes,
-            stop_at_gap: settings.stop_at_gap,
+            stop_at_gap,
             pace: Pace::default(),
         })
     }
@@ -189,6 +188,10 @@ impl Handoff {
                 Ticket { handoff: self, number }
             });
             return None;
+        }
+        if state.accepted == 0 {
+            // A `BytesMut` that has been split goes back to its first capacity when it must grow.
+            state.encoded = BytesMut::with_capacity(OUTBOX.bytes);
         }
         state.encoded.truncate(state.encoded_bytes);
         let limit = self.max_message_bytes;
@@ -288,10 +291,10 @@ impl Handoff {
 /// The driver's side.
 impl Handoff {
     /// Call this first in each turn: whatever the application does from here on wakes `cx`.
-    pub(crate) fn wishes(&self, cx: &mut Context<'_>) -> Wishes {
+    pub(crate) fn instructions(&self, cx: &mut Context<'_>) -> Instructions {
         let mut state = self.lock();
         state.driver = Some(cx.waker().clone());
-        Wishes { snapshots: mem::take(&mut state.snapshots), leave: state.closed }
+        Instructions { snapshots: mem::take(&mut state.snapshots), leave: state.closed }
     }
 
     /// Empties the outbox. The messages are slices of one buffer.

@@ -13,17 +13,22 @@ mod order;
 mod pace;
 mod receiver;
 mod remote;
+mod remote_error;
 mod replica;
+pub(crate) mod requests;
 mod sender;
 mod start;
 mod status;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
     config::Config,
     machine::StateMachine,
     order::{Order, UnknownOrder},
     receiver::{Delivery, Event, Receiver, SnapshotRequest},
-    remote::{Remote, RemoteError},
+    remote::Remote,
+    remote_error::{RemoteError, RemoteErrorKind},
     replica::{ExecuteError, Replica},
     sender::{Receipt, Sender},
     status::{PeerStatus, Status, Wait},

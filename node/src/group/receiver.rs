@@ -1,8 +1,18 @@
 //! Receiving the group's messages and changes, in order.
 
-use std::{collections::VecDeque, fmt, future::poll_fn, marker::PhantomData, mem, sync::Arc};
+use std::{
+    collections::VecDeque,
+    fmt,
+    future::poll_fn,
+    marker::PhantomData,
+    mem,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll},
+};
 
 use bytes::Bytes;
+use futures_core::Stream;
 use ordercast_protocol::{self as protocol, Run, SnapshotId, View};
 use serde::de::DeserializeOwned;
 use tokio::task::{coop::consume_budget, yield_now};
@@ -115,6 +125,16 @@ impl<T: DeserializeOwned> Receiver<T> {
     /// A message did not decode, and the next call goes on after it; or the member failed.
     pub async fn recv(&mut self) -> Result<Option<Event<T>>, RecvError> {
         self.recv_raw().await?.map(Event::decode).transpose()
+    }
+}
+
+/// Gives what [`recv`](Receiver::recv) gives.
+impl<T: DeserializeOwned> Stream for Receiver<T> {
+    type Item = Result<Event<T>, RecvError>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        // `recv` keeps all its state in the receiver, so a new call goes on where the last stopped.
+        pin!(self.get_mut().recv()).poll(cx).map(Result::transpose)
     }
 }
 

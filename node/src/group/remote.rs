@@ -8,9 +8,14 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
+use super::{
+    remote_error::RemoteError,
+    requests::{Reply, Request},
+    status::Status,
+};
 use crate::{
-    Address, Keyring, Status,
-    endpoint::{self, Reply, Request, Settings},
+    Address, Keyring, Tls,
+    endpoint::{self, Refusal, Settings, wire::Answer},
 };
 
 const REMOVAL: Duration = Duration::from_secs(10);
@@ -20,50 +25,53 @@ const POLL: Duration = Duration::from_millis(50);
 #[derive(Debug, Clone)]
 pub struct Remote {
     address: Address,
-    keys: Option<Keyring>,
-}
-
-/// Why a [`Remote`] did not do as asked.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum RemoteError {
-    /// There was no connection, or it was refused.
-    #[error("cannot ask {address}: {cause}")]
-    Unreachable {
-        /// Where the member should be.
-        address: Address,
-        /// What went wrong.
-        cause: String,
-    },
-    /// The member's view has no other member of that name.
-    #[error("the member that was asked has no other member called {0} in its view")]
-    NoSuchMember(Name),
-    /// The request stands, but has not taken effect. The status says why.
-    #[error("the removal has not taken effect, and needs a majority of the members: {0}")]
-    Pending(Box<Status>),
-    /// The member was not asked to retire, since its group could not have recorded that.
-    #[error("the member is not ready, and retiring needs a majority of the members: {0}")]
-    NotReady(Box<Status>),
-    /// The member has stopped or soon will, but may still count as a voter.
-    #[error(
-        "{0} is leaving, but no other member that can be reached from here has a view without \
-         it: ask one for its status, and if {0} is still listed, start it and retire it again"
-    )]
-    Unconfirmed(Name),
+    group: Option<Name>,
+    settings: Settings,
 }
 
 impl Remote {
     /// The member at `address`. If its group has a key, so must the caller.
     pub fn new(address: Address, keys: Option<Keyring>) -> Self {
-        Self { address, keys }
+        let mut settings = Settings::default();
+        settings.credentials.keys = keys;
+        Self { address, group: None, settings }
+    }
+
+    /// Connects with TLS. With a key too, it uses that if the member has no certificate.
+    #[must_use]
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.settings.credentials.tls = Some(tls);
+        self
+    }
+
+    /// Says which group is meant, as is needed if the member's endpoint has several.
+    #[must_use]
+    pub fn group(self, name: Name) -> Self {
+        Self { group: Some(name), ..self }
+    }
+
+    /// The groups that are open on the member's endpoint.
+    ///
+    /// # Errors
+    /// It cannot be reached, or does not admit the caller.
+    pub async fn groups(&self) -> Result<Vec<Name>, RemoteError> {
+        match (Self { group: None, ..self.clone() }).status().await {
+            Ok(status) => Ok(vec![status.group]),
+            Err(RemoteError::NoSuchGroup { open }) => Ok(open),
+            Err(error) => Err(error),
+        }
     }
 
     /// What the member holds back, and whom it waits for.
     ///
     /// # Errors
-    /// It cannot be reached, or does not accept the key.
+    /// It cannot be reached, does not admit the caller, or has no such group.
     pub async fn status(&self) -> Result<Status, RemoteError> {
         match self.ask(Request::Status).await? {
+            // Wire 1 cannot name a group, so its member answers for the one that it has.
+            Reply::Status(status) if self.group.as_ref().is_some_and(|it| *it != status.group) => {
+                Err(RemoteError::NoSuchGroup { open: vec![status.group] })
+            }
             Reply::Status(status) => Ok(*status),
             _ => Err(self.unreachable("it answered another question")),
         }
@@ -111,7 +119,8 @@ impl Remote {
         let (own, others): (Vec<_>, Vec<_>) =
             view.members.into_iter().partition(|member| member.name == status.name);
         let mut witnesses: JoinSet<_> = (addresses.into_iter().take(MAX_MEMBERS))
-            .map(|address| Self::new(address, self.keys.clone()).sees_go(own.clone(), view.id))
+            .map(|address| Self { address, ..self.clone() }.group(status.group.clone()))
+            .map(|witness| witness.sees_go(own.clone(), view.id))
             .collect();
         let is_confirmed =
             matches!(timeout(REMOVAL, witnesses.join_next()).await, Ok(Some(Ok(()))));
@@ -131,9 +140,17 @@ impl Remote {
     }
 
     async fn ask(&self, request: Request) -> Result<Reply, RemoteError> {
-        let settings = Settings { keys: self.keys.clone(), ..Settings::default() };
-        let reply = endpoint::ask(&self.address, &settings, request).await;
-        reply.map_err(|refusal| self.unreachable(refusal))
+        let encode = |wire| request.encode(wire).ok_or(Refusal::TooOld(wire as u8));
+        let asked = endpoint::ask(&self.address, &self.settings, self.group.clone(), encode).await;
+        let (wire, reply) = match asked.map_err(|refusal| self.unreachable(refusal))? {
+            (wire, Answer::Reply(reply)) => (wire, reply),
+            (_, Answer::Groups(open)) => return Err(RemoteError::NoSuchGroup { open }),
+        };
+        match Reply::decode(wire, &reply).map_err(|error| self.unreachable(error))? {
+            Reply::Forbidden => Err(RemoteError::Forbidden),
+            Reply::Unsupported => Err(self.unreachable(Refusal::TooOld(wire as u8))),
+            reply => Ok(reply),
+        }
     }
 
     fn unreachable(&self, cause: impl ToString) -> RemoteError {

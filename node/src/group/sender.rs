@@ -63,6 +63,16 @@ impl<T: Serialize> Sender<T> {
         self.offer(|buffer| codec::encode(message, buffer), || None).await
     }
 
+    /// Like [`send`](Self::send), but never waits, and so can be called from any thread. The member
+    /// makes room only while its runtime runs, so do not call this in a loop that never awaits.
+    ///
+    /// # Errors
+    /// The message was not accepted, which may be only because the group is [full](SendError::Full).
+    pub fn try_send(&self, message: &T) -> Result<(), SendError> {
+        let encode = |buffer: &mut BytesMut| codec::encode(message, buffer);
+        self.handoff.offer(&mut None, encode, || None).unwrap_or(Err(SendError::Full))
+    }
+
     /// Like [`send`](Self::send), and gives a [`Receipt`] to await the message's position with.
     ///
     /// # Errors

@@ -1,8 +1,6 @@
 //! From a [`Config`] to a running member.
 
 use std::{
-    io,
-    net::SocketAddr,
     ops::RangeInclusive,
     time::{Duration, SystemTime},
 };
@@ -14,24 +12,25 @@ use ordercast_protocol::{
 use ordercast_total::consensus::{self, Consensus};
 use ordercast_view as view;
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::{
-    net::{TcpListener, UdpSocket},
-    sync::mpsc,
-};
-use tracing::Instrument;
+use tokio::sync::mpsc;
+use tracing::Span;
 
 use super::{
+    config::{Config, Host},
     driver::{
-        Driver, Harness,
+        Driver, Harness, Profile,
         marker::Marker,
         storage::{Disk, NoDisk},
     },
     handoff::Handoff,
+    order::Order,
+    receiver::Receiver,
+    sender::Sender,
 };
 use crate::{
-    Address, Config, Exposed, Order, Receiver, Sender, StartError,
+    Address, Endpoint, StartError,
     datadir::Store,
-    endpoint::{self, FOUNDING_WAIT, Hello, Settings, Target, Timeouts, Transport},
+    endpoint::{Bound, FOUNDING_WAIT, Target, Tenancy, Terms, Timeouts},
     error::{parse_name, require},
     random,
 };
@@ -41,21 +40,71 @@ const FAILURE_TIMEOUTS: RangeInclusive<Duration> =
     Duration::from_millis(200)..=Duration::from_secs(3600);
 /// Callers beyond this many wait their turn.
 const QUEUED_CALLS: usize = 64;
-/// How long the start waits for a peer's name. After that, it advertises the wildcard.
-const ROUTE_LOOKUP: Duration = Duration::from_millis(250);
+
+/// All that a member needs but its layer.
+struct Launch {
+    me: Member,
+    /// Empty unless it may found.
+    founders: Vec<Name>,
+    targets: Vec<Target>,
+    harness: Harness,
+}
 
 impl Config {
-    /// Starts the member as a task on the current tokio runtime, for messages of type `T`.
+    /// Starts the member on the current tokio runtime, or on that of its [`Endpoint`], for messages
+    /// of type `T`.
     ///
     /// This does not wait for the others. The first [`View`](crate::Event::View) says that the
-    /// member is in the group, and [`Sender::ready`] that the group can deliver. Messages sent before it wait, and a joiner's snapshot precedes it.
+    /// member is in the group, and [`Sender::ready`] that the group can deliver. Messages sent
+    /// before it wait, and a joiner's snapshot precedes it.
     ///
     /// # Errors
     /// A setting is wrong, the address cannot be listened on, or the data directory cannot be used.
     pub async fn start<T>(self) -> Result<(Sender<T>, Receiver<T>), StartError> {
         self.check()?;
-        let (name, group) = (parse_name(&self.name)?, parse_name(&self.group)?);
-        let mut targets = self.targets()?;
+        let (group, targets) = (parse_name(&self.group)?, self.targets()?);
+        let (endpoint, own) = match &self.host {
+            Host::Shared(endpoint, _) => (endpoint.clone(), None),
+            Host::Own(config) => {
+                let bound = config.clone().listen(Some((&group, &targets))).await?;
+                (bound.endpoint.clone(), Some(bound))
+            }
+        };
+        let (has_state, stop_at_gap) = (self.application.has_state, self.application.stop_at_gap);
+        let handoff = Handoff::new(self.max_message_bytes, has_state, stop_at_gap);
+        let (call, calls) = mpsc::channel(QUEUED_CALLS);
+        let (profile, founders, marker) = self.profile(&endpoint, group.clone(), &targets).await?;
+        let (name, address) = (endpoint.name(), endpoint.address());
+        let launch = Launch {
+            me: Member::new(name.clone(), Incarnation(random()), address.as_str()),
+            founders,
+            targets: targets.into_iter().filter(|it| it.name.as_ref() != Some(name)).collect(),
+            harness: Harness { profile, handoff: handoff.clone(), calls, marker },
+        };
+        let tenancy = self.launch(launch).await?;
+
+        // Should this future be dropped from here on, so is the receiver, and the member leaves.
+        let receiver = Receiver::new(handoff.clone());
+        let member = tracing::info_span!("member", %name);
+        let span = match own.map(Bound::start) {
+            Some(_) => Span::none(),
+            None => tracing::info_span!(parent: &member, "group", name = %group),
+        };
+        let started = || tracing::info!("started at {address}, with order {}", self.order);
+        member.in_scope(|| span.in_scope(started));
+        let refused = |cause| StartError::Settings(format!("cannot open `{group}`: {cause}"));
+        endpoint.open(tenancy, span).await.map_err(refused)?;
+        Ok((Sender::new(handoff, call, endpoint.local_addr()), receiver))
+    }
+
+    /// Also gives the founders, and the file to write once there is a group.
+    async fn profile(
+        &self,
+        endpoint: &Endpoint,
+        group: Name,
+        targets: &[Target],
+    ) -> Result<(Profile, Vec<Name>, Option<Marker>), StartError> {
+        let name = endpoint.name().clone();
         let mut founders: Vec<_> = targets.iter().filter_map(|t| t.name.clone()).collect();
         founders.extend(self.join.is_empty().then(|| name.clone()));
         founders.sort();
@@ -67,41 +116,13 @@ impl Config {
         let (marker, prohibition) = self.leave_to_found().await?;
         let hindrance = prohibition.filter(|_| !founders.is_empty());
         founders.retain(|_| hindrance.is_none());
-
-        let (listener, bound, is_port_new) = self.listen().await?;
-        let settings =
-            Settings { timeouts: Timeouts::new(self.failure_timeout), ..self.transport.clone() };
-        let address = match &self.advertise {
-            Some(address) => address.parse()?,
-            None => reachable_at(bound, &name, &targets, &settings).await,
-        };
-        targets.retain(|target| target.name.as_ref() != Some(&name));
+        let is_port_new = endpoint.is_new_to(&group);
         let founding_wait =
             if founders.is_empty() || is_port_new { Duration::ZERO } else { FOUNDING_WAIT };
-        let hello = Hello {
-            name,
-            process: random(),
-            address,
-            group,
-            group_id: None,
-            order: self.order,
-            safe: self.safe && self.order != Order::Consensus,
-            max_message_bytes: self.max_message_bytes as u64,
-            founders,
-        };
-        let handoff = Handoff::new(self.max_message_bytes, &self.application);
-        let (call, calls) = mpsc::channel(QUEUED_CALLS);
-        let transport = Transport::new(listener, hello, settings, targets);
-        let harness = Harness {
-            transport,
-            handoff: handoff.clone(),
-            calls,
-            marker,
-            founding_wait,
-            hindrance,
-        };
-        self.launch(harness).await?;
-        Ok((Sender::new(handoff.clone(), call, bound), Receiver::new(handoff)))
+        let (order, timeouts) = (self.order, Timeouts::new(self.failure_timeout));
+        let is_safe = self.safe || order == Order::Consensus;
+        let profile = Profile { name, group, order, is_safe, timeouts, founding_wait, hindrance };
+        Ok((profile, founders, marker))
     }
 
     /// The file to write once there is a group, and why this member may not found one.
@@ -119,6 +140,10 @@ impl Config {
     }
 
     fn check(&self) -> Result<(), StartError> {
+        if let Host::Shared(_, Some(setting)) = self.host {
+            let fault = format!("`{setting}` holds for all groups: set it on the `EndpointConfig`");
+            return Err(StartError::Settings(fault));
+        }
         let logged = self.data_dir.is_some() || self.retain_bytes.is_some() || self.after.is_some();
         require(
             !logged || self.order == Order::Consensus,
@@ -164,62 +189,39 @@ impl Config {
         Ok(targets)
     }
 
-    /// Also says whether the system chose the port.
-    async fn listen(&self) -> Result<(TcpListener, SocketAddr, bool), StartError> {
-        let address: Address = self.listen.parse()?;
-        let failed = |cause| StartError::Listen { address: address.clone(), cause };
-        // Only the first is tried: were it in use, a second process would quietly take the next.
-        let first = address.resolve().await.map_err(failed)?.into_iter().next();
-        let first = first.ok_or_else(|| failed(io::ErrorKind::AddrNotAvailable.into()))?;
-        Exposed::check(first, self.transport.keys.is_some() || self.insecure)?;
-        let listener = endpoint::listen(first).map_err(failed)?;
-        let bound = listener.local_addr().map_err(failed)?;
-        Ok((listener, bound, first.port() == 0))
-    }
-
-    async fn launch(&self, harness: Harness) -> Result<(), StartError> {
-        let Hello { name, address, founders, .. } = harness.transport.me();
-        let me = Member::new(name.clone(), Incarnation(random()), address.as_str());
-        let start = if founders.is_empty() { Start::Join } else { Start::Found(founders.clone()) };
+    async fn launch(&self, launch: Launch) -> Result<Tenancy, StartError> {
         let config = view::Config::default()
             .safe(self.safe || self.application.safe_here)
             .max_message_bytes(self.max_message_bytes)
-            .founding(self.policy(&harness));
+            .founding(self.policy(&launch));
         let config = config.timeouts(self.failure_timeout / 8, self.failure_timeout);
         let config = config.map_err(|invalid| StartError::Settings(invalid.to_string()))?;
-        let (seed, now) = (random(), Time::ZERO);
-        match self.order {
-            Order::Fifo => self.spawn(view::fifo(me, start, config, seed, now), NoDisk, harness),
-            Order::Causal => {
-                self.spawn(view::causal(me, start, config, seed, now), NoDisk, harness)
-            }
+        let (me, start, seed, now) = (launch.me.clone(), launch.start(), random(), Time::ZERO);
+        Ok(match self.order {
+            Order::Fifo => self.drive(view::fifo(me, start, config, seed, now), NoDisk, launch),
+            Order::Causal => self.drive(view::causal(me, start, config, seed, now), NoDisk, launch),
             Order::Sequencer => {
-                self.spawn(view::sequencer(me, start, config, seed, now), NoDisk, harness)
+                self.drive(view::sequencer(me, start, config, seed, now), NoDisk, launch)
             }
-            Order::Vote => self.spawn(view::vote(me, start, config, seed, now), NoDisk, harness),
-            Order::Consensus => self.launch_consensus(me, start, harness).await?,
-        }
-        Ok(())
+            Order::Vote => self.drive(view::vote(me, start, config, seed, now), NoDisk, launch),
+            Order::Consensus => self.launch_consensus(launch).await?,
+        })
     }
 
-    async fn launch_consensus(
-        &self,
-        mut me: Member,
-        start: Start,
-        mut harness: Harness,
-    ) -> Result<(), StartError> {
+    async fn launch_consensus(&self, mut launch: Launch) -> Result<Tenancy, StartError> {
         let mut config = consensus::Config::default()
             .max_message_bytes(self.max_message_bytes)
-            .founding(self.policy(&harness))
+            .founding(self.policy(&launch))
             .timeouts(self.failure_timeout / 20, self.failure_timeout * 3 / 8)
             .map_err(|invalid| StartError::Settings(invalid.to_string()))?;
         config = self.retain_bytes.into_iter().fold(config, consensus::Config::retain_bytes);
         config = self.after.into_iter().fold(config, consensus::Config::resume_after);
+        let (mut me, start) = (launch.me.clone(), launch.start());
         let Some(directory) = self.data_dir.clone() else {
-            self.spawn(Consensus::new(me, start, config, random(), Time::ZERO), NoDisk, harness);
-            return Ok(());
+            let layer = Consensus::new(me, start, config, random(), Time::ZERO);
+            return Ok(self.drive(layer, NoDisk, launch));
         };
-        let (name, group) = (me.name.clone(), harness.transport.me().group.clone());
+        let (name, group) = (me.name.clone(), launch.harness.profile.group.clone());
         let vet = self.application.vet.clone();
         let vet = move |event: &_| vet.as_ref().map_or(Ok(()), |vet| vet(event));
         let open = move || Store::open(&directory, (&name, &group), me.incarnation, vet);
@@ -228,22 +230,22 @@ impl Config {
         let (store, incarnation, stored) = opened?;
         me.incarnation = incarnation;
         let layer = Consensus::durable(me, start, config, random(), Time::ZERO, stored);
+        // It will not found, so its list of founders is not compared with anyone's.
         if layer.standing().is_some() {
-            harness.transport.forget_founders();
+            launch.founders.clear();
         }
-        self.spawn(layer, store, harness);
-        Ok(())
+        Ok(self.drive(layer, store, launch))
     }
 
-    fn policy(&self, harness: &Harness) -> Policy {
+    fn policy(&self, launch: &Launch) -> Policy {
         Policy::default()
-            .wait(harness.founding_wait)
+            .wait(launch.harness.profile.founding_wait)
             .calendar(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
             .regroup(self.regroup)
             .state(self.application.founding_state.clone())
     }
 
-    fn spawn<L, D>(&self, mut layer: L, disk: D, harness: Harness)
+    fn drive<L, D>(&self, mut layer: L, disk: D, launch: Launch) -> Tenancy
     where
         L: Group<Payload = Bytes, Message: Serialize + DeserializeOwned + Versioned>
             + Send
@@ -253,33 +255,26 @@ impl Config {
         if let Some(has_state) = self.application.has_state {
             layer.declare_state(has_state);
         }
-        let Hello { name, address, order, .. } = harness.transport.me();
-        let span = tracing::info_span!("member", %name);
-        span.in_scope(|| tracing::info!("started at {address}, with order {order}"));
-        tokio::spawn(Driver::new(layer, disk, harness).run().instrument(span));
+        let Launch { founders, targets, harness, .. } = launch;
+        // A group is kept from the peers until its marker has been written.
+        let may_show = harness.marker.is_none();
+        let terms = Terms {
+            group: harness.profile.group.clone(),
+            group_id: layer.group_id().filter(|_| may_show),
+            order: self.order.to_string(),
+            safe: self.safe && self.order != Order::Consensus,
+            max_message_bytes: self.max_message_bytes as u64,
+            founders,
+        };
+        let (standing, timeouts) =
+            (layer.standing().filter(|_| may_show), harness.profile.timeouts);
+        let tenant = Box::new(Driver::new(layer, disk, harness));
+        Tenancy { terms, standing, targets, timeouts, tenant }
     }
 }
 
-/// A wildcard tells the others nothing, so this looks for something better to advertise.
-async fn reachable_at(
-    bound: SocketAddr,
-    me: &Name,
-    targets: &[Target],
-    settings: &Settings,
-) -> Address {
-    if !bound.ip().is_unspecified() {
-        return bound.into();
+impl Launch {
+    fn start(&self) -> Start {
+        if self.founders.is_empty() { Start::Join } else { Start::Found(self.founders.clone()) }
     }
-    if let Some(own) = targets.iter().find(|target| target.name.as_ref() == Some(me)) {
-        return own.address.clone();
-    }
-    // Connecting a UDP socket looks up the route, and sends nothing.
-    let routed = async {
-        let (first, mut lookup) = (&targets.first()?.address, None);
-        let found = settings.resolver.resolve(first, &mut lookup, ROUTE_LOOKUP).await.ok()?;
-        let probe = UdpSocket::bind((bound.ip(), 0)).await.ok()?;
-        probe.connect(&found[..]).await.ok()?;
-        Some(SocketAddr::new(probe.local_addr().ok()?.ip().to_canonical(), bound.port()))
-    };
-    routed.await.unwrap_or(bound).into()
 }

@@ -104,7 +104,7 @@ impl fmt::Display for Wait {
 }
 
 /// A reason travels as a keyword, which stays the same when reasons are added.
-mod reason {
+pub(super) mod reason {
     use ordercast_protocol::Reason::{self, *};
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 
@@ -123,9 +123,13 @@ mod reason {
     ];
 
     /// The keyword, and what completes "waiting for NAME to".
-    pub(super) fn words(reason: Reason) -> (&'static str, &'static str) {
+    pub(crate) fn words(reason: Reason) -> (&'static str, &'static str) {
         let row = WORDS.iter().find(|row| row.0 == reason);
         row.map_or(("other", "act"), |&(_, keyword, phrase)| (keyword, phrase))
+    }
+
+    pub(crate) fn named(keyword: &str) -> Option<Reason> {
+        WORDS.iter().find(|row| row.1 == keyword).map(|row| row.0)
     }
 
     pub(super) fn serialize<S: Serializer>(reason: &Reason, to: S) -> Result<S::Ok, S::Error> {
@@ -133,8 +137,6 @@ mod reason {
     }
 
     pub(super) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Reason, D::Error> {
-        let keyword = String::deserialize(from)?;
-        let row = WORDS.iter().find(|row| row.1 == keyword);
-        row.map(|row| row.0).ok_or_else(|| Error::custom("an unknown reason"))
+        named(&String::deserialize(from)?).ok_or_else(|| Error::custom("an unknown reason"))
     }
 }

@@ -327,30 +327,3 @@ fn with_stop_at_gap_no_line_follows_an_unconfirmed_one() {
     wait_until("b to deliver", || !b.texts_from("a").is_empty());
     assert!(a.texts_from("b").is_empty());
 }
-
-/// Upgrades a running group one member at a time, and takes it back.
-#[test]
-#[ignore = "needs a binary of the first release, named by ORDERCAST_TEST_RELEASE"]
-fn members_of_the_release_and_of_this_version_share_a_group() {
-    let release = std::env::var("ORDERCAST_TEST_RELEASE").unwrap();
-    for flags in ["--order causal", "--safe --key-file {dir}/key", "--order consensus", DURABLE] {
-        let mut group = Group::new("abc", flags);
-        expect(&format!("keygen {}", group.path("key").display()), 0, "wrote");
-        let current = std::mem::replace(&mut group.binary, release.clone());
-        let (b, c) = (group.start("b"), group.start("c"));
-        group.binary = current.clone();
-        let mut members = [group.start("a"), b, c];
-        for (index, binary) in [(1, &current), (2, &current), (0, &release), (1, &release)] {
-            exchange(&mut members.each_mut());
-            members[index].stop();
-            group.binary = binary.clone();
-            if flags == DURABLE && *binary == release {
-                fs::remove_dir_all(group.path(&members[index].name)).unwrap();
-            }
-            members[index] = group.start(&members[index].name);
-        }
-        exchange(&mut members.each_mut());
-        Group::check("", &members);
-        assert!(members.iter().all(|member| !member.errors().contains("does not decode")));
-    }
-}

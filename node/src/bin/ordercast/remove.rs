@@ -1,8 +1,8 @@
 //! `ordercast remove`.
 
-use ordercast::{Address, Name, Remote};
+use ordercast::{Address, Name};
 
-use crate::common::{KeyFlag, Outcome, print};
+use crate::common::{Outcome, RemoteFlags, print};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -12,10 +12,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ADDR")]
     via: Address,
     #[command(flatten)]
-    key: KeyFlag,
+    remote: RemoteFlags,
 }
 
-pub(crate) async fn run(Args { name, via, key }: Args) -> Outcome {
-    Remote::new(via, key.load()?).remove(&name).await?;
+pub(crate) async fn run(Args { name, via, remote }: Args) -> Outcome {
+    remote.remote(via)?.remove(&name).await?;
     print(format_args!("removed {name}"))
 }

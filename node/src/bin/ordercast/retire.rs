@@ -1,8 +1,8 @@
 //! `ordercast retire`.
 
-use ordercast::{Address, Remote};
+use ordercast::Address;
 
-use crate::common::{KeyFlag, Outcome, print};
+use crate::common::{Outcome, RemoteFlags, print};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -10,10 +10,10 @@ pub(crate) struct Args {
     #[arg(value_name = "ADDR")]
     address: Address,
     #[command(flatten)]
-    key: KeyFlag,
+    remote: RemoteFlags,
 }
 
-pub(crate) async fn run(Args { address, key }: Args) -> Outcome {
-    let name = Remote::new(address, key.load()?).retire().await?;
+pub(crate) async fn run(Args { address, remote }: Args) -> Outcome {
+    let name = remote.remote(address)?.retire().await?;
     print(format_args!("retired {name}"))
 }

@@ -1,8 +1,8 @@
 //! `ordercast status`.
 
-use ordercast::{Address, Order, Remote, Status};
+use ordercast::{Address, Order, RemoteError, Status};
 
-use crate::common::{KeyFlag, Outcome, print};
+use crate::common::{Outcome, RemoteFlags, print};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -10,15 +10,34 @@ pub(crate) struct Args {
     #[arg(value_name = "ADDR")]
     address: Address,
     #[command(flatten)]
-    key: KeyFlag,
-    /// Print one JSON object
+    remote: RemoteFlags,
+    /// Print one JSON object for each group
     #[arg(long)]
     json: bool,
 }
 
 pub(crate) async fn run(args: Args) -> Outcome {
-    let status = Remote::new(args.address, args.key.load()?).status().await?;
-    if args.json { print(json(&status)) } else { text(&status) }
+    let remote = args.remote.remote(args.address)?;
+    let show = |status| if args.json { print(json(&status)) } else { text(&status) };
+    let groups = match remote.status().await {
+        Err(RemoteError::NoSuchGroup { open, .. })
+            if args.remote.group.is_none() && open.len() > 1 =>
+        {
+            open
+        }
+        status => return show(status?),
+    };
+    for (index, group) in groups.into_iter().enumerate() {
+        if index > 0 && !args.json {
+            print("")?;
+        }
+        match remote.clone().group(group).status().await {
+            // It has been closed meanwhile.
+            Err(RemoteError::NoSuchGroup { .. }) => {}
+            status => show(status?)?,
+        }
+    }
+    Ok(())
 }
 
 fn members(status: &Status) -> Vec<&str> {

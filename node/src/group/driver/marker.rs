@@ -3,15 +3,22 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
+    pin::Pin,
+    task::{Context, Poll, ready},
 };
 
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use crate::RecvError;
 
 const TEXT: &str = "This member has been in a group. It founds no other while this file exists.\n";
 
 /// Such a file, which is still to be written.
-pub(crate) struct Marker(pub(super) PathBuf);
+pub(crate) struct Marker {
+    path: PathBuf,
+    writing: Option<JoinHandle<io::Result<()>>>,
+}
 
 impl Marker {
     /// Gives `None` if the file exists. Otherwise this proves that it can be written, so that a
@@ -24,25 +31,30 @@ impl Marker {
             let mut trial = path.clone().into_os_string();
             trial.push(".trial");
             File::create(&trial).and_then(|_| fs::remove_file(&trial))?;
-            Ok(Some(Self(path)))
+            Ok(Some(Self { path, writing: None }))
         };
         spawn_blocking(probe).await?
     }
 
-    pub(super) async fn write(&self) -> io::Result<()> {
-        let path = std::path::absolute(&self.0)?;
-        let write = move || {
-            let mut file = File::create(&path)?;
-            file.write_all(TEXT.as_bytes()).and_then(|()| file.sync_all())?;
-            // A new name lasts only once its directory is synced, which Windows has no call for.
-            let directory = path.parent().filter(|_| cfg!(unix));
-            match directory.map(File::open) {
-                Some(Ok(directory)) => directory.sync_all(),
-                // A directory may allow new files, and yet no reading.
-                Some(Err(error)) if error.kind() != io::ErrorKind::PermissionDenied => Err(error),
-                _ => Ok(()),
-            }
-        };
-        spawn_blocking(write).await?
+    pub(super) fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), RecvError>> {
+        let path = self.path.clone();
+        let writing = self.writing.get_or_insert_with(|| spawn_blocking(move || write(&path)));
+        let written = ready!(Pin::new(writing).poll(cx)).map_err(io::Error::from).flatten();
+        Poll::Ready(
+            written.map_err(|cause| RecvError::FoundOnce { path: self.path.clone(), cause }),
+        )
+    }
+}
+
+fn write(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let mut file = File::create(&path)?;
+    file.write_all(TEXT.as_bytes()).and_then(|()| file.sync_all())?;
+    // A new name lasts only once its directory is synced, which Windows has no call for.
+    match path.parent().filter(|_| cfg!(unix)).map(File::open) {
+        Some(Ok(directory)) => directory.sync_all(),
+        // A directory may allow new files, and yet no reading.
+        Some(Err(error)) if error.kind() != io::ErrorKind::PermissionDenied => Err(error),
+        _ => Ok(()),
     }
 }

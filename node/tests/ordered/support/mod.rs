@@ -1,5 +1,6 @@
 //! Groups of real processes, and a network between them that a test can tamper with.
 
+mod authority;
 mod group;
 mod network;
 mod process;
@@ -13,6 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub(crate) use authority::Authority;
 pub(crate) use group::{Group, text};
 pub(crate) use network::Network;
 pub(crate) use process::{Process, exchange, resident_kib};

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
-use ordercast::{Order, Remote};
+use ordercast::Order;
 use serde::Serialize;
 
 use super::Args;
@@ -83,7 +83,7 @@ async fn trial(args: &Args, loss: Loss, processes: &mut [Process]) -> Outcome<Du
     for process in processes.iter_mut() {
         process.next_event("deliver").await?;
     }
-    let leader = Remote::new(processes[0].address.into(), args.key.load()?).status().await?.leader;
+    let leader = args.credentials.remote(processes[0].address.into())?.status().await?.leader;
     // The vote has no leader, and waits for any member alike.
     let is_leader = |p: &Process| leader.as_ref().is_some_and(|name| name.as_str() == p.name);
     processes.swap(0, processes.iter().position(is_leader).unwrap_or(0));

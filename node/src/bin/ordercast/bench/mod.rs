@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 use self::member::{Latency, Load};
 use crate::common::{
-    Failure, KeyFlag, Outcome, Shutdown,
+    CredentialFlags, Failure, Outcome, Shutdown,
     cluster::{self, Process},
     print,
 };
@@ -47,7 +47,7 @@ pub(crate) struct Args {
     #[arg(long)]
     safe: bool,
     #[command(flatten)]
-    key: KeyFlag,
+    credentials: CredentialFlags,
     /// Measure durable consensus, in a temporary directory made inside this one
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -86,7 +86,15 @@ pub(crate) async fn run(args: Args) -> Outcome {
     if args.data_dir.is_some() && args.order != Order::Consensus {
         return Err(Failure::usage("--data-dir needs --order consensus"));
     }
-    args.key.load()?;
+    args.credentials.key.load()?;
+    if let Some(listed) = args.credentials.tls.load()?.map(|tls| tls.names()) {
+        let is_listed = |name: &String| listed.iter().any(|it| it.eq_ignore_ascii_case(name));
+        let names = cluster::names(args.members.into());
+        if !names.iter().all(is_listed) {
+            let fault = "all members show this certificate, so its DNS names must include";
+            return Err(Failure::usage(format!("{fault} {}", names.join(", "))));
+        }
+    }
     if cfg!(debug_assertions) {
         tracing::warn!("this is a debug build, so the figures are far too low: use --release");
     }
@@ -136,7 +144,7 @@ async fn measure(
     for process in processes.iter_mut() {
         process.tell("load").await?;
     }
-    let first = Remote::new(processes[0].address.into(), args.key.load()?);
+    let first = args.credentials.remote(processes[0].address.into())?;
     let loads: Vec<Load> = tokio::select! {
         loads = cluster::next_of_each(processes, Duration::MAX) => loads?,
         stall = stall(&first, args.seconds) => return Err(stall),
@@ -200,9 +208,7 @@ impl Args {
     fn member_flags(&self, name: &str, scratch: Option<&TempDir>) -> Vec<OsString> {
         let mut flags = vec![format!("--order={}", self.order).into()];
         flags.extend(self.safe.then(|| "--safe".into()));
-        if let Some(file) = &self.key.key_file {
-            flags.extend(["--key-file".into(), file.into()]);
-        }
+        flags.extend(self.credentials.to_flags());
         if let Some(scratch) = scratch {
             flags.extend(["--data-dir".into(), scratch.path().join(name).into()]);
         }

@@ -29,6 +29,15 @@ pub(crate) struct Process {
     stdout: BufReader<ChildStdout>,
 }
 
+/// What `count` founders are called.
+pub(crate) fn names(count: usize) -> Vec<String> {
+    let name = |index: usize| match count {
+        ..=26 => char::from(b'a' + index as u8).to_string(),
+        _ => format!("m{index:03}"),
+    };
+    (0..count).map(name).collect()
+}
+
 /// Starts `count` founders, each as this program's `subcommand` with the flags for its name.
 pub(crate) fn found(
     subcommand: &str,
@@ -38,11 +47,8 @@ pub(crate) fn found(
     // All are held at once, so that they differ.
     let ports = (0..count).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
     let ports = ports.collect::<Result<Vec<_>, _>>()?;
-    let name = |index: usize| match count {
-        ..=26 => char::from(b'a' + index as u8).to_string(),
-        _ => format!("m{index:03}"),
-    };
-    let founders = ports.iter().enumerate().map(|(i, port)| Ok((name(i), port.local_addr()?)));
+    let founders =
+        names(count).into_iter().zip(&ports).map(|(name, port)| Ok((name, port.local_addr()?)));
     let founders = founders.collect::<Outcome<Vec<_>>>()?;
     drop(ports);
 

@@ -1,23 +1,14 @@
-//! Flags that several subcommands take.
+//! The flags that both kinds of member take.
 
 use std::path::PathBuf;
 
-use ordercast::{Address, Exposed, Keyring, Name};
+use ordercast::{Address, Exposed, Keyring, Name, Tls};
 
-use super::{Failure, Outcome, exporter, signals};
-
-#[derive(Debug, clap::Args)]
-pub(crate) struct KeyFlag {
-    /// The group key, from `ordercast keygen`. A member reads it again on SIGHUP
-    #[arg(long, value_name = "FILE")]
-    pub(crate) key_file: Option<PathBuf>,
-}
-
-impl KeyFlag {
-    pub(crate) fn load(&self) -> Outcome<Option<Keyring>> {
-        Ok(self.key_file.as_ref().map(Keyring::load).transpose()?)
-    }
-}
+use super::{
+    Failure, Outcome,
+    credentials::{KeyFlag, TlsFlags},
+    exporter, signals,
+};
 
 /// The flags of a running member, ordered or gossiping.
 #[derive(Debug, clap::Args)]
@@ -39,7 +30,7 @@ pub(crate) struct MemberFlags {
     pub(crate) data_dir: Option<PathBuf>,
     #[command(flatten)]
     key: KeyFlag,
-    /// Listen beyond loopback with no key: anyone who can connect may read and send
+    /// Listen beyond loopback with neither a key nor TLS: anyone who can connect may read and send
     #[arg(long)]
     pub(crate) insecure: bool,
     /// Serve Prometheus metrics over HTTP at this address. The key does not protect them
@@ -52,33 +43,55 @@ pub(crate) struct MemberFlags {
 
 impl MemberFlags {
     /// Call this before starting the member. It refuses an exposed address as wrong usage, serves
-    /// metrics, and gives the keys, which from then on follow their file on SIGHUP.
-    pub(crate) async fn prepare(&self) -> Outcome<Option<Keyring>> {
-        let keys = self.key.load()?;
+    /// metrics, and gives the keys and certificates, which from then on follow their files on SIGHUP.
+    pub(crate) async fn prepare(
+        &self,
+        files: &TlsFlags,
+    ) -> Outcome<(Option<Keyring>, Option<Tls>)> {
+        let (keys, tls) = (self.key.load()?, files.load()?);
         if !self.inherit_hangup {
-            signals::reload_on_hangup(keys.clone().zip(self.key.key_file.clone()))?;
+            let (held, files) = ((keys.clone(), tls.clone()), (self.key.clone(), files.clone()));
+            signals::on_hangup(move || reload(&held, &files))?;
         }
-        self.allowed(&self.listen).await?;
+        let protection = keys.as_ref().map(|_| "the group key").or(tls.as_ref().map(|_| "TLS"));
+        let is_allowed = self.insecure || protection.is_some();
+        resolve(&self.listen, is_allowed).await?;
         if let Some(address) = &self.metrics {
-            let local = self.allowed(address).await?;
+            let local = resolve(address, is_allowed).await?;
             exporter::install(local)
                 .map_err(|e| Failure::failed(format!("cannot serve metrics on {address}: {e}")))?;
-            if keys.is_some() && Exposed::check(local, false).is_err() {
+            if let Some(protection) = protection.filter(|_| Exposed::check(local, false).is_err()) {
                 tracing::warn!(
-                    "the group key does not protect --metrics: anyone who reaches {local} can read them"
+                    "{protection} does not protect --metrics: anyone who reaches {local} can read them"
                 );
             }
         }
-        Ok(keys)
+        Ok((keys, tls))
     }
+}
 
-    async fn allowed(&self, address: &Address) -> Outcome<std::net::SocketAddr> {
-        let unknown =
-            |cause: String| Failure::failed(format!("cannot listen on {address}: {cause}"));
-        let resolved = address.resolve().await.map_err(|error| unknown(error.to_string()))?;
-        let first = *resolved.first().ok_or_else(|| unknown("it has no IP address".into()))?;
-        Exposed::check(first, self.insecure || self.key.key_file.is_some())
-            .map_err(Failure::usage)?;
-        Ok(first)
+async fn resolve(address: &Address, may_be_exposed: bool) -> Outcome<std::net::SocketAddr> {
+    let unknown = |cause: String| Failure::failed(format!("cannot listen on {address}: {cause}"));
+    let resolved = address.resolve().await.map_err(|error| unknown(error.to_string()))?;
+    let first = *resolved.first().ok_or_else(|| unknown("it has no IP address".into()))?;
+    Exposed::check(first, may_be_exposed).map_err(Failure::usage)?;
+    Ok(first)
+}
+
+fn reload((keys, tls): &(Option<Keyring>, Option<Tls>), (key, files): &(KeyFlag, TlsFlags)) {
+    if let Some((keys, path)) = keys.as_ref().zip(key.key_file.as_ref()) {
+        match key.load().map(|loaded| loaded.inspect(|it| keys.replace(it))) {
+            Ok(_) => tracing::info!("reloaded the keys from {}", path.display()),
+            Err(error) => tracing::error!("keeping the old keys: {error}"),
+        }
+    }
+    if let Some((tls, path)) = tls.as_ref().zip(files.tls_cert.as_ref()) {
+        match files.load().map(|loaded| loaded.inspect(|it| tls.replace(it))) {
+            Ok(_) => tracing::info!("reloaded the certificates, with {}", path.display()),
+            Err(error) => tracing::error!("keeping the old certificates: {error}"),
+        }
+    }
+    if keys.is_none() && tls.is_none() {
+        tracing::info!("ignoring SIGHUP, since there is no key file or certificate to read again");
     }
 }

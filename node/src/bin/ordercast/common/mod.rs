@@ -1,6 +1,7 @@
 //! What the subcommands share: flags, input, output, signals and exit status.
 
 pub(crate) mod cluster;
+mod credentials;
 mod exporter;
 mod failure;
 mod flags;
@@ -8,8 +9,9 @@ mod input;
 mod output;
 mod signals;
 
+pub(crate) use credentials::{CredentialFlags, RemoteFlags, TlsFlags};
 pub(crate) use failure::{Failure, Outcome};
-pub(crate) use flags::{KeyFlag, MemberFlags};
+pub(crate) use flags::MemberFlags;
 pub(crate) use input::{Line, Lines};
 pub(crate) use output::{Data, Output, print};
 pub(crate) use signals::Shutdown;

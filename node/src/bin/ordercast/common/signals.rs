@@ -1,8 +1,7 @@
-//! The signals that end a member, and the one that reloads its keys.
+//! The signals that end a member, and the one that reloads its credentials.
 
-use std::{io, path::PathBuf};
+use std::io;
 
-use ordercast::Keyring;
 #[cfg(unix)]
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -57,29 +56,19 @@ impl Shutdown {
     }
 }
 
-/// From now on, SIGHUP reads the keys again if there are any, and never ends the process.
+/// From now on, SIGHUP calls `act`, and never ends the process.
 #[cfg(unix)]
-pub(super) fn reload_on_hangup(keys: Option<(Keyring, PathBuf)>) -> io::Result<()> {
+pub(super) fn on_hangup(act: impl Fn() + Send + 'static) -> io::Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
     tokio::spawn(async move {
         while hangup.recv().await.is_some() {
-            let Some((keys, path)) = &keys else {
-                tracing::info!("ignoring SIGHUP, since there is no key file to read again");
-                continue;
-            };
-            match Keyring::load(path) {
-                Ok(loaded) => {
-                    keys.replace(&loaded);
-                    tracing::info!("reloaded the keys from {}", path.display());
-                }
-                Err(error) => tracing::error!("keeping the old keys: {error}"),
-            }
+            act();
         }
     });
     Ok(())
 }
 
 #[cfg(not(unix))]
-pub(super) fn reload_on_hangup(_: Option<(Keyring, PathBuf)>) -> io::Result<()> {
+pub(super) fn on_hangup(_: impl Fn() + Send + 'static) -> io::Result<()> {
     Ok(())
 }

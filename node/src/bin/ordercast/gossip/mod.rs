@@ -12,7 +12,7 @@ use serde::Serialize;
 use tokio::{sync::mpsc, time::sleep};
 
 use self::command::Command;
-use crate::common::{Data, Failure, Line, Lines, MemberFlags, Outcome, Output, Shutdown};
+use crate::common::{Data, Failure, Line, Lines, MemberFlags, Outcome, Output, Shutdown, TlsFlags};
 
 type Counter = GCounter<Name>;
 
@@ -52,7 +52,13 @@ impl Args {
         config = self.seed.iter().fold(config, Config::seed);
         config = advertise.iter().fold(config, Config::advertise);
         config = data_dir.iter().fold(config, Config::data_dir);
-        config = self.flags.prepare().await?.into_iter().fold(config, Config::keys);
+        config = self
+            .flags
+            .prepare(&TlsFlags::default())
+            .await?
+            .0
+            .into_iter()
+            .fold(config, Config::keys);
         config.start().await.map_err(|error| match error {
             StartError::Settings(_) => Failure::usage(error),
             _ => Failure::failed(error),

@@ -4,12 +4,17 @@ use std::{path::PathBuf, time::Duration};
 
 use ordercast::{Address, Config, Name, Order, Receiver, Sender, StartError};
 
-use crate::common::{Failure, MemberFlags, Outcome};
+use crate::common::{Failure, MemberFlags, Outcome, TlsFlags};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct NodeFlags {
     #[command(flatten)]
     pub(crate) member: MemberFlags,
+    #[command(flatten)]
+    tls: TlsFlags,
+    /// Only certificates with this DNS name may remove or retire members. May be repeated
+    #[arg(long = "operator", value_name = "NAME", requires = "tls_ca")]
+    operators: Vec<String>,
     /// fifo, causal, sequencer, vote or consensus
     #[arg(long, default_value_t)]
     pub(crate) order: Order,
@@ -77,7 +82,10 @@ impl NodeFlags {
             .fold(config, Config::failure_timeout);
         config = self.retain_bytes.into_iter().fold(config, Config::retain_bytes);
         config = self.after.into_iter().fold(config, Config::resume_after);
-        config = member.prepare().await?.into_iter().fold(config, Config::keys);
+        config = self.operators.iter().fold(config, Config::operator);
+        let (keys, tls) = member.prepare(&self.tls).await?;
+        config = keys.into_iter().fold(config, Config::keys);
+        config = tls.into_iter().fold(config, Config::tls);
         match &member.data_dir {
             Some(directory) if self.order == Order::Consensus => {
                 config = config.data_dir(directory)

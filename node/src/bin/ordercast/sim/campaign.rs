@@ -177,7 +177,7 @@ impl Sweep<'_> {
         let config = Config::default().safe(self.args.safe).buffer(buffer, 2 << 20);
         let views = ordercast_view::Config::default().safe(self.args.safe).stack(config.clone());
         let views = |founding| views.clone().founding(founding);
-        let run = Run { campaign, wide: self.widened(campaign), seed, plan, config };
+        let run = Trial { campaign, wide: self.widened(campaign), seed, plan, config };
         match (self.order, self.args.views) {
             (Order::Consensus, _) => {
                 let config = consensus::Config::default().retain_bytes(3_000);
@@ -211,7 +211,7 @@ impl Sweep<'_> {
     }
 }
 
-struct Run<'a> {
+struct Trial<'a> {
     campaign: &'a Campaign,
     wide: WideCampaign,
     seed: u64,
@@ -219,7 +219,7 @@ struct Run<'a> {
     config: Config,
 }
 
-impl Run<'_> {
+impl Trial<'_> {
     fn group<C, G>(
         &self,
         config: impl Fn(Policy) -> C,

@@ -10,7 +10,7 @@ use ordercast_protocol::{
 };
 
 use super::*;
-use crate::{Receiver, SendError, Sender, group::application_settings::ApplicationSettings};
+use crate::{Receiver, SendError, Sender};
 
 #[derive(Default)]
 struct Script {
@@ -66,7 +66,7 @@ struct Node {
 
 impl Node {
     fn new(stop_at_gap: bool) -> Self {
-        let handoff = Handoff::new(1 << 20, &ApplicationSettings { stop_at_gap, ..<_>::default() });
+        let handoff = Handoff::new(1 << 20, None, stop_at_gap);
         let (name, calls) = ("a".parse().unwrap(), tokio::sync::mpsc::channel(1).0);
         Self {
             layer: Script::default(),

@@ -3,20 +3,21 @@
 
 use std::{collections::VecDeque, io, net::SocketAddr, time::Duration};
 
+use ordercast_protocol::Name;
 use tokio::{
     net::{TcpSocket, TcpStream},
     task::JoinSet,
     time::{Instant, timeout, timeout_at},
 };
 
-use super::{
-    limits,
-    resolver::{Lookup, Resolver},
+use super::resolver::{Lookup, Resolver};
+use crate::{
+    Address,
+    endpoint::{hello::ProcessId, limits},
 };
-use crate::Address;
 
 /// An address, and what the dials so far have shown of it.
-pub(super) struct Route {
+pub(crate) struct Route {
     address: Address,
     resolver: Resolver,
     lookup: Option<Lookup>,
@@ -24,21 +25,21 @@ pub(super) struct Route {
     reached: Option<SocketAddr>,
     /// Where connections led to nothing, least recent first. These are tried last.
     passed_over: Vec<SocketAddr>,
-    /// The process that answered here in wire version 1.
-    pub(super) speaker_of_wire_1: Option<u64>,
+    /// The process that answered here in wire version 1, and its group.
+    pub(crate) speaker_of_wire_1: Option<(ProcessId, Name)>,
 }
 
 /// An IP address, and how long its attempt waits for the one before, unless that fails sooner.
 type Attempt = (SocketAddr, Duration);
 
 impl Route {
-    pub(super) fn new(address: Address, resolver: Resolver) -> Self {
+    pub(crate) fn new(address: Address, resolver: Resolver) -> Self {
         let (lookup, reached, passed_over, speaker_of_wire_1) = Default::default();
         Self { address, resolver, lookup, reached, passed_over, speaker_of_wire_1 }
     }
 
     /// The last connection did not reach whom it should, so the name's other addresses go first.
-    pub(super) fn pass_over(&mut self) {
+    pub(crate) fn pass_over(&mut self) {
         self.passed_over.extend(self.reached.take());
     }
 
@@ -46,7 +47,7 @@ impl Route {
     ///
     /// TCP repeats a lost SYN ever more seldom, and the name may move meanwhile. So while the first
     /// round of attempts hangs, a fresh one starts as often as a refused dial would be repeated.
-    pub(super) async fn connect(&mut self, patience: Duration) -> io::Result<TcpStream> {
+    pub(crate) async fn connect(&mut self, patience: Duration) -> io::Result<TcpStream> {
         let mut rounds = JoinSet::new();
         loop {
             let next_round = Instant::now() + limits::SLOWEST_REDIAL;

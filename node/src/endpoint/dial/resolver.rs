@@ -11,8 +11,7 @@ use std::{
 
 use tokio::{task::JoinHandle, time::timeout};
 
-use super::limits;
-use crate::Address;
+use crate::{Address, endpoint::limits};
 
 type Answer = io::Result<Vec<SocketAddr>>;
 type Ask = dyn Fn(Address) -> Pin<Box<dyn Future<Output = Answer> + Send>> + Send + Sync;
@@ -102,5 +101,31 @@ impl Drop for Lookup {
 impl fmt::Debug for Resolver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Resolver").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_resolver_that_hangs_is_asked_once_and_its_last_good_answer_is_used() {
+        let (good, asked) = (SocketAddr::from(([127, 0, 0, 1], 1)), Arc::new(AtomicUsize::new(0)));
+        let count = asked.clone();
+        let resolver = Resolver::new(move |_| {
+            let is_first = count.fetch_add(1, Relaxed) == 0;
+            async move { if is_first { Ok(vec![good]) } else { std::future::pending().await } }
+        });
+        let (known, mut lookup) = ("known:1".parse().unwrap(), None);
+        for _ in 0..3 {
+            let found = resolver.resolve(&known, &mut lookup, Duration::from_secs(3600)).await;
+            assert_eq!(found.unwrap(), [good]);
+        }
+        assert_eq!(asked.load(Relaxed), 2);
+        let unknown =
+            resolver.resolve(&"new:1".parse().unwrap(), &mut None, limits::FRESH_ANSWER).await;
+        assert!(unknown.unwrap_err().to_string().contains("the resolver does not answer"));
     }
 }

@@ -10,18 +10,17 @@ use std::{
 
 use ordercast_protocol::{Member, Name};
 
-use super::limits;
-use crate::Address;
+use crate::{Address, endpoint::limits};
 
 /// A member, and where it was found to listen.
-pub(super) type Sighting = (Name, SocketAddr);
+pub(crate) type Sighting = (Name, SocketAddr);
 
 /// The latest sighting of each name.
 #[derive(Default)]
-pub(super) struct Whereabouts(BTreeMap<Name, SocketAddr>);
+pub(crate) struct Whereabouts(BTreeMap<Name, SocketAddr>);
 
 impl Whereabouts {
-    pub(super) fn note(&mut self, (name, address): Sighting) {
+    pub(crate) fn note(&mut self, (name, address): Sighting) {
         if self.0.len() >= limits::NAMES && !self.0.contains_key(&name) {
             self.0.pop_last();
         }
@@ -29,7 +28,7 @@ impl Whereabouts {
     }
 
     /// Where to dial `member`, if that is known.
-    pub(super) fn locate(&self, member: &Member) -> Option<Address> {
+    pub(crate) fn locate(&self, member: &Member) -> Option<Address> {
         let advertised: Address = member.address.parse().ok()?;
         let Some(wildcard) = wildcard(&advertised) else { return Some(advertised) };
         let seen = self.0.get(&member.name).filter(|seen| seen.port() == wildcard.port());
@@ -38,13 +37,13 @@ impl Whereabouts {
 }
 
 /// Where a process listens that is linked from `host`, if `advertised` does not say.
-pub(super) fn sight(advertised: &Address, host: IpAddr) -> Option<SocketAddr> {
+pub(crate) fn sight(advertised: &Address, host: IpAddr) -> Option<SocketAddr> {
     let wildcard = wildcard(advertised).filter(|it| it.is_ipv6() || host.is_ipv4())?;
     (wildcard.port() != 0).then(|| SocketAddr::new(host, wildcard.port()))
 }
 
 /// What a peer at `host` has on its own loopback is at `host` for everyone else.
-pub(super) fn as_seen_from_here((name, mut address): Sighting, host: IpAddr) -> Sighting {
+pub(crate) fn as_seen_from_here((name, mut address): Sighting, host: IpAddr) -> Sighting {
     if address.ip().is_loopback() {
         address.set_ip(host);
     }

@@ -8,8 +8,11 @@ use std::{
 
 use ordercast_protocol::Name;
 
-use super::{Hello, limits, resolver::Resolver, route::Route};
-use crate::Address;
+use super::{resolver::Resolver, route::Route};
+use crate::{
+    Address,
+    endpoint::{hello::Hello, limits},
+};
 
 /// An address, and who should be there. A joiner knows only the address.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,9 +30,9 @@ impl fmt::Display for Target {
     }
 }
 
-/// Why an address is dialled.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+/// Why an address is dialled. Where groups differ in that, the first of their purposes counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Purpose {
     /// For ever, so that a restarted founder finds its group.
     Configured,
     /// While the layer wants a link to that member.
@@ -39,27 +42,12 @@ pub(super) enum Purpose {
     Watched,
 }
 
-/// The process that answered at an address.
-#[derive(Debug, Clone)]
-pub(super) struct Occupant {
-    pub(super) name: Name,
-    pub(super) process: u64,
-    pub(super) has_group: bool,
-}
-
-impl From<&Hello> for Occupant {
-    fn from(hello: &Hello) -> Self {
-        let has_group = hello.group_id.is_some();
-        Self { name: hello.name.clone(), process: hello.process, has_group }
-    }
-}
-
 /// One dial under way. It goes back to [`Targets::finished`].
-pub(super) struct Dial {
-    pub(super) target: Target,
-    pub(super) purpose: Purpose,
-    pub(super) route: Route,
-    pub(super) occupant: Option<Occupant>,
+pub(crate) struct Dial {
+    pub(crate) target: Target,
+    pub(crate) purpose: Purpose,
+    pub(crate) route: Route,
+    pub(crate) occupant: Option<Hello>,
     started: Instant,
 }
 
@@ -68,7 +56,7 @@ struct Schedule {
     /// A dial takes this along, so there is one at a time.
     route: Option<Route>,
     /// Who answered the last dial.
-    occupant: Option<Occupant>,
+    occupant: Option<Hello>,
     /// Why the last dial made no link, unless that was logged.
     failure: Option<String>,
     not_before: Option<Instant>,
@@ -76,56 +64,51 @@ struct Schedule {
     last_linked: Option<Instant>,
 }
 
-pub(super) struct Targets {
+pub(crate) struct Targets {
     schedules: BTreeMap<Target, Schedule>,
     resolver: Resolver,
 }
 
 impl Targets {
-    pub(super) fn new(configured: Vec<Target>, resolver: Resolver) -> Self {
-        let mut targets = Self { schedules: BTreeMap::new(), resolver };
-        configured.into_iter().for_each(|target| targets.add(target, Purpose::Configured));
-        targets
+    pub(crate) fn new(resolver: Resolver) -> Self {
+        Self { schedules: BTreeMap::new(), resolver }
     }
 
-    fn add(&mut self, target: Target, purpose: Purpose) {
-        self.schedules.entry(target).or_insert_with_key(|target| Schedule {
-            purpose,
-            route: Some(Route::new(target.address.clone(), self.resolver.clone())),
-            occupant: None,
-            failure: None,
-            not_before: None,
-            backoff: Duration::ZERO,
-            last_linked: None,
-        });
-    }
-
-    /// Replaces all targets but the configured ones.
-    pub(super) fn set(&mut self, contacts: BTreeSet<Target>, watched: BTreeSet<Address>) {
-        self.schedules.retain(|target, plan| match plan.purpose {
-            Purpose::Configured => true,
-            Purpose::Contact => contacts.contains(target),
-            Purpose::Watched => watched.contains(&target.address),
-        });
-        contacts.into_iter().for_each(|target| self.add(target, Purpose::Contact));
-        for address in watched {
-            self.add(Target { name: None, address }, Purpose::Watched);
+    /// Replaces the targets. Those that stay keep their schedules.
+    pub(crate) fn set(&mut self, wanted: BTreeMap<Target, Purpose>) {
+        self.schedules.retain(|target, _| wanted.contains_key(target));
+        for (target, purpose) in wanted {
+            let plan = self.schedules.entry(target).or_insert_with_key(|target| Schedule {
+                purpose,
+                route: Some(Route::new(target.address.clone(), self.resolver.clone())),
+                occupant: None,
+                failure: None,
+                not_before: None,
+                backoff: Duration::ZERO,
+                last_linked: None,
+            });
+            plan.purpose = purpose;
         }
     }
 
+    /// Who answered the last dial of `target`.
+    pub(crate) fn occupant(&self, target: &Target) -> Option<&Hello> {
+        self.schedules.get(target)?.occupant.as_ref()
+    }
+
     /// Calls `dial` for each target that is due, and says when the next one will be. A target is
-    /// left alone while `is_reached`, which is given the target's last occupant.
-    pub(super) fn dial_due(
+    /// left alone while `is_reached`.
+    pub(crate) fn dial_due(
         &mut self,
         now: Instant,
-        is_reached: impl Fn(&Target, Purpose, Option<&Occupant>) -> bool,
+        is_reached: impl Fn(&Target) -> bool,
         mut dial: impl FnMut(Dial),
     ) -> Option<Instant> {
         let (mut next, mut sought) = (None, BTreeSet::new());
         // Named targets come first, so that an address at which a member is sought is not watched
         // too. It is if another name answers there, since the named dial refuses that one.
         for (target, plan) in self.schedules.iter_mut().rev() {
-            if is_reached(target, plan.purpose, plan.occupant.as_ref()) {
+            if is_reached(target) {
                 (plan.backoff, plan.last_linked, plan.failure) = (Duration::ZERO, Some(now), None);
                 plan.not_before = plan.not_before.min(Some(now + limits::FIRST_REDIAL));
                 continue;
@@ -151,7 +134,7 @@ impl Targets {
     }
 
     /// Notes the end of a dial: that it made a link, or why not if that is still to be told.
-    pub(super) fn finished(
+    pub(crate) fn finished(
         &mut self,
         now: Instant,
         Dial { target, mut route, occupant, started, .. }: Dial,
@@ -172,12 +155,9 @@ impl Targets {
             (Some(route), occupant, outcome.err().flatten());
     }
 
-    /// The targets that cannot be reached for a reason too common to log, in words.
-    pub(super) fn failures(&self) -> impl Iterator<Item = String> {
-        let wanted = self.schedules.iter().filter(|(_, plan)| plan.purpose != Purpose::Watched);
-        wanted.filter_map(|(target, plan)| {
-            Some(format!("cannot link with {target}: {}", plan.failure.as_ref()?))
-        })
+    /// Why `target` cannot be reached, if the reason is too common to log.
+    pub(crate) fn failure(&self, target: &Target) -> Option<&str> {
+        self.schedules.get(target)?.failure.as_deref()
     }
 }
 
@@ -190,12 +170,14 @@ mod tests {
     }
 
     fn configured(name: &str) -> Targets {
-        Targets::new(vec![target(name)], Resolver::default())
+        let mut targets = Targets::new(Resolver::default());
+        targets.set([(target(name), Purpose::Configured)].into());
+        targets
     }
 
     fn due(targets: &mut Targets, now: Instant, linked: bool) -> (Vec<Dial>, Option<Instant>) {
         let mut dials = Vec::new();
-        let next = targets.dial_due(now, |_, _, _| linked, |dial| dials.push(dial));
+        let next = targets.dial_due(now, |_| linked, |dial| dials.push(dial));
         (dials, next)
     }
 
@@ -245,21 +227,23 @@ mod tests {
     }
 
     #[test]
-    fn contacts_come_and_go_and_configured_addresses_stay() {
-        let mut targets = configured("b");
-        targets.set([target("d"), target("c"), target("b")].into(), [].into());
-        targets.set([target("d")].into(), [].into());
-        let (dials, _) = due(&mut targets, Instant::now(), false);
-        assert_eq!(targets_of(&dials), [target("d"), target("b")]);
+    fn a_target_that_stays_keeps_its_schedule_and_one_that_goes_is_not_dialled() {
+        let (mut targets, now) = (configured("b"), Instant::now());
+        fail_a_dial(&mut targets, now, Duration::ZERO);
+        let contacts =
+            |names: &[&str]| names.iter().map(|it| (target(it), Purpose::Contact)).collect();
+        targets.set(contacts(&["b", "c", "d"]));
+        targets.set(contacts(&["b", "d"]));
+        assert_eq!(targets_of(&due(&mut targets, now, false).0), [target("d")]);
     }
 
     #[test]
     fn an_address_is_watched_unless_its_member_is_being_sought_there() {
         let (mut targets, now) = (configured("b"), Instant::now());
-        targets.set([].into(), [target("").address].into());
+        targets.set([(target("b"), Purpose::Contact), (target(""), Purpose::Watched)].into());
         let (mut dials, _) = due(&mut targets, now, false);
         assert_eq!(targets_of(&dials), [target("b")]);
-        let other = Occupant { name: "x".parse().unwrap(), process: 1, has_group: false };
+        let other = Hello::new("x".parse().unwrap(), target("").address);
         targets.finished(now, Dial { occupant: Some(other), ..dials.remove(0) }, Err(None));
         assert_eq!(targets_of(&due(&mut targets, now, false).0), [target("")]);
     }

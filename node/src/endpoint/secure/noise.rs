@@ -12,25 +12,28 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::Refusal;
-use crate::{Keyring, key::LinkSecret};
+use crate::{
+    Keyring,
+    endpoint::refusal::{Refusal, invalid},
+    key::LinkSecret,
+};
 
 const PATTERN: &str = "Noise_NNpsk0_25519_AESGCM_SHA256";
 const KEY_BYTES: usize = 32;
-pub(super) const TAG_BYTES: usize = 16;
+pub(crate) const TAG_BYTES: usize = 16;
 /// Each handshake message is an ephemeral key and a tag.
 const HANDSHAKE_BYTES: usize = 32 + TAG_BYTES;
 /// Keeps each key within 4 GiB, far inside the bounds of AES-GCM.
 const FRAMES_PER_KEY: u64 = 4096;
 
-pub(super) struct Cipher {
+pub(crate) struct Cipher {
     sending: Direction,
     receiving: Direction,
     secret: LinkSecret,
 }
 
 impl Cipher {
-    pub(super) async fn initiate(
+    pub(crate) async fn initiate(
         stream: &mut TcpStream,
         keys: &Keyring,
         prologue: &[u8],
@@ -45,7 +48,7 @@ impl Cipher {
         Ok(Self::finish(noise, secret))
     }
 
-    pub(super) async fn respond(
+    pub(crate) async fn respond(
         stream: &mut TcpStream,
         keys: &Keyring,
         prologue: &[u8],
@@ -72,23 +75,23 @@ impl Cipher {
         Self { sending: Direction::new(&sending), receiving: Direction::new(&receiving), secret }
     }
 
-    pub(super) fn secret(&self) -> &LinkSecret {
+    pub(crate) fn secret(&self) -> &LinkSecret {
         &self.secret
     }
 
     /// Encrypts the next frame in place, and returns the tag that must follow it.
-    pub(super) fn seal(&mut self, frame: &mut [u8]) -> Tag {
+    pub(crate) fn seal(&mut self, frame: &mut [u8]) -> Tag {
         let tag = self.sending.seal(self.sending.frames, frame);
         self.sending.advance();
         tag
     }
 
     /// Decrypts the next frame in place, given with its tag.
-    pub(super) fn open<'a>(&mut self, tagged: &'a mut [u8]) -> io::Result<&'a mut [u8]> {
+    pub(crate) fn open<'a>(&mut self, tagged: &'a mut [u8]) -> io::Result<&'a mut [u8]> {
         let Direction { key, frames } = &self.receiving;
         let frame = key
             .open_in_place(nonce(*frames), Aad::empty(), tagged)
-            .map_err(|_| super::invalid("a frame was altered or replayed on the way"))?;
+            .map_err(|_| invalid("a frame was altered or replayed on the way"))?;
         self.receiving.advance();
         Ok(frame)
     }

@@ -1,0 +1,123 @@
+//! What a process says of itself, and of each group that it has open.
+
+use std::fmt::Display;
+
+use ordercast_protocol::{GroupId, Name, standing::Standing};
+
+use super::refusal::Refusal;
+use crate::Address;
+
+/// Tells one process from another. It is random, and new at every start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ProcessId(pub(super) u64);
+
+/// An endpoint's number for one of its groups. No number is used twice, so a group that is closed
+/// and opened again is seen as a member that restarted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ChannelId(pub(super) u64);
+
+/// Who an endpoint is.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Hello {
+    pub(crate) name: Name,
+    pub(super) process: ProcessId,
+    pub(crate) address: Address,
+}
+
+/// What the members of one group must share.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Terms {
+    pub(crate) group: Name,
+    pub(crate) group_id: Option<GroupId>,
+    /// Names the protocol that runs on the channel.
+    pub(crate) order: String,
+    pub(crate) safe: bool,
+    pub(crate) max_message_bytes: u64,
+    /// Sorted, with the sender's own name. A joiner has none, nor has a member whose group is on disk.
+    pub(crate) founders: Vec<Name>,
+}
+
+/// One group of an endpoint, as it is shown to one peer. Each offer replaces the one before.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Offer {
+    pub(super) channel: ChannelId,
+    pub(super) terms: Terms,
+    pub(super) standing: Option<Standing>,
+    /// What the sender makes of the receiver's channel of that number.
+    pub(super) answer: Option<(ChannelId, Verdict)>,
+}
+
+/// One side's answer to the other's [`Hello`] or [`Offer`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Welcome,
+    NameInUse,
+    Refused(String),
+}
+
+impl Hello {
+    /// For a process that has just started.
+    pub(super) fn new(name: Name, address: Address) -> Self {
+        Self { name, process: ProcessId(crate::random()), address }
+    }
+}
+
+impl Terms {
+    /// Whether the two sides mean the same group, even if they cannot link.
+    pub(super) fn means_same_group(&self, theirs: &Self) -> bool {
+        self.group == theirs.group && self.order == theirs.order
+    }
+
+    /// Whether a member with `theirs` can be in one group with this one.
+    pub(super) fn matches(&self, theirs: &Self, is_namesake: bool) -> Result<(), Refusal> {
+        same("group", &self.group, &theirs.group)?;
+        same("order", &self.order, &theirs.order)?;
+        let switch = |on| if on { "on" } else { "off" };
+        same("safe delivery", switch(self.safe), switch(theirs.safe))?;
+        same("message size limit", self.max_message_bytes, theirs.max_message_bytes)?;
+        match self.group_id.zip(theirs.group_id) {
+            Some((ours, theirs)) if ours != theirs => Err(Refusal::OtherGroup { theirs, ours }),
+            _ if is_namesake => Err(Refusal::OwnNameInUse),
+            // The lists say who founds, which no longer matters to two members of one group.
+            Some(_) => Ok(()),
+            None if self.founders.is_empty() || theirs.founders.is_empty() => Ok(()),
+            None => {
+                let list =
+                    |names: &[Name]| names.iter().map(Name::as_str).collect::<Vec<_>>().join(" ");
+                same("list of founders", list(&self.founders), list(&theirs.founders))
+            }
+        }
+    }
+}
+
+fn same<T: PartialEq + Display>(setting: &'static str, ours: T, theirs: T) -> Result<(), Refusal> {
+    if ours == theirs {
+        return Ok(());
+    }
+    let quoted = |value: T| format!("`{}`", printable(&value.to_string()));
+    Err(Refusal::Differs { setting, theirs: quoted(theirs), ours: quoted(ours) })
+}
+
+impl Verdict {
+    pub(super) fn of(decision: &Result<(), Refusal>) -> Self {
+        match decision {
+            Ok(()) => Self::Welcome,
+            Err(Refusal::Duplicate(_) | Refusal::OwnNameInUse) => Self::NameInUse,
+            Err(refusal) => Self::Refused(printable(&refusal.to_string())),
+        }
+    }
+
+    pub(super) fn decision(&self) -> Result<(), Refusal> {
+        match self {
+            Self::Welcome => Ok(()),
+            Self::NameInUse => Err(Refusal::OwnNameInUse),
+            Self::Refused(reason) => Err(Refusal::Said(printable(reason))),
+        }
+    }
+}
+
+/// A peer's words go into the log, where they must stay one short line.
+pub(crate) fn printable(text: &str) -> String {
+    const MAX_CHARS: usize = 300;
+    text.chars().filter(|c| !c.is_control()).take(MAX_CHARS).collect()
+}

@@ -1,0 +1,80 @@
+//! How much a link that groups share may have on its way.
+//!
+//! What has been written to a socket can no longer be passed. So the groups' messages wait here,
+//! where each gets its turn, and only enough is written to keep the path busy. The sender puts
+//! marks among its frames, and the peer echoes them. The window grows while they come back promptly,
+//! and shrinks when they show a queue, as in TCP Vegas.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+const SMALLEST: u64 = 64 * 1024;
+const LARGEST: u64 = 16 * 1024 * 1024;
+/// The delay that one group may cause another, beyond half the path's own round trip.
+const TOLERANCE: Duration = Duration::from_millis(2);
+
+pub(super) struct Window {
+    /// Both count the bytes of messages since the link was made.
+    written: u64,
+    echoed: u64,
+    /// The marks that are on their way, and when each was written.
+    marks: VecDeque<(u64, Instant)>,
+    size: u64,
+    /// The quickest round trip so far, which is taken for that of the empty path.
+    quickest: Duration,
+    /// Whether anything has had to wait since the last echo.
+    was_full: bool,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        let (written, echoed, marks, was_full) = Default::default();
+        Self { written, echoed, marks, size: SMALLEST, quickest: Duration::MAX, was_full }
+    }
+}
+
+impl Window {
+    pub(super) fn has_room(&self) -> bool {
+        self.written - self.echoed < self.size
+    }
+
+    /// Counts a message, and gives the mark from which on it has arrived.
+    pub(super) fn count(&mut self, bytes: usize) -> u64 {
+        self.written += bytes as u64;
+        self.written
+    }
+
+    pub(super) fn has_arrived(&self, mark: u64) -> bool {
+        mark <= self.echoed
+    }
+
+    /// The mark to write, if one is due. The first times the empty path, and after that a few to a
+    /// window keep it moving.
+    pub(super) fn mark(&mut self, now: Instant, is_anyone_waiting: bool) -> Option<u64> {
+        self.was_full |= is_anyone_waiting;
+        let marked = self.marks.back().map_or(self.echoed, |(mark, _)| *mark);
+        let is_first = self.quickest == Duration::MAX && self.marks.is_empty();
+        (is_first || self.written - marked >= self.size / 4).then(|| {
+            self.marks.push_back((self.written, now));
+            self.written
+        })
+    }
+
+    /// Gives false if `mark` is not the one that is due.
+    pub(super) fn handle_echo(&mut self, now: Instant, mark: u64) -> bool {
+        let Some((_, since)) = self.marks.pop_front_if(|(due, _)| *due == mark) else {
+            return false;
+        };
+        let (round_trip, arrived) = (now - since, mark - self.echoed);
+        self.quickest = self.quickest.min(round_trip);
+        if round_trip > self.quickest * 3 / 2 + TOLERANCE {
+            self.size = self.size.saturating_sub(arrived / 4).max(SMALLEST);
+        } else if self.was_full {
+            self.size = (self.size + arrived / 2).min(LARGEST);
+        }
+        (self.echoed, self.was_full) = (mark, false);
+        true
+    }
+}

@@ -1,0 +1,186 @@
+//! The one connection to a peer, and the groups that the peer has offered on it.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    task::{Context, Poll},
+    time::Instant,
+};
+
+use bytes::BytesMut;
+use ordercast_protocol::{Name, Versioned};
+use serde::Serialize;
+
+use super::{
+    connection::Connection,
+    hello::{ChannelId, Offer},
+    lanes::{Dropped, Lanes, Outlet},
+    limits,
+    refusal::invalid,
+    wire::{
+        Wire, one,
+        two::{self, Control, Frame},
+    },
+};
+
+pub(super) struct Link {
+    pub(super) connection: Connection,
+    pub(super) lanes: Lanes,
+    /// The peer's groups, by name.
+    pub(super) offers: BTreeMap<Name, Offer>,
+    /// Whether those are all that it has.
+    pub(super) is_listed: bool,
+    /// In wire 1, the group that the link belongs to.
+    pub(super) sole_channel: Option<ChannelId>,
+    /// It was dialled only in case a founder or a rival is there.
+    pub(super) is_watch: bool,
+    pub(super) rank: Rank,
+    pub(super) since: Instant,
+    /// When a message was last queued.
+    used: Instant,
+    /// Why it is to be closed.
+    fault: Option<io::Error>,
+}
+
+/// When two processes make several links at once, both keep the one of the highest rank.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    pub(super) dialled_by_first_name: bool,
+    pub(super) attempt: u64,
+}
+
+impl Outlet for Connection {
+    fn has_room(&self) -> bool {
+        self.queued_bytes() < limits::QUEUE_BYTES
+    }
+
+    #[inline]
+    fn put(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> io::Result<usize> {
+        self.queue(write)
+    }
+}
+
+impl Link {
+    pub(super) fn new(now: Instant, connection: Connection, rank: Rank, echoes: bool) -> Self {
+        Self {
+            connection,
+            lanes: Lanes::new(echoes),
+            offers: BTreeMap::new(),
+            is_listed: false,
+            sole_channel: None,
+            is_watch: false,
+            rank,
+            since: now,
+            used: now,
+            fault: None,
+        }
+    }
+
+    /// Hands the messages that have been read to `take`, up to the next frame that concerns the
+    /// endpoint. Messages for a group that is not joined here are late, and are dropped.
+    pub(super) fn next_control(
+        &mut self,
+        now: Instant,
+        mut take: impl FnMut(ChannelId, &[u8]),
+    ) -> io::Result<Option<Control>> {
+        loop {
+            let sort = |frame: &[u8]| {
+                let frame = match self.sole_channel {
+                    Some(_) if frame.is_empty() => Frame::Nothing,
+                    Some(channel) => Frame::Message(channel, frame),
+                    None => Frame::read(frame)?,
+                };
+                match frame {
+                    Frame::Message(to, message) if self.lanes.is_open(to) => take(to, message),
+                    Frame::Control(control) => return Ok(Some(control)),
+                    Frame::Message(..) | Frame::Nothing => {}
+                }
+                io::Result::Ok(None)
+            };
+            match self.connection.next_frame(limits::FRAME_BYTES, sort)?.transpose()? {
+                None => return Ok(None),
+                Some(None) => {}
+                Some(Some(Control::Mark(mark))) => self.tell(Control::Echo(mark)),
+                Some(Some(Control::Echo(mark))) if self.lanes.handle_echo(now, mark) => {}
+                Some(Some(Control::Echo(_))) => {
+                    return Err(invalid("it echoed a mark out of turn"));
+                }
+                Some(control) => return Ok(control),
+            }
+        }
+    }
+
+    /// Takes the peer's offer in place of its last one for that group.
+    pub(super) fn note_offer(&mut self, offer: Offer) {
+        self.offers.insert(offer.terms.group.clone(), offer);
+        if self.offers.len() > limits::GROUPS {
+            self.offers.pop_last();
+            self.fail(invalid(format!("it offers over {} groups", limits::GROUPS)));
+        }
+    }
+
+    #[inline]
+    pub(super) fn send(
+        &mut self,
+        now: Instant,
+        channel: ChannelId,
+        message: impl Serialize + Versioned,
+    ) -> Result<(), Dropped> {
+        let (lanes, connection) = (&mut self.lanes, &mut self.connection);
+        match connection.wire {
+            Wire::Two => lanes
+                .send(channel, connection, |theirs, to| two::write_message(theirs, &message, to))?,
+            Wire::One => match message.for_wire_1() {
+                Some(message) => {
+                    lanes.send(channel, connection, |_, to| one::write(&message, to))?
+                }
+                None => return Ok(()),
+            },
+        }
+        self.used = now;
+        Ok(())
+    }
+
+    /// Wire 1 has no such frames.
+    pub(super) fn tell(&mut self, control: Control) {
+        if self.connection.wire == Wire::One {
+        } else if self.connection.queued_bytes() > limits::UNREAD_BYTES {
+            self.fail(invalid("it does not read what it is sent"));
+        } else if let Err(error) = self.connection.queue(|to| control.write(to)) {
+            self.fail(error);
+        }
+    }
+
+    /// Parts the two sides' groups.
+    pub(super) fn close_lane(&mut self, channel: ChannelId) {
+        if self.sole_channel == Some(channel) {
+            self.fail(io::Error::other("its group is no longer this one"));
+        }
+        self.lanes.close(channel, &mut self.connection);
+    }
+
+    pub(super) fn keep_alive(&mut self, now: Instant) -> io::Result<()> {
+        if now - self.used >= limits::UPKEEP / 2 && self.connection.queued_bytes() == 0 {
+            self.used = now;
+            self.connection.queue(|_| Ok(()))?;
+        }
+        Ok(())
+    }
+
+    /// Writes the batch, as far as the socket takes it, and says how many bytes that was.
+    pub(super) fn flush(&mut self, cx: &mut Context<'_>, now: Instant) -> io::Result<usize> {
+        if let Some(mark) = self.lanes.release(now, &mut self.connection) {
+            self.tell(Control::Mark(mark));
+        }
+        let queued = self.connection.queued_bytes();
+        match (self.connection.poll_flush(cx), self.fault.take()) {
+            (Poll::Ready(Err(error)), _) | (_, Some(error)) => Err(error),
+            _ => Ok(queued - self.connection.queued_bytes()),
+        }
+    }
+
+    /// Closes the link at the next flush.
+    fn fail(&mut self, fault: io::Error) {
+        self.fault.get_or_insert(fault);
+    }
+}

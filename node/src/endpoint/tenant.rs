@@ -1,0 +1,165 @@
+//! What an endpoint asks of a group that runs on it, and what it offers in return.
+//!
+//! The endpoint's task calls its groups directly, so no task or channel lies between a frame and
+//! the protocol. Nothing here waits: what a link cannot take is dropped, and the group resends it.
+
+use std::{
+    collections::VecDeque,
+    task::Context,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use ordercast_protocol::{GroupId, Member, Name, Versioned, standing::Standing};
+use serde::Serialize;
+use tokio::sync::oneshot;
+
+use super::{
+    channel::{Channel, News},
+    connection::Connection,
+    dial::Target,
+    hello::Terms,
+    lanes::Dropped,
+    limits::{self, Timeouts},
+    network::Network,
+    wants::Wants,
+    wire::{Answer, Wire},
+};
+use crate::{Address, complaints};
+
+/// The driver of one group.
+pub(crate) trait Tenant: Send {
+    fn handle_news(&mut self, now: Instant, news: News);
+
+    /// An error says why no correct member could have sent it.
+    fn handle_message(&mut self, now: Instant, from: &Name, message: &[u8]) -> Result<(), String>;
+
+    /// Does a bounded amount of work. A turn follows every message and news, and every wake of `cx`.
+    fn turn(&mut self, cx: &mut Context<'_>, transport: &mut Transport<'_>) -> Turn;
+
+    /// Ends the group. `freed` resolves once its name can be used again, and so can the port if
+    /// nothing else holds the endpoint.
+    fn stop(self: Box<Self>, freed: oneshot::Receiver<()>);
+}
+
+/// When a group needs its next turn.
+pub(crate) enum Turn {
+    AtOnce,
+    At(Instant),
+    /// Only when it is woken.
+    Woken,
+    Never,
+}
+
+/// A group that is to be opened.
+pub(crate) struct Tenancy {
+    pub(crate) terms: Terms,
+    pub(crate) standing: Option<Standing>,
+    /// What to dial for as long as it runs.
+    pub(crate) targets: Vec<Target>,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) tenant: Box<dyn Tenant>,
+}
+
+/// Someone who waits for a reply.
+pub(crate) struct Operator {
+    pub(super) connection: Connection,
+    pub(crate) request: Bytes,
+    /// Whether it may do more than ask.
+    pub(crate) may_change: bool,
+}
+
+impl Operator {
+    pub(crate) fn wire(&self) -> Wire {
+        self.connection.wire
+    }
+}
+
+/// What the endpoint keeps for one group.
+pub(super) struct Lodging {
+    pub(super) channel: Channel,
+    pub(super) wants: Wants,
+    pub(super) operators: VecDeque<Operator>,
+    pub(super) upkeep_at: Instant,
+}
+
+/// A group's way to the network, for the length of a turn.
+pub(crate) struct Transport<'a> {
+    pub(crate) now: Instant,
+    pub(super) lodging: &'a mut Lodging,
+    pub(super) network: &'a mut Network,
+}
+
+impl Transport<'_> {
+    /// Queues `message`, or drops it if there is no link or no room.
+    #[inline]
+    pub(crate) fn send(&mut self, to: &Name, message: impl Serialize + Versioned) {
+        let Channel { id, holders, traffic, .. } = &self.lodging.channel;
+        let link = holders.get(to).and_then(|it| self.network.peers.link_mut(it.claimant.0));
+        match link.ok_or(Dropped::NoLink).and_then(|link| link.send(self.now, *id, message)) {
+            Ok(()) => {}
+            Err(Dropped::NoLink) => traffic.dropped_unlinked.increment(1),
+            Err(Dropped::QueueFull) => traffic.dropped_queue_full.increment(1),
+            Err(Dropped::Unfit(error)) => tracing::error!("dropped a message for {to}: {error}"),
+        }
+    }
+
+    /// When [`upkeep`](Self::upkeep) is next needed.
+    pub(crate) fn upkeep_at(&self) -> Instant {
+        self.lodging.upkeep_at
+    }
+
+    /// Says which group this member is in and how it stands, whom it needs, and who founded it.
+    pub(crate) fn upkeep(
+        &mut self,
+        identity: (Option<GroupId>, Option<Standing>),
+        contacts: &[Member],
+        founders: &[Member],
+    ) {
+        let Self { now, lodging: Lodging { channel, wants, upkeep_at, .. }, network } = self;
+        channel.describe(&mut network.peers, identity);
+        channel.review_all(*now, &mut network.peers);
+        // A dead process is noticed again at each redial, and so is a closed group here.
+        let is_closed = |it: &&Member| channel.holders.get(&it.name).is_some_and(|it| it.is_closed);
+        let gone: Vec<_> = contacts.iter().filter(is_closed).map(|it| it.name.clone()).collect();
+        if *now >= *upkeep_at {
+            channel.news.extend(gone.into_iter().map(News::Gone));
+            *upkeep_at = *now + limits::UPKEEP;
+        }
+        if wants.update(network.outlook(*now), channel, (contacts, founders)) {
+            network.note_new_wants(*now);
+        }
+    }
+
+    pub(crate) fn next_operator(&mut self) -> Option<Operator> {
+        self.lodging.operators.pop_front()
+    }
+
+    pub(crate) fn reply(&mut self, operator: Operator, reply: Bytes) {
+        self.network.connector.answer(operator.connection, Answer::Reply(reply));
+    }
+
+    pub(crate) fn is_linked(&self, name: &Name) -> bool {
+        self.lodging.channel.is_linked(self.now, &self.network.peers, name)
+    }
+
+    /// Where `member` is dialled from here, if that is known.
+    pub(crate) fn locate(&self, member: &Member) -> Option<Address> {
+        self.network.whereabouts.locate(member)
+    }
+
+    pub(crate) fn silent_for(&self, name: &Name) -> Option<Duration> {
+        let holder = self.lodging.channel.holders.get(name)?;
+        Some(self.now - holder.heard(self.network.peers.get(holder.claimant.0)?))
+    }
+
+    /// Recent refusals and faults, in words. A peer that is merely down is among them only while
+    /// this member cannot deliver, as it may then be the cause.
+    pub(crate) fn complaints(&self) -> Vec<String> {
+        let Lodging { channel, wants, .. } = &*self.lodging;
+        let most = if channel.can_deliver() { 0 } else { complaints::MAX_DISTINCT };
+        let failures = wants.failures(self.network.outlook(self.now), channel).take(most);
+        let shared = self.network.connector.complaints(self.now);
+        channel.complaints.current(self.now).chain(shared).chain(failures).collect()
+    }
+}

@@ -1,0 +1,89 @@
+//! What a driver tells operators, and its own application, about its member.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use ordercast_protocol::{Group, Name, Reason};
+
+use super::Driver;
+use crate::{
+    endpoint::{Operator, Transport},
+    group::{
+        requests::{Reply, Request},
+        status::{PeerStatus, Status, Wait},
+    },
+};
+
+impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
+    pub(super) fn serve_operator(&mut self, transport: &mut Transport<'_>, operator: Operator) {
+        let reply = match Request::decode(operator.wire(), &operator.request) {
+            Ok(request) if request.changes_group() && !operator.may_change => {
+                tracing::warn!("refused {request:?} to a caller that is not an operator");
+                Reply::Forbidden
+            }
+            Ok(Request::Status) => Reply::Status(Box::new(self.status(transport))),
+            Ok(Request::Remove(name)) => Reply::Removing(self.remove(&name)),
+            Ok(Request::Retire) => {
+                self.retire();
+                let members = self.application.view.iter().flat_map(|view| &view.members);
+                let others = members.filter(|member| member.name != self.profile.name);
+                Reply::Retiring(others.filter_map(|member| transport.locate(member)).collect())
+            }
+            Err(_) => Reply::Unsupported,
+        };
+        if let Some(reply) = reply.encode(operator.wire()) {
+            transport.reply(operator, reply);
+        }
+    }
+
+    pub(super) fn status(&mut self, transport: &Transport<'_>) -> Status {
+        let (layer, me, time) = (self.layer.status(), &self.profile, self.time());
+        let mut waits: Vec<_> =
+            layer.waits.into_iter().map(|w| Wait { member: w.member, reason: w.reason }).collect();
+        if self.application.is_behind {
+            let own = Wait { member: me.name.clone(), reason: Reason::Application };
+            waits.retain(|wait| *wait != own);
+            waits.insert(0, own);
+        }
+        let peer = |peer: ordercast_protocol::PeerStatus<Name>| PeerStatus {
+            linked: transport.is_linked(&peer.member),
+            lag: peer.lag,
+            silent_for: match peer.last_heard {
+                Some(heard) => Some(time.since(heard)),
+                // Consensus followers, for one, exchange nothing but keepalives.
+                None => transport.silent_for(&peer.member),
+            },
+            name: peer.member,
+        };
+        let (view, delivered) = (self.application.view.clone(), self.application.delivered);
+        let waiting = !waits.is_empty() || view.is_none();
+        Status {
+            name: me.name.clone(),
+            group: me.group.clone(),
+            order: me.order,
+            view,
+            ready: self.is_ready(),
+            leader: layer.leader,
+            delivered,
+            held_back: layer.held_back,
+            buffered_messages: layer.buffered_messages,
+            buffered_bytes: layer.buffered_bytes,
+            stalled_for: self.stall.measure(self.now, waiting, delivered),
+            waits,
+            peers: layer.peers.into_iter().map(peer).collect(),
+            warnings: self.hindrance().into_iter().chain(transport.complaints()).collect(),
+        }
+    }
+
+    /// What keeps this member from founding a group, apart from its connections.
+    fn hindrance(&self) -> Option<String> {
+        let listens = self.age() < self.profile.founding_wait;
+        let listening =
+            listens.then(|| "it listens for a running group before it founds one".into());
+        self.profile.hindrance.clone().or(listening).filter(|_| self.layer.group_id().is_none())
+    }
+
+    pub(super) fn age(&self) -> Duration {
+        self.now.saturating_duration_since(self.started)
+    }
+}

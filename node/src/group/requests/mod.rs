@@ -1,0 +1,78 @@
+//! What an operator asks of a member, and the bytes of that in each wire version.
+
+#[cfg(fuzzing)]
+pub mod fuzzing;
+mod one;
+#[cfg(test)]
+mod tests;
+mod two;
+
+use std::io;
+
+use bytes::{Bytes, BytesMut};
+use ordercast_protocol::Name;
+
+use super::status::Status;
+use crate::{Address, endpoint::wire::Wire};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Request {
+    Status,
+    Remove(Name),
+    Retire,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Reply {
+    Status(Box<Status>),
+    /// Whether the view has such a member.
+    Removing(bool),
+    /// Where the other members can be asked whether it has gone.
+    Retiring(Vec<Address>),
+    /// The caller is not one of the operators.
+    Forbidden,
+    /// The request is from a later release.
+    Unsupported,
+}
+
+impl Request {
+    pub(crate) fn changes_group(&self) -> bool {
+        *self != Self::Status
+    }
+
+    /// `None` if `wire` has no such request.
+    pub(crate) fn encode(self, wire: Wire) -> Option<Bytes> {
+        let mut bytes = BytesMut::new();
+        let written = match wire {
+            Wire::One => one::write_request(self, &mut bytes),
+            Wire::Two => two::write_request(self, &mut bytes),
+        };
+        written.ok().map(|()| bytes.freeze())
+    }
+
+    pub(crate) fn decode(wire: Wire, bytes: &[u8]) -> io::Result<Self> {
+        match wire {
+            Wire::One => one::read_request(bytes),
+            Wire::Two => two::read_request(bytes),
+        }
+    }
+}
+
+impl Reply {
+    /// `None` if `wire` has no such reply.
+    pub(crate) fn encode(self, wire: Wire) -> Option<Bytes> {
+        let mut bytes = BytesMut::new();
+        let written = match wire {
+            Wire::One => one::write_reply(self, &mut bytes),
+            Wire::Two => two::write_reply(self, &mut bytes),
+        };
+        written.ok().map(|()| bytes.freeze())
+    }
+
+    pub(crate) fn decode(wire: Wire, bytes: &[u8]) -> io::Result<Self> {
+        match wire {
+            Wire::One => one::read_reply(bytes),
+            Wire::Two => two::read_reply(bytes),
+        }
+    }
+}

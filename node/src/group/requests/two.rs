@@ -1,0 +1,199 @@
+//! Requests and replies in wire version 2: CBOR maps, to which later releases may add fields.
+
+use std::{io, time::Duration};
+
+use bytes::BytesMut;
+use ordercast_protocol::{Incarnation, Member, Name, View};
+use serde::{Deserialize, Serialize};
+
+use super::{Reply, Request};
+use crate::{
+    Address,
+    endpoint::{
+        invalid, printable,
+        wire::two::{read, write},
+    },
+    group::status::{PeerStatus, Status, Wait, reason},
+};
+
+#[derive(Serialize, Deserialize)]
+struct RequestRecord {
+    action: String,
+    member: Option<Name>,
+}
+
+/// One field is set. With none, the request was not understood.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct ReplyRecord {
+    status: Option<StatusRecord>,
+    removing: Option<bool>,
+    retiring: Option<Vec<Address>>,
+    forbidden: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StatusRecord {
+    name: Name,
+    group: Name,
+    order: String,
+    view: Option<ViewRecord>,
+    ready: bool,
+    leader: Option<Name>,
+    delivered: u64,
+    held_back: usize,
+    buffered_messages: usize,
+    buffered_bytes: usize,
+    stalled_for: Duration,
+    waits: Vec<WaitRecord>,
+    peers: Vec<PeerRecord>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ViewRecord {
+    id: u64,
+    members: Vec<MemberRecord>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct MemberRecord {
+    name: Name,
+    incarnation: u64,
+    address: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WaitRecord {
+    member: Name,
+    reason: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct PeerRecord {
+    name: Name,
+    linked: bool,
+    lag: u64,
+    silent_for: Option<Duration>,
+}
+
+pub(super) fn write_request(request: Request, to: &mut BytesMut) -> io::Result<()> {
+    let (action, member) = match request {
+        Request::Status => ("status", None),
+        Request::Remove(name) => ("remove", Some(name)),
+        Request::Retire => ("retire", None),
+    };
+    write(&RequestRecord { action: action.into(), member }, to)
+}
+
+pub(super) fn read_request(bytes: &[u8]) -> io::Result<Request> {
+    let RequestRecord { action, member } = read(bytes)?;
+    match (action.as_str(), member) {
+        ("status", _) => Ok(Request::Status),
+        ("remove", Some(name)) => Ok(Request::Remove(name)),
+        ("retire", _) => Ok(Request::Retire),
+        _ => Err(io::ErrorKind::Unsupported.into()),
+    }
+}
+
+pub(super) fn write_reply(reply: Reply, to: &mut BytesMut) -> io::Result<()> {
+    let mut record = ReplyRecord::default();
+    match reply {
+        Reply::Status(status) => record.status = Some((*status).into()),
+        Reply::Removing(known) => record.removing = Some(known),
+        Reply::Retiring(others) => record.retiring = Some(others),
+        Reply::Forbidden => record.forbidden = true,
+        Reply::Unsupported => {}
+    }
+    write(&record, to)
+}
+
+pub(super) fn read_reply(bytes: &[u8]) -> io::Result<Reply> {
+    Ok(match read(bytes)? {
+        ReplyRecord { status: Some(status), .. } => Reply::Status(Box::new(status.try_into()?)),
+        ReplyRecord { removing: Some(known), .. } => Reply::Removing(known),
+        ReplyRecord { retiring: Some(others), .. } => Reply::Retiring(others),
+        ReplyRecord { forbidden: true, .. } => Reply::Forbidden,
+        ReplyRecord { .. } => Reply::Unsupported,
+    })
+}
+
+impl From<Status> for StatusRecord {
+    fn from(status: Status) -> Self {
+        let member = |Member { name, incarnation, address, .. }| MemberRecord {
+            name,
+            incarnation: incarnation.0,
+            address: address.to_string(),
+        };
+        let view = |View { id, members, .. }| ViewRecord {
+            id,
+            members: members.into_iter().map(member).collect(),
+        };
+        let wait =
+            |Wait { member, reason }| WaitRecord { member, reason: reason::words(reason).0.into() };
+        let peer = |PeerStatus { name, linked, lag, silent_for }| PeerRecord {
+            name,
+            linked,
+            lag,
+            silent_for,
+        };
+        Self {
+            name: status.name,
+            group: status.group,
+            order: status.order.to_string(),
+            view: status.view.map(view),
+            ready: status.ready,
+            leader: status.leader,
+            delivered: status.delivered,
+            held_back: status.held_back,
+            buffered_messages: status.buffered_messages,
+            buffered_bytes: status.buffered_bytes,
+            stalled_for: status.stalled_for,
+            waits: status.waits.into_iter().map(wait).collect(),
+            peers: status.peers.into_iter().map(peer).collect(),
+            warnings: status.warnings,
+        }
+    }
+}
+
+impl TryFrom<StatusRecord> for Status {
+    type Error = io::Error;
+
+    /// A wait for a reason that a later release has added becomes a warning.
+    fn try_from(record: StatusRecord) -> io::Result<Self> {
+        let (mut waits, mut warnings) = (Vec::new(), record.warnings);
+        for WaitRecord { member, reason: keyword } in record.waits {
+            match reason::named(&keyword) {
+                Some(reason) => waits.push(Wait { member, reason }),
+                None => warnings.push(format!("it waits for {member}: {}", printable(&keyword))),
+            }
+        }
+        let member = |MemberRecord { name, incarnation, address }| {
+            Member::new(name, Incarnation(incarnation), address)
+        };
+        let view =
+            |ViewRecord { id, members }| View::new(id, members.into_iter().map(member).collect());
+        let peer = |PeerRecord { name, linked, lag, silent_for }| PeerStatus {
+            name,
+            linked,
+            lag,
+            silent_for,
+        };
+        Ok(Self {
+            name: record.name,
+            group: record.group,
+            order: record.order.parse().map_err(|_| invalid("its order is of a later release"))?,
+            view: record.view.map(view),
+            ready: record.ready,
+            leader: record.leader,
+            delivered: record.delivered,
+            held_back: record.held_back,
+            buffered_messages: record.buffered_messages,
+            buffered_bytes: record.buffered_bytes,
+            stalled_for: record.stalled_for,
+            waits,
+            peers: record.peers.into_iter().map(peer).collect(),
+            warnings,
+        })
+    }
+}

@@ -1,0 +1,6 @@
+//! The public paths and fields of the first release. If this stops compiling, a program that was
+//! written against that release has been broken. Add to it at each release, and never take away.
+#![allow(dead_code, unused_imports, reason = "that it compiles is the check")]
+
+mod fields;
+mod paths;

@@ -1,6 +1,6 @@
 //! What operators and applications do to a running group.
 
-use ordercast_protocol::{Event, Halt, Reason};
+use ordercast_protocol::{Event, Group, Halt, Reason};
 use ordercast_view::{Config, causal, sequencer, vote};
 
 use crate::cluster::{Cluster, Layer, Make, consensus, millis, name};

@@ -68,7 +68,8 @@ impl Leave {
     #[must_use]
     pub(crate) fn handle_timeout(&mut self, cx: &mut Context, membership: &mut Membership) -> bool {
         let is_past_grace = self.is_past_grace(cx);
-        let Some(leaving) = self.0.as_mut().filter(|it| it.retry <= cx.now) else { return false };
+        let is_due = |leaving: &&mut Leaving| !leaving.done && leaving.retry <= cx.now;
+        let Some(leaving) = self.0.as_mut().filter(is_due) else { return false };
         let until = leaving.since + PATIENCE;
         if until <= cx.now {
             return true;

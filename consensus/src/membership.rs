@@ -43,6 +43,11 @@ impl Membership {
         }
     }
 
+    /// Only a leader can enrol them, and they ask the next one themselves.
+    pub(crate) fn forget_joiners(&mut self) {
+        self.joiners.clear();
+    }
+
     pub(crate) fn handle_remove(&mut self, cx: &mut Context, from: &Peer, member: Key, view: u64) {
         if cx.log.configuration().find(member).is_some() {
             let known = self.removals.entry(member).or_default();

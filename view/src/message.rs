@@ -181,6 +181,11 @@ impl<M> Outbox<M> {
         self.send(self.me.incarnation, to, Body::Entry(Box::new(entry)));
     }
 
+    /// Takes back the pledges and requests to join that have not been sent yet.
+    pub(crate) fn withdraw_greetings(&mut self) {
+        self.queue.retain(|transmit| matches!(transmit.message.body, Body::Within { .. }));
+    }
+
     pub(crate) fn within(&mut self, to: &Name, address: (GroupId, u64), content: InView<M>) {
         self.within_as(self.me.incarnation, to, address, content);
     }

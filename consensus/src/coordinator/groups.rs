@@ -17,8 +17,10 @@ use crate::{
 /// Founding and joining.
 impl Consensus {
     pub(super) fn start_founding(&mut self) {
-        self.entrance.founder_mut().start(&mut self.cx);
-        self.found_if_due();
+        if !self.leave.has_begun() {
+            self.entrance.founder_mut().start(&mut self.cx);
+            self.found_if_due();
+        }
     }
 
     pub(super) fn handle_founding_timeout(&mut self) {

@@ -179,6 +179,9 @@ impl Consensus {
             return;
         }
         let Self { cx, proposals, membership, snapshots, donors, application, leave, .. } = self;
+        if !self.role.is_leader() {
+            membership.forget_joiners();
+        }
         match &mut self.role {
             Role::Leaderless => {}
             Role::Follower(follower) => {
@@ -272,8 +275,11 @@ impl Consensus {
             if is_restored {
                 self.needs_advance = true;
                 self.enter_view();
+            } else if cx.log.is_blank() && !self.entrance.referred().votes(cx.key) {
+                // A voter must wait for its log, without which it cannot give up its vote.
+                self.advance_leave();
             }
-            return is_restored;
+            return is_restored || self.application.has_events();
         }
         if let Some(id) = snapshots.poll_wanted(cx, application.applied(), donors) {
             application.push_event(Event::SnapshotWanted(id));

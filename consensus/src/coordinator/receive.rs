@@ -83,6 +83,7 @@ impl Consensus {
                 }
             }
             Call::Superseded(winner) => {
+                InvalidMessage::unless(!cx.is_fixed, "a fixed group has no rivals")?;
                 let ours = cx.group.filter(|ours| winner < *ours);
                 let ours =
                     ours.ok_or(InvalidMessage::new("the sender yields to a younger group"))?;

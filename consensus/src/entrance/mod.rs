@@ -94,6 +94,7 @@ impl Entrance {
 
     pub(crate) fn close(&mut self) {
         self.is_closed = true;
+        self.founder.stop();
     }
 
     pub(crate) fn handle_connected(&mut self, name: Name) {

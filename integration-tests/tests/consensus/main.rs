@@ -5,6 +5,7 @@ mod checkers;
 mod cluster;
 mod durability;
 mod leadership;
+mod leaving;
 mod load;
 mod membership;
 mod operations;

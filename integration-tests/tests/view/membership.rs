@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use ordercast_protocol::{Broadcast, Group, SendError};
+use ordercast_protocol::{Broadcast, Group, Incarnation, Member, Protocol, SendError, Start, Time};
 use ordercast_sim::Network;
 use ordercast_view::{Config, causal, fifo, sequencer};
 
@@ -153,4 +153,17 @@ fn a_message_as_large_as_the_limit_travels_in_parts_between_heartbeats() {
     assert_eq!((cluster.agreed_state("abc")[0].len(), cluster.view_count()), (16 << 20, 1));
     assert!(sizes.borrow().iter().flatten().all(|&size| size < 130 << 10));
     assert!(sizes.borrow().iter().filter(|size| size.is_none()).count() >= 10, "heartbeats");
+}
+
+#[test]
+fn a_founder_that_is_leaving_pledges_nothing() {
+    let [mut a, mut b] = ['a', 'b'].map(|letter| {
+        let me = Member::new(name(letter), Incarnation(1), "");
+        let start = Start::Found(['a', 'b'].map(name).into());
+        fifo(me, start, Config::default(), 1, Time::ZERO)
+    });
+    let hello = a.poll_transmit(Time::ZERO).unwrap().message;
+    b.leave(Time::ZERO);
+    b.handle_message(Time::ZERO, name('a'), hello).unwrap();
+    assert!(b.poll_transmit(Time::ZERO).is_none());
 }

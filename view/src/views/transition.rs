@@ -43,6 +43,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     fn advance_outside(&mut self, now: Time) -> Option<Time> {
         let Phase::Outside(entrance) = &mut self.phase else { return None };
         if self.leaving.is_some() {
+            self.outbox.withdraw_greetings();
             self.depart();
             return None;
         }

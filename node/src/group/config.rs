@@ -33,7 +33,7 @@ pub struct Config {
 /// The endpoint that a member runs on.
 #[derive(Debug, Clone)]
 pub(super) enum Host {
-    Own(EndpointConfig),
+    Own(Box<EndpointConfig>),
     /// With the first setting that was given here, and belongs to the endpoint.
     Shared(Endpoint, Option<&'static str>),
 }
@@ -53,7 +53,7 @@ impl Config {
     /// A member called `name`, which is unique in its group, on an endpoint of its own that listens
     /// at `host:port`. For several groups on one port, see [`Endpoint`].
     pub fn new(name: impl ToString, listen: impl ToString) -> Self {
-        Self::on(Host::Own(EndpointConfig::new(name, listen)))
+        Self::on(Host::Own(Box::new(EndpointConfig::new(name, listen))))
     }
 
     fn on(host: Host) -> Self {
@@ -169,7 +169,7 @@ impl Config {
         change: impl FnOnce(EndpointConfig) -> EndpointConfig,
     ) -> Self {
         let host = match self.host {
-            Host::Own(config) => Host::Own(change(config)),
+            Host::Own(config) => Host::Own(Box::new(change(*config))),
             Host::Shared(endpoint, earlier) => Host::Shared(endpoint, earlier.or(Some(setting))),
         };
         Self { host, ..self }

@@ -10,7 +10,7 @@ mod in_ordercast {
     };
 }
 
-mod in_ordercast_gossip {
+mod in_node_gossip {
     use ordercast::gossip::{
         Config, Direction, Error, Event, Events, Health, Member, NoState, Node, State, Stats, Stop,
         Strategy, Tuning, crdt, sizing,

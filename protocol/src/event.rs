@@ -1,6 +1,6 @@
 use bytes::Bytes;
 
-use crate::{GroupId, Halt, MemberId, View};
+use crate::{GroupId, Halt, Level, MemberId, View};
 
 /// What a layer tells the application. A fixed group gives only `Deliver`, and `Early` on request.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -37,6 +37,10 @@ pub enum Event<T, S = MemberId> {
     /// The group has lost its majority, and this one takes over from its best survivor. What only
     /// the lost members had delivered is gone, and other messages may take those positions.
     Regrouped(GroupId),
+    /// The group is at this level from here on. A rise comes at the same place at every member.
+    /// A member that enters a group, or skips a rise, gets this before its next view. It never
+    /// comes for [`Level::FIRST`].
+    Level(Level),
 }
 
 impl<T, S> Event<T, S> {

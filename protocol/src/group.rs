@@ -3,7 +3,7 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 
 use crate::standing::Standing;
-use crate::{Broadcast, GroupId, Member, Name, Run, SnapshotId, Time};
+use crate::{Broadcast, GroupId, Level, Member, Name, Run, SnapshotId, Time};
 
 /// How a member with no stored state enters its group.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -85,4 +85,19 @@ pub trait Group: Broadcast<Peer = Name, Sender = Run> {
     fn is_ready(&self) -> bool {
         self.standing().is_some_and(|standing| standing.can_deliver)
     }
+
+    /// The level that this member knows its group to have agreed. It may be ahead of the events.
+    /// A process whose highest level is lower can take no part, so the driver may refuse its links.
+    fn level(&self) -> Level {
+        Level::FIRST
+    }
+
+    /// The members, this one included, that are not known here to allow `level`, by name. It is
+    /// empty while this member knows no members, so only [`level`](Self::level) permits a feature.
+    fn lacking(&self, _level: Level) -> Vec<Name> {
+        Vec::new()
+    }
+
+    /// Raises the highest level that this member allows. A lower one than before is ignored.
+    fn allow_level(&mut self, _now: Time, _highest: Level) {}
 }

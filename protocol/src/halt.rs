@@ -1,4 +1,4 @@
-use crate::GroupId;
+use crate::{GroupId, Level};
 
 /// Why a member stops although nobody asked it to. It stops rather than differ from its group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
@@ -38,5 +38,16 @@ pub enum Halt {
         after: u64,
         /// The last position in the log.
         last: u64,
+    },
+    /// The group has risen, or begun to rise, above the highest level that this member allows.
+    #[error(
+        "the group is at level {level}, and this member allows only level {highest}: start it \
+         with a version and settings that allow level {level}"
+    )]
+    BelowLevel {
+        /// The group's level.
+        level: Level,
+        /// The highest that this member allows.
+        highest: Level,
     },
 }

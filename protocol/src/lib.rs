@@ -56,6 +56,7 @@ mod event;
 pub mod founding;
 mod group;
 mod halt;
+mod level;
 mod member;
 mod payload;
 mod protocol;
@@ -69,6 +70,7 @@ pub use bytes::Bytes;
 pub use event::{Delivery, Event, SnapshotId};
 pub use group::{Group, Start};
 pub use halt::Halt;
+pub use level::Level;
 pub use member::{
     GroupId, Incarnation, InvalidName, InvalidSeat, MAX_MEMBERS, Member, MemberId, Name, Run,
     RunId, Seat, View,

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Broadcast, Durable, Event, Group, GroupId, Member, Name, SendError, SnapshotId, Status,
+    Broadcast, Durable, Event, Group, GroupId, Level, Member, Name, SendError, SnapshotId, Status,
     Storage, Time, standing::Standing,
 };
 
@@ -80,5 +80,17 @@ impl<L: Group + Durable, S: Storage<L>> Group for WithDisk<L, S> {
 
     fn is_ready(&self) -> bool {
         self.layer.is_ready()
+    }
+
+    fn level(&self) -> Level {
+        self.layer.level()
+    }
+
+    fn lacking(&self, level: Level) -> Vec<Name> {
+        self.layer.lacking(level)
+    }
+
+    fn allow_level(&mut self, now: Time, highest: Level) {
+        self.layer.allow_level(now, highest);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use ordercast_protocol::{Event, Run, Time};
+use ordercast_protocol::{Event, Level, Run, Time};
 
 use crate::{
     applied::{AppliedState, Deliveries, Snapshot},
@@ -99,7 +99,9 @@ impl Application {
         let may_change_view =
             matches!(entry.body, Body::Configuration(_)) || entry.at.index == self.replay_end;
         self.last_progress = cx.now;
+        let level = self.applied.level();
         self.deliveries = self.applied.apply(entry);
+        self.announce_rise(level);
         if let Some(deliveries) = self.deliveries.as_mut().filter(|_| is_own) {
             deliveries.mark_own();
             self.events.extend((0..proposals.confirm_oldest()).map(|_| Event::Barrier));
@@ -132,8 +134,15 @@ impl Application {
             self.push_event(Event::Snapshot { position, state });
         }
         self.events.extend(proposals.skip_to(cx, &applied).into_iter().map(Event::Unconfirmed));
-        self.applied = applied;
+        let before = std::mem::replace(&mut self.applied, applied);
+        self.announce_rise(before.level());
         true
+    }
+
+    fn announce_rise(&mut self, before: Level) {
+        if self.applied.level() > before {
+            self.push_event(Event::Level(self.applied.level()));
+        }
     }
 
     /// The view that admitted this member, if the applied configuration has it as a voter.

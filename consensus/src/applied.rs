@@ -6,13 +6,17 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use ordercast_protocol::{Delivery, Run, RunId};
+use ordercast_protocol::{Delivery, Level, Run, RunId};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     config::COUNTER_LIMIT,
     log::{Batch, Body, Configuration, Entry, Epoch, Key, LogId, Pack, Piece},
 };
+
+/// Above the first level, a snapshot starts with this and its level. It is the encoding of
+/// `u64::MAX`, which is no term, so version 0.1 refuses such a snapshot.
+const LEVEL_MARK: [u8; 10] = [0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x01];
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct AppliedState {
@@ -21,6 +25,8 @@ pub(crate) struct AppliedState {
     configuration: Configuration,
     /// The latest run of each voter, so the filter is no larger than the group.
     streams: BTreeMap<Key, Stream>,
+    #[serde(skip)]
+    level: Level,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -81,6 +87,10 @@ impl AppliedState {
         &self.configuration
     }
 
+    pub(crate) fn level(&self) -> Level {
+        self.level
+    }
+
     /// How many batches of this run have been applied.
     pub(crate) fn batches(&self, sender: Key, run: RunId) -> u64 {
         self.streams.get(&sender).filter(|stream| stream.run == run).map_or(0, |s| s.batches)
@@ -102,6 +112,10 @@ impl AppliedState {
                 None
             }
             Body::Batch(batch) => self.apply_batch(batch),
+            Body::Level(level) => {
+                self.level = self.level.max(level);
+                None
+            }
         }
     }
 
@@ -145,17 +159,32 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     pub(crate) fn new(applied: &AppliedState, state: &[u8]) -> Self {
-        let head = postcard::to_allocvec(applied).expect("every sequence has a known length");
+        let head = match applied.level {
+            Level::FIRST => postcard::to_allocvec(applied),
+            level => postcard::to_allocvec(&(LEVEL_MARK, level, applied)),
+        };
+        let head = head.expect("every sequence has a known length");
         let bytes = [&head, state].concat().into();
         Self { at: applied.at, is_empty: state.is_empty(), bytes }
     }
 
+    /// Whether `bytes` are the start of a snapshot above the first level.
+    pub(crate) fn states_level(bytes: &[u8]) -> bool {
+        bytes.starts_with(&LEVEL_MARK)
+    }
+
     /// The applied state and the application's state in `bytes`, if they are a snapshot.
     pub(crate) fn open(bytes: &Bytes) -> Option<(AppliedState, Bytes)> {
-        let (applied, state) = postcard::take_from_bytes::<AppliedState>(bytes).ok()?;
+        let (level, rest) = match bytes.strip_prefix(&LEVEL_MARK) {
+            Some(rest) => postcard::take_from_bytes(rest).ok()?,
+            None => (Level::FIRST, &bytes[..]),
+        };
+        let (applied, state) = postcard::take_from_bytes::<AppliedState>(rest).ok()?;
+        let applied = AppliedState { level, ..applied };
         let counted =
             |stream: &Stream| stream.batches < COUNTER_LIMIT && stream.messages < COUNTER_LIMIT;
         let valid = applied.at.is_valid()
+            && level >= Level::FIRST
             && applied.position < COUNTER_LIMIT
             && applied.configuration.is_valid()
             && applied.streams.values().all(counted);

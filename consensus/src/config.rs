@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use ordercast_protocol::founding::Policy;
+use ordercast_protocol::{Level, founding::Policy};
 
 /// No correct peer sends a counter this high, and below it sums cannot overflow.
 pub(crate) const COUNTER_LIMIT: u64 = 1 << 60;
@@ -19,6 +19,7 @@ pub struct Config {
     pub(crate) retain_bytes: Option<u64>,
     pub(crate) after: Option<u64>,
     pub(crate) founding: Policy,
+    pub(crate) highest_level: Level,
 }
 
 /// A setting that cannot work.
@@ -51,6 +52,7 @@ impl Default for Config {
             retain_bytes: None,
             after: None,
             founding: Policy::default(),
+            highest_level: Level::FIRST,
         }
     }
 }
@@ -128,6 +130,13 @@ impl Config {
     #[must_use]
     pub fn founding(self, founding: Policy) -> Self {
         Self { founding, ..self }
+    }
+
+    /// Sets the highest level that this member allows ([`Level::FIRST`]). The group rises to the
+    /// lowest that its members allow. A [fixed](crate::Consensus::fixed) group never rises.
+    #[must_use]
+    pub fn highest_level(self, level: Level) -> Self {
+        Self { highest_level: level.max(Level::FIRST), ..self }
     }
 
     /// About how long a member may be silent before the group has gone on without it.

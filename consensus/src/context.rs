@@ -2,7 +2,7 @@
 //!
 //! Parts send only through [`Context`], which is how nothing is said before it is durable.
 
-use ordercast_protocol::{GroupId, InvalidMessage, Member, Name, Time, Transmit};
+use ordercast_protocol::{GroupId, InvalidMessage, Level, Member, Name, Time, Transmit};
 use rand_chacha::ChaCha8Rng;
 
 use crate::{
@@ -40,6 +40,11 @@ impl Context {
     /// Whether the latest configuration gives this member a vote.
     pub(crate) fn is_voter(&self) -> bool {
         self.log.configuration().votes(self.key)
+    }
+
+    /// The level that is known to be agreed.
+    pub(crate) fn level(&self) -> Level {
+        self.log.level_at(self.deliverable())
     }
 
     /// How much of the log is kept for catching up.
@@ -111,6 +116,11 @@ impl Context {
         if to != self.me.name {
             self.outbox.push_after(self.write_needed(), to, kind);
         }
+    }
+
+    /// Asks `to` to let this member into `group`, or into whichever group it is in.
+    pub(crate) fn send_join(&mut self, to: Name, group: Option<GroupId>) {
+        self.send(to, Kind::join(self.me.clone(), group, self.config.highest_level));
     }
 
     pub(crate) fn call(&mut self, to: &Peer, call: Call) {

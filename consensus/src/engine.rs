@@ -152,7 +152,7 @@ fn entry(body: &Body) -> LogEntry {
         Body::Configuration(configuration) => {
             LogEntry::ClusterConfig(cluster_config(configuration))
         }
-        Body::Batch(_) => LogEntry::Command,
+        Body::Batch(_) | Body::Level(_) => LogEntry::Command,
     }
 }
 

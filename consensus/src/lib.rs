@@ -31,6 +31,7 @@ mod election;
 mod engine;
 mod entrance;
 mod leave;
+mod levels;
 mod log;
 mod membership;
 mod memory_storage;

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use ordercast_protocol::{MAX_MEMBERS, Member, Name};
+use ordercast_protocol::{Level, MAX_MEMBERS, Member, Name};
 
 use crate::{
     context::Context,
@@ -21,25 +21,26 @@ const LEARNER_TIMEOUTS: u32 = 8;
 /// The changes that have been asked for, and are not yet in the log.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Membership {
-    joiners: Vec<Member>,
+    /// Each with the highest level that it allows.
+    joiners: Vec<(Member, Level)>,
     /// Members to drop, each unless it was admitted after the view given.
     removals: BTreeMap<Key, u64>,
 }
 
 impl Membership {
-    pub(crate) fn joiners(&self) -> &[Member] {
-        &self.joiners
+    pub(crate) fn joiners(&self) -> impl Iterator<Item = &Member> {
+        self.joiners.iter().map(|(joiner, _)| joiner)
     }
 
     pub(crate) fn is_removing(&self, member: Key) -> bool {
         self.removals.contains_key(&member)
     }
 
-    pub(crate) fn handle_join(&mut self, member: Member, is_leader: bool) {
+    pub(crate) fn handle_join(&mut self, member: Member, highest: Level, is_leader: bool) {
         // The joiner asks again, but the sooner the better when many come at once.
-        self.joiners.retain(|joiner| joiner.name != member.name);
+        self.joiners.retain(|(joiner, _)| joiner.name != member.name);
         if is_leader && self.joiners.len() < MAX_MEMBERS {
-            self.joiners.push(member);
+            self.joiners.push((member, highest));
         }
     }
 
@@ -154,7 +155,9 @@ impl Membership {
             replication.follower(key).is_none_or(|learner| learner.silence(cx.now) < patience)
                 && !self.is_removing(key)
         });
-        for joiner in self.joiners.drain(..).chain([cx.me.clone()]) {
+        // A rise counts as soon as it is in the log, since it did not wait for these joiners.
+        let able = self.joiners.drain(..).filter(|(_, highest)| *highest >= cx.log.level());
+        for joiner in able.map(|(joiner, _)| joiner).chain([cx.me.clone()]) {
             let key = Key::of(&joiner);
             if let Some(voter) = next.voters.iter_mut().find(|voter| voter.key() == key) {
                 voter.member = joiner;

@@ -117,7 +117,7 @@ impl Snapshots {
             writes.truncate(cx.log.commit().index);
             writes.save_snapshot();
         }
-        cx.log = Log::new(snapshot.at, applied.configuration().clone());
+        cx.log = Log::new(snapshot.at, applied.configuration().clone(), applied.level());
         *self = Self::new(Some(snapshot));
         cx.restart_engine();
     }

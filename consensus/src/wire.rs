@@ -5,12 +5,13 @@
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    GroupId, Incarnation, MAX_MEMBERS, Member, Name, RunId, Versioned,
+    GroupId, Incarnation, Level, MAX_MEMBERS, Member, Name, RunId, Versioned,
     founding::{Charter, Hello, Origin, StateDigest},
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    applied::Snapshot,
     config::COUNTER_LIMIT,
     log::{Batch, Body, Configuration, Key, LogId},
 };
@@ -23,12 +24,9 @@ impl Versioned for Message {
     #[inline]
     fn for_wire_1(self) -> Option<Self> {
         match self.0 {
-            Kind::Origin { .. }
-            | Kind::Call {
-                call:
-                    Call::Superseded(_) | Call::Acknowledged(_) | Call::StateQuery | Call::HasState(_),
-                ..
-            } => None,
+            Kind::Origin { .. } => None,
+            Kind::Call { ref call, .. } if call.needs_wire_2() => None,
+            Kind::JoinWithLevel { member, group, .. } => Some(Self(Kind::Join { member, group })),
             kind => Some(Self(kind.split().0)),
         }
     }
@@ -76,9 +74,22 @@ pub(crate) enum Kind {
         group: GroupId,
         origin: Origin,
     },
+    /// A request to join from a process that allows more than the first level.
+    JoinWithLevel {
+        member: Member,
+        group: Option<GroupId>,
+        highest: Level,
+    },
 }
 
 impl Kind {
+    pub(crate) fn join(member: Member, group: Option<GroupId>, highest: Level) -> Self {
+        match highest {
+            Level::FIRST => Self::Join { member, group },
+            highest => Self::JoinWithLevel { member, group, highest },
+        }
+    }
+
     pub(crate) fn hello(hello: Hello, state: Option<StateDigest>) -> Self {
         match state {
             Some(state) => Self::HelloWithState { hello, state },
@@ -156,6 +167,15 @@ pub(crate) enum Call {
     /// Asks whether the receiver's application has a state, and answers that.
     StateQuery,
     HasState(bool),
+    /// The highest level that the sender allows, perhaps in answer to the query with this id.
+    Highest {
+        level: Level,
+        answers: Option<u64>,
+    },
+    /// The leader asks for `Highest`, before it raises the level.
+    LevelQuery(u64),
+    /// The receiver has asked to join with less than the group's level, which is this.
+    BelowLevel(Level),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -169,6 +189,13 @@ pub(crate) struct Append {
     pub(crate) taken: Option<(RunId, u64)>,
     /// Whether this is a heartbeat, which is answered even when empty.
     pub(crate) beat: bool,
+}
+
+impl Append {
+    /// The highest level that any of the entries raises the group to.
+    pub(crate) fn rise(&self) -> Option<Level> {
+        self.bodies.iter().filter_map(Body::rise).max()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -199,6 +226,22 @@ pub(crate) struct Chunk {
 }
 
 impl Call {
+    fn needs_wire_2(&self) -> bool {
+        match self {
+            Self::Append(append) => append.rise().is_some(),
+            // Without the first chunk, a member takes none of the others.
+            Self::Chunk(chunk) => chunk.offset == 0 && Snapshot::states_level(&chunk.bytes),
+            Self::Superseded(_)
+            | Self::Acknowledged(_)
+            | Self::StateQuery
+            | Self::HasState(_)
+            | Self::Highest { .. }
+            | Self::LevelQuery(_)
+            | Self::BelowLevel(_) => true,
+            _ => false,
+        }
+    }
+
     /// Whether some correct member could say this in `term`.
     pub(crate) fn is_valid(&self, term: u64) -> bool {
         let reached = |at: &LogId| at.is_valid() && at.term <= term;

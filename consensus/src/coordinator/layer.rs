@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Broadcast, CausalOrder, Durable, Event, FifoOrder, Group, GroupId, InvalidMessage, Member,
-    Name, Protocol, Run, SendError, SnapshotId, Status, Time, TotalOrder, Transmit,
+    Broadcast, CausalOrder, Durable, Event, FifoOrder, Group, GroupId, InvalidMessage, Level,
+    Member, Name, Protocol, Run, SendError, SnapshotId, Status, Time, TotalOrder, Transmit,
     founding::Founding, standing::Standing,
 };
 
@@ -151,6 +151,9 @@ impl Group for Consensus {
             }
             Role::Follower(_) | Role::Leaderless => {}
         }
+        if !self.leave.is_done() {
+            self.levels.handle_connected(&mut self.cx, &peer);
+        }
         self.donors.handle_connected(&peer);
         self.entrance.handle_connected(peer);
     }
@@ -158,6 +161,7 @@ impl Group for Consensus {
     fn handle_refused(&mut self, now: Time, peer: &Name) {
         self.touch(now);
         self.entrance.handle_refused(peer);
+        self.levels.forget(&self.cx, peer);
         self.election.suspect(&self.cx, &mut self.role, peer);
         if let Some(replication) = self.role.replication_mut() {
             replication.suspect(peer);
@@ -240,5 +244,18 @@ impl Group for Consensus {
             && self.proposals.has_run()
             && !self.proposals.is_catching_up()
             && self.application.is_up_to_date(&self.cx.log)
+    }
+
+    fn level(&self) -> Level {
+        self.cx.level()
+    }
+
+    fn lacking(&self, level: Level) -> Vec<Name> {
+        self.levels.lacking(&self.cx, level)
+    }
+
+    fn allow_level(&mut self, now: Time, highest: Level) {
+        self.touch(now);
+        self.levels.allow(&mut self.cx, highest);
     }
 }

@@ -20,6 +20,7 @@ use crate::{
     engine::Engine,
     entrance::Entrance,
     leave::Leave,
+    levels::{self, Levels},
     log::Key,
     membership::{self, Membership},
     outbox::Outbox,
@@ -44,6 +45,7 @@ pub struct Consensus {
     election: Election,
     proposals: Proposals,
     membership: Membership,
+    levels: Levels,
     snapshots: Snapshots,
     donors: Donors,
     application: Application,
@@ -79,6 +81,8 @@ impl Consensus {
         let mut member = Self::assemble(me, start, config, seed, now, Some(stored));
         if is_old_copy {
             member.halt(Halt::OldCopy);
+        } else if let Err(reason) = levels::check(&member.cx, member.cx.log.level()) {
+            member.halt(reason);
         } else if member.cx.group.is_none() {
             member.start_founding();
         } else {
@@ -138,6 +142,7 @@ impl Consensus {
             election: Election::new(now),
             proposals: Proposals::new(state.starts, state.commit),
             membership: Membership::default(),
+            levels: Levels::default(),
             snapshots: Snapshots::new(snapshot),
             donors: Donors::default(),
             application: Application::new(state.commit),
@@ -182,6 +187,7 @@ impl Consensus {
         if !self.role.is_leader() {
             membership.forget_joiners();
         }
+        self.levels.declare_if_due(cx);
         match &mut self.role {
             Role::Leaderless => {}
             Role::Follower(follower) => {
@@ -193,6 +199,9 @@ impl Consensus {
             Role::Leader(leader) => {
                 leader.append_proposals(cx, proposals, snapshots, application);
                 leader.change_configuration(cx, membership);
+                if !leader.is_handing_over() {
+                    self.levels.raise_if_confirmed(cx);
+                }
                 leader.offer_snapshots(cx, snapshots, donors);
                 leader.replicate(cx);
                 leader.announce_view(cx);

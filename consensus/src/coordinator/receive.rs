@@ -1,10 +1,11 @@
 //! Routes each message to the parts that it concerns.
 
-use ordercast_protocol::{Halt, InvalidMessage, Member, Name};
+use ordercast_protocol::{GroupId, Halt, InvalidMessage, Level, Member, Name};
 
 use super::Consensus;
 use crate::{
     entrance::Referral,
+    levels,
     log::{Configuration, Key},
     old_copy,
     replication::Follower,
@@ -42,10 +43,11 @@ impl Consensus {
             }
             Kind::Join { member, group } => {
                 is_sender(&member)?;
-                group.map_or(Ok(()), |group| cx.check_group(group))?;
-                self.notice(&member);
-                self.entrance.answer_join(&mut self.cx, &member, group.is_some());
-                self.membership.handle_join(member, self.role.is_leader());
+                self.handle_join(member, group, Level::FIRST)?;
+            }
+            Kind::JoinWithLevel { member, group, highest } => {
+                is_sender(&member)?;
+                self.handle_join(member, group, highest)?;
             }
             Kind::Refer { group, configuration, ticket } => {
                 let referral = entrance.handle_refer(cx, from, group, *configuration, ticket)?;
@@ -59,6 +61,23 @@ impl Consensus {
             Kind::Origin { group, origin } => entrance.handle_origin(cx, group, origin)?,
             Kind::HelloWithState { .. } | Kind::CharterWithState { .. } => {}
         }
+        Ok(())
+    }
+
+    fn handle_join(
+        &mut self,
+        member: Member,
+        group: Option<GroupId>,
+        highest: Level,
+    ) -> Result<(), InvalidMessage> {
+        group.map_or(Ok(()), |group| self.cx.check_group(group))?;
+        self.notice(&member);
+        self.entrance.answer_join(&mut self.cx, &member, group.is_some());
+        let level = self.cx.level();
+        if highest < level {
+            self.cx.call(&Peer::of(&member), Call::BelowLevel(level));
+        }
+        self.membership.handle_join(member, highest, self.role.is_leader());
         Ok(())
     }
 
@@ -88,6 +107,18 @@ impl Consensus {
                 let ours =
                     ours.ok_or(InvalidMessage::new("the sender yields to a younger group"))?;
                 self.yield_to(ours, winner);
+            }
+            Call::Highest { .. } | Call::LevelQuery(_) | Call::BelowLevel(_) if cx.is_fixed => {
+                return Err(InvalidMessage::new("a fixed group has no level"));
+            }
+            Call::Highest { level, answers } => {
+                self.levels.handle_highest(cx, from.key, level, answers)
+            }
+            Call::LevelQuery(id) => levels::declare(cx, from, Some(id)),
+            Call::BelowLevel(level) => {
+                if let Err(reason) = levels::check(cx, level) {
+                    self.halt(reason);
+                }
             }
             Call::StateQuery => self.donors.handle_state_query(cx, from),
             Call::HasState(has_state) => self.donors.handle_has_state(cx, from.key, has_state),
@@ -137,7 +168,10 @@ impl Consensus {
     fn handle_append(&mut self, leader: &Peer, append: Append) -> Result<(), InvalidMessage> {
         let Self { cx, role, proposals, .. } = self;
         Follower::check_append(&cx.log, &append)?;
-        if let Err(reason) = proposals.runs().check_entries(cx, &append.bodies) {
+        let rise = append.rise();
+        InvalidMessage::unless(rise.is_none() || !cx.is_fixed, "a fixed group has no level")?;
+        let checked = proposals.runs().check_entries(cx, &append.bodies);
+        if let Err(reason) = checked.and(levels::check(cx, rise.unwrap_or_default())) {
             self.halt(reason);
             return Ok(());
         }
@@ -163,7 +197,8 @@ impl Consensus {
         self.entrance.hear_group(cx.now);
         let follower = role.follow(cx, leader);
         let Some((snapshot, applied)) = follower.handle_chunk(cx, chunk)? else { return Ok(()) };
-        match self.proposals.runs().check_snapshot(cx, &applied) {
+        let checked = self.proposals.runs().check_snapshot(cx, &applied);
+        match checked.and(levels::check(cx, applied.level())) {
             Ok(()) => {
                 self.snapshots.install(cx, snapshot, &applied);
                 follower.confirm_snapshot(cx, applied.at());

@@ -114,7 +114,7 @@ impl Entrance {
         if let Some(greeting) = self.founder.greeting() {
             cx.send(to, greeting);
         } else if !self.is_closed {
-            cx.send(to, Kind::Join { member: cx.me.clone(), group: cx.group });
+            cx.send_join(to, cx.group);
         }
     }
 

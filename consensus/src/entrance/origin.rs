@@ -54,7 +54,7 @@ impl KnownOrigin {
     pub(super) fn ask(&mut self, cx: &mut Context, leader: &Name) {
         if self.queries < MOST_QUERIES && !self.is_known() {
             self.queries += 1;
-            cx.send(leader.clone(), Kind::Join { member: cx.me.clone(), group: None });
+            cx.send_join(leader.clone(), None);
         }
     }
 

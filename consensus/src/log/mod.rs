@@ -5,6 +5,7 @@ mod configuration;
 
 use std::collections::VecDeque;
 
+use ordercast_protocol::Level;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
@@ -48,6 +49,8 @@ pub(crate) enum Body {
     #[serde(rename = "Roster")]
     Configuration(Box<Configuration>),
     Batch(Batch),
+    /// The group rises to this level. Version 0.1 cannot read it.
+    Level(Level),
 }
 
 impl Body {
@@ -55,7 +58,7 @@ impl Body {
     pub(crate) fn weight(&self) -> u64 {
         const OVERHEAD: u64 = 128;
         match self {
-            Self::Term(_) => OVERHEAD,
+            Self::Term(_) | Self::Level(_) => OVERHEAD,
             Self::Configuration(configuration) => {
                 OVERHEAD * (1 + configuration.everyone().count() as u64)
             }
@@ -69,7 +72,13 @@ impl Body {
             Self::Term(term) => (prev.term + 1..COUNTER_LIMIT).contains(term),
             Self::Configuration(configuration) => configuration.is_valid(),
             Self::Batch(batch) => batch.is_valid(),
+            Self::Level(level) => *level > Level::FIRST,
         }
+    }
+
+    /// The level that this entry raises the group to, if any.
+    pub(crate) fn rise(&self) -> Option<Level> {
+        if let Self::Level(level) = self { Some(*level) } else { None }
     }
 }
 
@@ -87,16 +96,18 @@ pub(crate) struct Log {
     uncached: LogId,
     commit: LogId,
     cache: VecDeque<Entry>,
-    /// By index, beginning with the term and the configuration in force at the base.
+    /// By index, beginning with the term, configuration and level in force at the base.
     terms: Vec<(u64, u64)>,
     configurations: Vec<(u64, Configuration)>,
+    levels: Vec<(u64, Level)>,
 }
 
 impl Log {
-    pub(crate) fn new(base: LogId, configuration: Configuration) -> Self {
+    pub(crate) fn new(base: LogId, configuration: Configuration, level: Level) -> Self {
         let (terms, configurations) =
             (vec![(base.index, base.term)], vec![(base.index, configuration)]);
-        Self { base, uncached: base, commit: base, cache: VecDeque::new(), terms, configurations }
+        let (cache, levels) = (VecDeque::new(), vec![(base.index, level)]);
+        Self { base, uncached: base, commit: base, cache, terms, configurations, levels }
     }
 
     /// Whether the log has no snapshot to start from, as at a joiner. It then takes no entries.
@@ -152,6 +163,21 @@ impl Log {
         &self.configuration_at(self.commit.index).1
     }
 
+    pub(crate) fn level_at(&self, index: u64) -> Level {
+        in_force(&self.levels, index).1
+    }
+
+    /// The latest level, whether or not its entry is committed.
+    pub(crate) fn level(&self) -> Level {
+        self.level_at(u64::MAX)
+    }
+
+    /// The index of the latest rise, or 0 at the first level.
+    pub(crate) fn level_index(&self) -> u64 {
+        let &(index, level) = in_force(&self.levels, u64::MAX);
+        if level > Level::FIRST { index } else { 0 }
+    }
+
     /// The entries after `index`, or none if the first of them is not in memory.
     pub(crate) fn after(&self, index: u64) -> impl Iterator<Item = &Entry> {
         let len = self.cache.len();
@@ -166,6 +192,7 @@ impl Log {
             Body::Configuration(configuration) => {
                 self.configurations.push((at.index, Configuration::clone(configuration)))
             }
+            Body::Level(level) => self.levels.push((at.index, self.level().max(*level))),
             Body::Batch(_) => {}
         }
         self.cache.push_back(Entry { at, body });
@@ -177,6 +204,7 @@ impl Log {
         self.cache.truncate((index - self.uncached.index) as usize);
         self.terms.retain(|(at, _)| *at <= index);
         self.configurations.retain(|(at, _)| *at <= index);
+        self.levels.retain(|(at, _)| *at <= index);
     }
 
     pub(crate) fn commit_through(&mut self, index: u64) {
@@ -201,6 +229,7 @@ impl Log {
         self.terms.drain(..self.terms.partition_point(|(at, _)| *at <= base.index) - 1);
         self.configurations
             .drain(..self.configurations.partition_point(|(at, _)| *at <= base.index) - 1);
+        self.levels.drain(..self.levels.partition_point(|(at, _)| *at <= base.index) - 1);
     }
 }
 

@@ -185,6 +185,6 @@ impl PendingWrites {
         self.written = log.last().index;
         self.writes += 1;
         self.unanswered.push_back(Asked::Write { last: self.written });
-        Write { state: self.state.encode(), snapshot, keep, entries }
+        Write { state: self.state.encode(log.level()), snapshot, keep, entries }
     }
 }

@@ -1,13 +1,16 @@
 //! The stored form of the state record and of an entry.
 
 use bytes::Bytes;
-use ordercast_protocol::{GroupId, founding::Origin};
+use ordercast_protocol::{GroupId, Level, founding::Origin};
 use serde::{Deserialize, Serialize};
 
+use super::stored::InvalidStored;
 use crate::log::{Entry, Key};
 
 /// The version of the encoding of all that is stored. It is the first byte of the state record.
-pub(super) const FORMAT: u8 = 1;
+const FORMAT: u8 = 1;
+/// Takes its place, followed by the level, once the log holds a level above the first.
+pub(super) const FORMAT_WITH_LEVEL: u8 = 2;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct State {
@@ -30,11 +33,16 @@ pub(crate) struct Notes {
 }
 
 impl State {
-    pub(super) fn encode(&self) -> Bytes {
-        match self.notes == Notes::default() {
-            true => encode(&(FORMAT, self)).into(),
-            false => encode(&(FORMAT, self, &self.notes)).into(),
+    /// The record that goes with a log whose latest level is `level`.
+    pub(super) fn encode(&self, level: Level) -> Bytes {
+        let mut record = match level {
+            Level::FIRST => encode(&(FORMAT, self)),
+            level => encode(&(FORMAT_WITH_LEVEL, level, self)),
+        };
+        if self.notes != Notes::default() {
+            record.extend(encode(&self.notes));
         }
+        record.into()
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
@@ -42,6 +50,17 @@ impl State {
             (state, []) => Some(state),
             (state, notes) => Some(Self { notes: postcard::from_bytes(notes).ok()?, ..state }),
         }
+    }
+}
+
+/// The level that a state record states, and the rest of the record.
+pub(super) fn split_level(record: &[u8]) -> Result<(Level, &[u8]), InvalidStored> {
+    let damaged = InvalidStored::Damaged("the state record");
+    match record.split_first() {
+        Some((&FORMAT, rest)) => Ok((Level::FIRST, rest)),
+        Some((&FORMAT_WITH_LEVEL, rest)) => postcard::take_from_bytes(rest).map_err(|_| damaged),
+        Some((&format, _)) => Err(InvalidStored::Format(format)),
+        None => Err(damaged),
     }
 }
 

@@ -1,6 +1,9 @@
 //! The requests that storage serves.
 
 use bytes::Bytes;
+use ordercast_protocol::Level;
+
+use super::record::split_level;
 
 /// What [`Consensus`](crate::Consensus) asks of storage. It is exhaustive, since storage can skip
 /// no request.
@@ -29,6 +32,14 @@ pub struct Write {
     pub keep: u64,
     /// Adds these entries, from index `keep + 1` on.
     pub entries: Vec<Bytes>,
+}
+
+impl Write {
+    /// The level that a member must allow to read the storage once this is written. Storage that
+    /// has a format of its own raises that first. Version 0.1 can read only [`Level::FIRST`].
+    pub fn level(&self) -> Level {
+        split_level(&self.state).map_or(Level::FIRST, |(level, _)| level)
+    }
 }
 
 /// The answer to a [`Request`].

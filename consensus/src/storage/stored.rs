@@ -1,10 +1,10 @@
 //! How a member starts from what is in its storage.
 
 use bytes::Bytes;
-use ordercast_protocol::{Event, GroupId, Member, Run, View, founding::Origin};
+use ordercast_protocol::{Event, GroupId, Level, Member, Run, View, founding::Origin};
 
 use super::{
-    record::{FORMAT, Notes, State},
+    record::{FORMAT_WITH_LEVEL, Notes, State, split_level},
     request::Write,
 };
 use crate::{
@@ -18,7 +18,9 @@ use crate::{
 #[non_exhaustive]
 pub enum InvalidStored {
     /// They have another format.
-    #[error("the log has format {0}, and this version reads only format {FORMAT}")]
+    #[error(
+        "the log has format {0}, and this version reads only formats up to {FORMAT_WITH_LEVEL}"
+    )]
     Format(u8),
     /// They do not decode, or do not fit together.
     #[error("{0} is damaged")]
@@ -37,7 +39,7 @@ pub struct Stored {
 
 impl Default for Stored {
     fn default() -> Self {
-        let log = Log::new(LogId::default(), Configuration::default());
+        let log = Log::new(LogId::default(), Configuration::default(), Level::FIRST);
         Self { state: State::default(), snapshot: None, log, positions: (0, 0) }
     }
 }
@@ -67,14 +69,11 @@ impl Stored {
         entries: impl IntoIterator<Item = impl AsRef<[u8]>>,
         mut preview: impl FnMut(Event<Bytes, Run>),
     ) -> Result<Self, InvalidStored> {
-        use InvalidStored::{Damaged, Format};
-        let state: State = match state.split_first() {
-            Some((&FORMAT, state)) => State::decode(state),
-            Some((&format, _)) => return Err(Format(format)),
-            None => None,
-        }
-        .filter(|state: &State| state.term < COUNTER_LIMIT && state.starts < COUNTER_LIMIT)
-        .ok_or(Damaged("the state record"))?;
+        use InvalidStored::Damaged;
+        let (level, state) = split_level(state)?;
+        let state = State::decode(state)
+            .filter(|state: &State| state.term < COUNTER_LIMIT && state.starts < COUNTER_LIMIT)
+            .ok_or(Damaged("the state record"))?;
         let mut stored = Self { state, ..Self::default() };
         let mut applied = AppliedState::default();
         if let Some(bytes) = snapshot {
@@ -86,7 +85,7 @@ impl Stored {
             }
             stored.positions = (applied.position(), applied.position());
             stored.snapshot = Some(Snapshot { at: applied.at(), is_empty, bytes });
-            stored.log = Log::new(applied.at(), applied.configuration().clone());
+            stored.log = Log::new(applied.at(), applied.configuration().clone(), applied.level());
         }
         let Self { state, snapshot, log, positions } = &mut stored;
         for bytes in entries {
@@ -106,6 +105,7 @@ impl Stored {
         }
         let whole = log.commit().index == state.commit
             && log.last().term <= state.term
+            && log.level() == level
             && if snapshot.is_some() { state.group.is_some() } else { log.last().index == 0 };
         whole.then_some(stored).ok_or(Damaged("the end of the log"))
     }
@@ -136,6 +136,12 @@ impl Stored {
         self.log.last().index
     }
 
+    /// The latest level in the log, committed or not. A member that allows less
+    /// [stops](ordercast_protocol::Halt::BelowLevel) as soon as it starts from this.
+    pub fn level(&self) -> Level {
+        self.log.level()
+    }
+
     /// The group that this member is in, or was joining.
     pub fn group(&self) -> Option<GroupId> {
         self.state.group
@@ -157,7 +163,8 @@ impl Stored {
         let (group, vote) = (Some(group), Some(Key::of(me)));
         let origin = Origin::new(self.state.notes.origin.founders.clone(), self.state.group);
         let notes = Notes { origin, is_old_copy: false };
-        let state = State { group, term, vote, commit: at.index, notes, ..self.state }.encode();
+        let state = State { group, term, vote, commit: at.index, notes, ..self.state };
+        let state = state.encode(self.level());
         Some(Write { state, snapshot: None, keep: self.log.last().index, entries: entries.into() })
     }
 }

@@ -37,8 +37,7 @@ impl Agreement {
 
     /// Proposes, and if `lead`, calls an election at once rather than wait for one.
     pub(crate) fn propose(&mut self, now: Time, decision: &Decision, lead: bool) {
-        let bytes = postcard::to_allocvec(decision).expect("a decision always encodes");
-        self.proposed = self.consensus.broadcast(bytes.into()).is_ok();
+        self.proposed = self.consensus.broadcast(decision.encode().into()).is_ok();
         if lead {
             self.consensus.campaign(now);
         }
@@ -48,7 +47,7 @@ impl Agreement {
         let events = std::iter::from_fn(|| self.consensus.poll_event());
         events
             .filter_map(|event| event.into_delivery())
-            .find_map(|next| postcard::from_bytes(&next.payload).ok())
+            .find_map(|next| Decision::decode(&next.payload))
     }
 
     pub(crate) fn handle(

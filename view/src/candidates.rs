@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use ordercast_protocol::{MAX_MEMBERS, Member, Name};
+use ordercast_protocol::{Level, MAX_MEMBERS, Member, Name};
 
 /// The most joiners that a heartbeat lists.
 pub(crate) const MAX_LISTED: usize = 16;
@@ -22,6 +22,7 @@ pub(crate) struct Candidates(BTreeMap<Name, Candidate>);
 #[derive(Debug, Clone)]
 struct Candidate {
     member: Member,
+    highest: Level,
     two_way: bool,
     silence: u32,
     /// For how many heartbeats it has been listed.
@@ -29,12 +30,24 @@ struct Candidate {
 }
 
 impl Candidates {
-    pub(crate) fn consider(&mut self, member: Member, two_way: bool) {
+    pub(crate) fn consider(&mut self, member: Member, highest: Level, two_way: bool) {
+        let highest = highest.max(self.highest(&member));
         let listed = self.0.get(&member.name).map(|known| known.listed);
         if listed.is_some() || self.0.len() < MAX_KNOWN {
             let (name, listed) = (member.name.clone(), listed.unwrap_or(0));
-            self.0.insert(name, Candidate { member, two_way, silence: 0, listed });
+            self.0.insert(name, Candidate { member, highest, two_way, silence: 0, listed });
         }
+    }
+
+    /// The highest level that `joiner` is known to allow.
+    pub(crate) fn highest(&self, joiner: &Member) -> Level {
+        let candidate = self.0.get(&joiner.name).filter(|it| it.member == *joiner);
+        candidate.map_or(Level::FIRST, |candidate| candidate.highest)
+    }
+
+    /// Drops those that a view at `level` cannot admit.
+    pub(crate) fn forget_below(&mut self, level: Level) {
+        self.0.retain(|_, candidate| candidate.highest >= level);
     }
 
     pub(crate) fn forget(&mut self, name: &Name) {

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use ordercast_protocol::Level;
 use ordercast_protocol::founding::Policy;
 
 /// Limits and timing for a group with views. Give every member the same.
@@ -12,6 +13,7 @@ pub struct Config {
     safe: bool,
     stack: ordercast_causal::Config,
     pub(crate) founding: Policy,
+    pub(crate) highest_level: Level,
 }
 
 /// Timeouts under which healthy members would be excluded.
@@ -29,6 +31,7 @@ impl Default for Config {
             safe: false,
             stack: ordercast_causal::Config::default().packet(64, 64 << 10),
             founding: Policy::default(),
+            highest_level: Level::FIRST,
         }
     }
 }
@@ -72,6 +75,13 @@ impl Config {
     #[must_use]
     pub fn founding(self, founding: Policy) -> Self {
         Self { founding, ..self }
+    }
+
+    /// The highest level that this member allows ([`Level::FIRST`]). Members may differ in it, and
+    /// the group rises to the lowest.
+    #[must_use]
+    pub fn highest_level(self, level: Level) -> Self {
+        Self { highest_level: level.max(Level::FIRST), ..self }
     }
 
     pub(crate) fn for_stack(&self) -> ordercast_causal::Config {

@@ -12,7 +12,7 @@
 use ordercast_causal::Chunk;
 use ordercast_protocol::founding::StateDigest;
 use ordercast_protocol::{
-    GroupId, InvalidMessage, Member, MemberId, Name, Seat, Stack, Time, View,
+    GroupId, InvalidMessage, Level, Member, MemberId, Name, Seat, Stack, Time, View,
 };
 
 use crate::Config;
@@ -35,6 +35,7 @@ pub(crate) enum Ending {
 pub(crate) struct Current<L> {
     pub(crate) group: GroupId,
     pub(crate) view: View,
+    pub(crate) level: Level,
     pub(crate) numbered: Numbered<L>,
     pub(crate) peers: Peers,
     /// How the view before ended, for those that missed it.
@@ -58,6 +59,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
     pub(crate) fn new(
         group: GroupId,
         view: View,
+        level: Level,
         numbered: Numbered<L>,
         peers: Peers,
         now: Time,
@@ -65,6 +67,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
         Self {
             group,
             view,
+            level,
             opening: numbered.counts.clone(),
             numbered,
             peers,
@@ -151,7 +154,9 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
         }
         self.beat(now, own.clone(), config, outbox);
         let remnant = self.remnant().filter(|_| config.regroups(L::TOTAL));
-        if self.report.is_none() && (remnant.is_some() || self.wants_change()) {
+        if self.report.is_none()
+            && (remnant.is_some() || self.wants_change() || self.wants_rise(config))
+        {
             self.freeze();
             self.beat(now, own, config, outbox);
         }
@@ -173,6 +178,10 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
     pub(crate) fn repeat_notices(&self, outbox: &mut Outbox<L::Message>) {
         for member in self.peers.removals_asked_here() {
             self.tell_all(|| InView::Remove(member), outbox);
+        }
+        let highest = outbox.highest;
+        if highest > self.level {
+            self.tell_all(|| InView::Highest(highest), outbox);
         }
         let has_no_state = self.peers.get(self.seat().me()).has_no_state;
         if has_no_state && self.seat().others().any(|member| self.peers.beat(member).stateless) {
@@ -219,6 +228,14 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
             || !admissible(&self.view, &self.peers, &everyone).is_empty()
     }
 
+    /// Whether to end the view only to raise the level. A young view waits, since the member whose
+    /// departure allows the rise may be restarting, and the view that admits it can rise for free.
+    fn wants_rise(&self, config: &Config) -> bool {
+        self.ticks > config.patience
+            && self.seat().members().all(|member| self.peers.get(member).highest > self.level)
+            && self.peers.out_of_contact().next().is_none()
+    }
+
     /// Tells the others how this member stands, if that has changed or a heartbeat is due.
     fn beat(&mut self, now: Time, own: Beat, config: &Config, outbox: &mut Outbox<L::Message>) {
         let (seat, last) = (self.seat(), self.peers.beat(self.seat().me()));
@@ -252,6 +269,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
         let lead = plan.survivors[0] == self.seat().me();
         if lead || *self.propose_at.get_or_insert(now + config.retry() * 4) <= now {
             self.propose_at = None;
+            let plan = plan.with_rise(self.level, &self.view, &self.peers, &self.candidates);
             self.agreement(config, now).propose(now, &plan, lead);
         }
     }

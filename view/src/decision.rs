@@ -4,10 +4,11 @@
 //! and all that is stable. It is proposed only once every survivor holds it. A cut agreed first
 //! could die with its only holder.
 
-use ordercast_protocol::{InvalidMessage, MAX_MEMBERS, Member, MemberId, Seat, View};
+use ordercast_protocol::{InvalidMessage, Level, MAX_MEMBERS, Member, MemberId, Name, Seat, View};
 use serde::{Deserialize, Serialize};
 
 use crate::beat::Flush;
+use crate::candidates::Candidates;
 use crate::peers::Peers;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,6 +19,9 @@ pub(crate) struct Decision {
     /// Those of them that are in the next view. The others leave, or are removed.
     pub(crate) stayers: Vec<MemberId>,
     pub(crate) joiners: Vec<Member>,
+    /// The level of the next view, if that is higher. It travels after the fields of version 0.1.
+    #[serde(skip)]
+    pub(crate) rise: Option<Level>,
 }
 
 impl Decision {
@@ -32,7 +36,45 @@ impl Decision {
         let spared = stayers.first().copied().filter(|_| !stayers.iter().any(is_wanted));
         stayers.retain(|member| is_wanted(member) || Some(*member) == spared);
         let joiners = admissible(view, peers, &stayers);
-        Some(Self { cut, survivors, stayers, joiners })
+        Some(Self { cut, survivors, stayers, joiners, rise: None })
+    }
+
+    /// Adds a rise from `level`, if every name in this view or the next allows one.
+    ///
+    /// Members that are dropped count too. They may learn the decision and pass it on, and one of
+    /// version 0.1 would pass it on without the rise. Only a process whose name a joiner takes does
+    /// not count, and [its word](Self::replaces) is not taken.
+    pub(crate) fn with_rise(
+        self,
+        level: Level,
+        view: &View,
+        peers: &Peers,
+        candidates: &Candidates,
+    ) -> Self {
+        let members = (0..).map(MemberId).zip(&view.members);
+        let counted = members.filter(|(_, member)| !self.replaces(&member.name));
+        let joiners = self.joiners.iter().map(|joiner| candidates.highest(joiner));
+        let allowed = counted.map(|(id, _)| peers.get(id).highest).chain(joiners).min();
+        Self { rise: allowed.filter(|allowed| *allowed > level), ..self }
+    }
+
+    /// Whether a joiner takes the name of this member of the view that ends.
+    pub(crate) fn replaces(&self, member: &Name) -> bool {
+        self.joiners.iter().any(|joiner| joiner.name == *member)
+    }
+
+    /// The form in which it is proposed.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let bytes = match self.rise {
+            Some(level) => postcard::to_allocvec(&(self, level)),
+            None => postcard::to_allocvec(self),
+        };
+        bytes.expect("a decision always encodes")
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        let (decision, rest) = postcard::take_from_bytes(bytes).ok()?;
+        Some(Self { rise: postcard::from_bytes(rest).ok(), ..decision })
     }
 
     /// Going on alone with all that the `remnant` of a view holds, if it falls to this member.
@@ -41,7 +83,7 @@ impl Decision {
         let heir = remnant.iter().filter(is_able).min_by_key(|&&id| peers.get(id).has_no_state);
         let me = heir.copied().filter(|&heir| heir == seat.me())?;
         let cut = held_cut(peers, remnant)?;
-        Some(Self { cut, survivors: vec![me], stayers: vec![me], joiners: Vec::new() })
+        Some(Self { cut, survivors: vec![me], stayers: vec![me], joiners: Vec::new(), rise: None })
     }
 
     pub(crate) fn next_view(&self, view: &View) -> View {

@@ -1,12 +1,12 @@
 //! A process that is not in a view: it founds the group, or asks to be let in.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ordercast_protocol::founding::{Charter, Founding, Policy, StateDigest};
 use ordercast_protocol::standing::{Prospect, Standing};
 use ordercast_protocol::{
-    GroupId, Halt, Incarnation, InvalidMessage, Member, Name, Reason, Time, View, Wait,
+    GroupId, Halt, Incarnation, InvalidMessage, Level, Member, Name, Reason, Time, View, Wait,
 };
 
 use crate::decision::{Decision, validate_view};
@@ -20,6 +20,8 @@ const MAX_LINKS: usize = 1024;
 pub(crate) struct Entrance {
     /// Present for a founder that has not been in a view. It rests while a group is known.
     founding: Option<Founding>,
+    /// The highest level that goes with the latest greeting of each other founder.
+    highest: BTreeMap<Name, Level>,
     pub(crate) former: Option<Former>,
     pub(crate) exclusion: Option<Exclusion>,
     known: Option<Known>,
@@ -53,6 +55,8 @@ pub(crate) struct Exclusion {
 struct Known {
     group: GroupId,
     view: View,
+    /// The highest level that its members have stated.
+    level: Level,
     /// The members that have answered since the last round of requests, and in the one before.
     heard: [BTreeSet<Name>; 2],
     /// The members whose names other incarnations have now.
@@ -65,6 +69,7 @@ struct Known {
 pub(crate) struct Admission {
     pub(crate) group: GroupId,
     pub(crate) view: View,
+    pub(crate) level: Level,
     /// Where the numbering stands, or `None` for a founder.
     pub(crate) counts: Option<Counts>,
     /// For a founder, the state that the group starts from.
@@ -75,6 +80,7 @@ impl Entrance {
     pub(crate) fn new(founding: Option<Founding>, now: Time) -> Self {
         Self {
             founding,
+            highest: BTreeMap::new(),
             former: None,
             exclusion: None,
             known: None,
@@ -117,6 +123,11 @@ impl Entrance {
     /// The group that this process asks to enter.
     pub(crate) fn sought(&self) -> Option<GroupId> {
         self.known.as_ref().map(|known| known.group)
+    }
+
+    /// The level of the group that this process asks to enter, as far as it has been told.
+    pub(crate) fn sought_level(&self) -> Level {
+        self.known.as_ref().map_or(Level::FIRST, |known| known.level)
     }
 
     /// Why a process that was excluded can never get back in, if that is so.
@@ -179,7 +190,7 @@ impl Entrance {
                 Entry::Join { member: outbox.me.clone(), heard: heard.map(|known| known.group) }
             }
         };
-        outbox.entry(peer, entry);
+        outbox.entry_with_level(peer, entry, outbox.highest);
     }
 
     /// Founds the group, if this is the first founder and it has met all the others.
@@ -192,17 +203,19 @@ impl Entrance {
         let founding = self.founding.as_ref().filter(|_| self.known.is_none())?;
         let (mut charter, state) = (founding.charter()?, founding.chosen_state());
         charter.group = policy.group_id(now, charter.group.0);
+        let level = self.highest.values().copied().fold(outbox.highest, Level::min);
         for hello in founding.hellos() {
-            outbox.entry(&hello.member.name, Entry::charter(charter.clone(), hello.ticket, state));
+            let entry = Entry::charter(charter.clone(), hello.ticket, state);
+            outbox.entry_with_level(&hello.member.name, entry, level);
         }
-        Some(Admission::founded(charter, state))
+        Some(Admission::founded(charter, state, level))
     }
 
     pub(crate) fn handle<M>(
         &mut self,
         now: Time,
         (from, incarnation): (&Name, Incarnation),
-        (entry, state): (Entry, Option<StateDigest>),
+        (entry, state, level): (Entry, Option<StateDigest>, Level),
         outbox: &mut Outbox<M>,
     ) -> Result<Option<Admission>, InvalidMessage> {
         let is_ours = |group| self.former.as_ref().is_none_or(|former| former.group == group);
@@ -213,6 +226,9 @@ impl Entrance {
                 let Some(founding) = founding else { return Ok(None) };
                 let before = founding.hello();
                 founding.note_state(from, state);
+                if founding.others().any(|founder| founder == from) {
+                    self.highest.insert(from.clone(), level);
+                }
                 if founding.handle_hello(hello) || founding.hello() != before {
                     self.greet(from, outbox);
                 }
@@ -222,14 +238,14 @@ impl Entrance {
                 let accepts = |founding: &Founding| founding.accepts(&charter, ticket);
                 let is_sought = self.sought().is_none_or(|sought| sought == charter.group);
                 let founds = is_sought && self.founding.as_ref().is_some_and(accepts);
-                return Ok(founds.then(|| Admission::founded(charter, state)));
+                return Ok(founds.then(|| Admission::founded(charter, state, level)));
             }
             Entry::Directory { to, group, view }
                 if to == outbox.me.incarnation && is_ours(group) =>
             {
                 validate_view(&view)?;
                 if !self.prospect.rules_out(now, group) {
-                    self.learn(from, group, view, outbox);
+                    self.learn(from, group, (view, level), outbox);
                 }
             }
             Entry::Welcome { group, view, counts }
@@ -238,14 +254,26 @@ impl Entrance {
                 validate_view(&view)?;
                 let fits = counts.by_member.len() == view.members.len();
                 InvalidMessage::unless(fits, "its counts do not fit its view")?;
-                return Ok(Some(Admission { group, view, counts: Some(counts), state: None }));
+                return Ok(Some(Admission {
+                    group,
+                    view,
+                    level,
+                    counts: Some(counts),
+                    state: None,
+                }));
             }
             _ => {}
         }
         Ok(None)
     }
 
-    fn learn<M>(&mut self, from: &Name, group: GroupId, view: View, outbox: &mut Outbox<M>) {
+    fn learn<M>(
+        &mut self,
+        from: &Name,
+        group: GroupId,
+        (view, level): (View, Level),
+        outbox: &mut Outbox<M>,
+    ) {
         // Another group takes the place of the known one only when that has fallen silent.
         self.known
             .take_if(|known| known.group != group && known.heard.iter().all(BTreeSet::is_empty));
@@ -254,6 +282,7 @@ impl Entrance {
         if known.group != group {
             return;
         }
+        known.level = known.level.max(level);
         let mut to_greet: Vec<Name> =
             Vec::from_iter((!known.has_heard(from)).then(|| from.clone()));
         if first || view.id > known.view.id {
@@ -296,7 +325,8 @@ impl Entrance {
 
 impl Known {
     fn new(group: GroupId, view: View) -> Self {
-        Self { group, view, heard: Default::default(), replaced: BTreeSet::new(), silence: 0 }
+        let (heard, replaced) = Default::default();
+        Self { group, view, level: Level::FIRST, heard, replaced, silence: 0 }
     }
 
     /// Whether every member has been replaced by a process that is outside.
@@ -316,7 +346,13 @@ impl Known {
 }
 
 impl Admission {
-    fn founded(charter: Charter, state: Option<StateDigest>) -> Self {
-        Self { group: charter.group, view: View::new(1, charter.members), counts: None, state }
+    fn founded(charter: Charter, state: Option<StateDigest>, level: Level) -> Self {
+        Self {
+            group: charter.group,
+            view: View::new(1, charter.members),
+            level,
+            counts: None,
+            state,
+        }
     }
 }

@@ -3,7 +3,9 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use ordercast_consensus as consensus;
 use ordercast_protocol::founding::{Charter, Hello, Origin, StateDigest};
-use ordercast_protocol::{GroupId, Incarnation, Member, MemberId, Name, Transmit, Versioned, View};
+use ordercast_protocol::{
+    GroupId, Incarnation, Level, Member, MemberId, Name, Transmit, Versioned, View,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::beat::Beat;
@@ -35,19 +37,28 @@ impl<M> Versioned for Message<M> {
     fn for_wire_1(self) -> Option<Self> {
         let body = match self.body {
             Body::Within {
-                content: InView::Remove(_) | InView::NoState | InView::Superseded(_),
+                content:
+                    InView::Remove(_)
+                    | InView::NoState
+                    | InView::Superseded(_)
+                    | InView::Highest(_)
+                    | InView::DecidedWithRise(..),
                 ..
             } => {
                 return None;
             }
-            Body::Entry(entry) => Body::Entry(Box::new(match *entry {
-                Entry::HelloWithState { hello, .. } => Entry::Hello(hello),
-                Entry::CharterWithState { charter, ticket, .. } => {
-                    Entry::Charter { charter, ticket }
-                }
-                Entry::Origin { .. } => return None,
-                entry => entry,
-            })),
+            // Without its level, an admission would be to another view than the one agreed.
+            Body::EntryWithLevel(entry, _) if entry.admits() => return None,
+            Body::Entry(entry) | Body::EntryWithLevel(entry, _) => {
+                Body::Entry(Box::new(match *entry {
+                    Entry::HelloWithState { hello, .. } => Entry::Hello(hello),
+                    Entry::CharterWithState { charter, ticket, .. } => {
+                        Entry::Charter { charter, ticket }
+                    }
+                    Entry::Origin { .. } => return None,
+                    entry => entry,
+                }))
+            }
             body => body,
         };
         Some(Self { body, ..self })
@@ -64,6 +75,9 @@ pub(crate) enum Body<M> {
         content: InView<M>,
     },
     Entry(Box<Entry>),
+    /// Needs wire version 2. With a hello or a request to join, the level is the highest that the
+    /// sender allows. With an answer it is the group's. A plain entry stands for the first level.
+    EntryWithLevel(Box<Entry>, Level),
 }
 
 /// Between a group and someone who is not yet in it.
@@ -123,6 +137,10 @@ impl Entry {
         }
     }
 
+    fn admits(&self) -> bool {
+        matches!(self, Self::Charter { .. } | Self::CharterWithState { .. } | Self::Welcome { .. })
+    }
+
     /// Takes the founding state off a hello or a charter.
     pub(crate) fn split(self) -> (Self, Option<StateDigest>) {
         match self {
@@ -167,18 +185,53 @@ pub(crate) enum InView<M> {
     NoState,
     /// The group has met this one, which prevails.
     Superseded(GroupId),
+    /// The highest level that the sender allows.
+    Highest(Level),
+    /// How the view ended, if the next has a higher level.
+    DecidedWithRise(Box<Decision>, Level),
+}
+
+impl<M> InView<M> {
+    pub(crate) fn decided(decision: &Decision) -> Self {
+        let plain = Box::new(Decision { rise: None, ..decision.clone() });
+        match decision.rise {
+            Some(level) => Self::DecidedWithRise(plain, level),
+            None => Self::Decided(plain),
+        }
+    }
+
+    /// Puts a rise back into its decision, so that a receiver has only `Decided` to handle.
+    #[inline]
+    pub(crate) fn merge_rise(self) -> Self {
+        match self {
+            Self::DecidedWithRise(mut decision, level) => {
+                decision.rise = Some(level);
+                Self::Decided(decision)
+            }
+            content => content,
+        }
+    }
 }
 
 /// This member's identity, and its outgoing control messages.
 #[derive(Debug, Clone)]
 pub(crate) struct Outbox<M> {
     pub(crate) me: Member,
+    /// The highest level that this process allows. It never falls.
+    pub(crate) highest: Level,
     pub(crate) queue: VecDeque<Transmit<Name, Message<M>>>,
 }
 
 impl<M> Outbox<M> {
     pub(crate) fn entry(&mut self, to: &Name, entry: Entry) {
         self.send(self.me.incarnation, to, Body::Entry(Box::new(entry)));
+    }
+
+    pub(crate) fn entry_with_level(&mut self, to: &Name, entry: Entry, level: Level) {
+        match level {
+            Level::FIRST => self.entry(to, entry),
+            _ => self.send(self.me.incarnation, to, Body::EntryWithLevel(Box::new(entry), level)),
+        }
     }
 
     /// Takes back the pledges and requests to join that have not been sent yet.

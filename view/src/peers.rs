@@ -3,7 +3,7 @@
 //! Silence is counted in this member's own heartbeats, not in time. A member that was stalled
 //! counts one when it wakes, so it does not take its own absence for everyone else's.
 
-use ordercast_protocol::{InvalidMessage, MemberId, Seat, Time};
+use ordercast_protocol::{InvalidMessage, Level, MemberId, Seat, Time};
 
 use crate::beat::Beat;
 use crate::candidates::MAX_LISTED;
@@ -17,6 +17,8 @@ pub(crate) struct Peer {
     removal: Option<Removal>,
     /// Its application has said that it has no state.
     pub(crate) has_no_state: bool,
+    /// The highest level that it has declared. A restart makes a new member, so this never falls.
+    pub(crate) highest: Level,
     pub(crate) last_heard: Option<Time>,
     beat: Beat,
 }
@@ -119,6 +121,11 @@ impl Peers {
 
     pub(crate) fn note_no_state(&mut self, member: MemberId) {
         self.peers[member.index()].has_no_state = true;
+    }
+
+    pub(crate) fn note_highest(&mut self, member: MemberId, level: Level) {
+        let highest = &mut self.peers[member.index()].highest;
+        *highest = level.max(*highest);
     }
 
     /// Whether `member` has said, in this view, that it has not fetched the state yet.

@@ -14,9 +14,9 @@ use ordercast_causal::Chunk;
 use ordercast_protocol::founding::{Founding, Origin};
 use ordercast_protocol::standing::{Rivalry, Standing};
 use ordercast_protocol::{
-    Broadcast, CausalOrder, Event, FifoOrder, Group, GroupId, InvalidMessage, MAX_MEMBERS, Member,
-    Name, Protocol, Run, Seat, SendError, SnapshotId, Stack, Start, Status, Time, TotalOrder,
-    Transmit,
+    Broadcast, CausalOrder, Event, FifoOrder, Group, GroupId, InvalidMessage, Level, MAX_MEMBERS,
+    Member, Name, Protocol, Run, Seat, SendError, SnapshotId, Stack, Start, Status, Time,
+    TotalOrder, Transmit,
 };
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -56,6 +56,8 @@ pub struct Views<L: Stack<Payload = Chunk>> {
     /// The origin of the group that this member is in, or asks to enter.
     origin: Option<(GroupId, Origin)>,
     rivalry: Rivalry,
+    /// The level of the latest view that this process was in.
+    level: Level,
     /// When the application asked to leave.
     leaving: Option<Time>,
     /// Whether the application may send. It is worked out with membership, off the fast path.
@@ -121,10 +123,10 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let others = founding.iter().flat_map(Founding::others).count();
         assert!(others < MAX_MEMBERS, "a group has at most {MAX_MEMBERS} members");
         Self {
+            outbox: Outbox { me, highest: config.highest_level, queue: VecDeque::new() },
             config,
             make_stack,
             rng,
-            outbox: Outbox { me, queue: VecDeque::new() },
             phase: Phase::Outside(Box::new(Entrance::new(founding, now))),
             unread: VecDeque::new(),
             unread_views: 0,
@@ -134,6 +136,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             has_state: None,
             origin: None,
             rivalry: Rivalry::default(),
+            level: Level::FIRST,
             leaving: None,
             open: false,
             needs_advance: true,
@@ -179,9 +182,16 @@ impl<L: Stack<Payload = Chunk> + Clone> Protocol for Views<L> {
         let sender = (&from, message.from);
         match message.body {
             Body::Within { group, view, content } => {
-                self.handle_in_view(now, sender, (group, view), content)
+                self.handle_in_view(now, sender, (group, view), content.merge_rise())
             }
-            Body::Entry(entry) => self.handle_entry(now, sender, *entry),
+            Body::Entry(entry) => self.handle_entry(now, sender, *entry, Level::FIRST),
+            Body::EntryWithLevel(entry, level) => {
+                InvalidMessage::unless(
+                    level > Level::FIRST,
+                    "it states a level that needs no stating",
+                )?;
+                self.handle_entry(now, sender, *entry, level)
+            }
         }
     }
 
@@ -335,6 +345,27 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
         matches!(&self.phase, Phase::Inside(current) if current.peers.has_majority())
             && self.unread_views == 0
             && self.leaving.is_none()
+    }
+
+    fn level(&self) -> Level {
+        self.level
+    }
+
+    fn lacking(&self, level: Level) -> Vec<Name> {
+        let Phase::Inside(current) = &self.phase else { return Vec::new() };
+        let lacks = |&id: &_| current.peers.get(id).highest.max(current.level) < level;
+        let lacking = current.seat().members().filter(lacks);
+        let mut names: Vec<_> = lacking.map(|id| current.name(id).clone()).collect();
+        names.sort();
+        names
+    }
+
+    fn allow_level(&mut self, _: Time, highest: Level) {
+        self.outbox.highest = self.outbox.highest.max(highest);
+        if let Phase::Inside(current) = &mut self.phase {
+            current.peers.note_highest(current.seat().me(), highest);
+        }
+        self.needs_advance = true;
     }
 
     /// The marker is delivered only once every member of the view holds it, so this member was not

@@ -3,7 +3,7 @@
 use ordercast_causal::Chunk;
 use ordercast_protocol::founding::Charter;
 use ordercast_protocol::{
-    GroupId, Incarnation, InvalidMessage, MemberId, Name, Protocol, Stack, Time,
+    GroupId, Incarnation, InvalidMessage, Level, MemberId, Name, Protocol, Stack, Time,
 };
 
 use super::{Phase, Views};
@@ -18,6 +18,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         now: Time,
         sender: Sender,
         entry: Entry,
+        level: Level,
     ) -> Result<(), InvalidMessage> {
         let (entry, state) = entry.split();
         if let Entry::Origin { group, origin } = entry {
@@ -33,17 +34,17 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         self.needs_advance = true;
         if let Phase::Outside(entrance) = &mut self.phase {
             if let Some(admission) =
-                entrance.handle(now, sender, (entry, state), &mut self.outbox)?
+                entrance.handle(now, sender, (entry, state, level), &mut self.outbox)?
             {
                 self.enter(now, admission);
             }
         } else if newcomer.is_some() {
-            self.answer_newcomer(sender, entry);
+            self.answer_newcomer(sender, entry, level);
         }
         Ok(())
     }
 
-    fn answer_newcomer(&mut self, (from, incarnation): Sender, entry: Entry) {
+    fn answer_newcomer(&mut self, (from, incarnation): Sender, entry: Entry, highest: Level) {
         let Phase::Inside(current) = &mut self.phase else { return };
         let (group, view) = (current.group, current.view.clone());
         let mut is_member = false;
@@ -63,13 +64,15 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
                 Entry::charter(charter, hello.ticket, current.founding_state)
             }
             entry => {
-                if let Entry::Join { member, heard } = entry {
-                    current.candidates.consider(member, heard == Some(group));
+                if let Entry::Join { member, heard } = entry
+                    && highest >= current.level
+                {
+                    current.candidates.consider(member, highest, heard == Some(group));
                 }
                 Entry::Directory { to: incarnation, group, view }
             }
         };
-        self.outbox.entry(from, answer);
+        self.outbox.entry_with_level(from, answer, current.level);
         if let Some(origin) = self.origin().cloned() {
             self.outbox.entry(from, Entry::Origin { group, origin });
         }
@@ -132,6 +135,9 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         match content {
             InView::Beat(beat) => current.handle_beat(from, *beat)?,
             InView::Agree(vote) => current.agreement(&self.config, now).handle(now, name, *vote)?,
+            // It was not asked about a rise, and may have dropped one that it could not read.
+            InView::Decided(decision)
+                if decision.replaces(&name) && self.outbox.highest > current.level => {}
             InView::Decided(decision) => {
                 decision.validate(&current.view, current.seat().me(), current.flush().as_ref())?;
                 self.conclude(now, *decision);
@@ -150,8 +156,12 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
                 current.peers.request_removal(member, false);
             }
             InView::NoState => current.peers.note_no_state(from),
-            InView::Data(_) | InView::Learned | InView::Excluded { .. } | InView::Superseded(_) => {
-            }
+            InView::Highest(level) => current.peers.note_highest(from, level),
+            InView::Data(_)
+            | InView::DecidedWithRise(..)
+            | InView::Learned
+            | InView::Excluded { .. }
+            | InView::Superseded(_) => {}
         }
         Ok(())
     }
@@ -170,9 +180,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let can_tell = address.1 + 1 < current.view.id;
         match (content, decision) {
             (InView::Decided(_), _) => self.outbox.within(from, address, InView::Learned),
-            (InView::Beat(_), Some(it)) => {
-                self.outbox.within(from, address, InView::Decided(Box::new(it.clone())))
-            }
+            (InView::Beat(_), Some(it)) => self.outbox.within(from, address, InView::decided(it)),
             // Even a member is told: a joiner that was admitted twice can enter the earlier view.
             (InView::Beat(_), None) if can_tell => {
                 let excluded = InView::Excluded { who: incarnation, stuck_in: address.1 };
@@ -192,7 +200,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             && let Some(exclusion) = &entrance.exclusion
             && exclusion.address == address
         {
-            let decided = InView::Decided(Box::new(exclusion.decision.clone()));
+            let decided = InView::decided(&exclusion.decision);
             self.outbox.within_as(exclusion.incarnation, from, address, decided);
         }
         let Phase::Parting(parting) = &mut self.phase else { return };

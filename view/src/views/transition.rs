@@ -4,7 +4,7 @@ use bytes::Bytes;
 use ordercast_causal::{Chunk, Packed};
 use ordercast_protocol::founding::{Origin, StateDigest};
 use ordercast_protocol::{
-    Event, Group, GroupId, Halt, Incarnation, Run, Seat, SnapshotId, Stack, Time, View,
+    Event, Group, GroupId, Halt, Incarnation, Level, Run, Seat, SnapshotId, Stack, Time, View,
 };
 use rand::RngExt;
 
@@ -49,6 +49,11 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         }
         if let Some(reason) = entrance.dead_end(&self.outbox.me, self.config.patience) {
             self.halt(reason);
+            return None;
+        }
+        let (level, highest) = (entrance.sought_level(), self.outbox.highest);
+        if level > highest {
+            self.halt(Halt::BelowLevel { level, highest });
             return None;
         }
         let due = entrance.advance(now, self.config.heartbeat, &mut self.outbox);
@@ -97,7 +102,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         if parting.due <= now {
             parting.due = now + self.config.retry();
             for member in &parting.uninformed {
-                let decided = InView::Decided(Box::new(parting.decision.clone()));
+                let decided = InView::decided(&parting.decision);
                 self.outbox.within(&member.name, parting.address, decided);
             }
         }
@@ -105,7 +110,10 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     }
 
     pub(super) fn enter(&mut self, now: Time, admission: Admission) {
-        let Admission { group, view, counts, state } = admission;
+        let Admission { group, view, level, counts, state } = admission;
+        if level > self.outbox.highest {
+            return self.halt(Halt::BelowLevel { level, highest: self.outbox.highest });
+        }
         let (size, own_state) = (view.members.len(), self.config.founding.state.take());
         let mut fetches = counts.is_some();
         if !fetches {
@@ -120,9 +128,16 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         self.download = fetches.then(|| Download::new(view.id, position, self.config.retry(), now));
         // The state comes first, so that a view tells the application that it is in step.
         self.unread.extend(fetches.then_some(Unread::State));
+        self.reach_level(Level::FIRST, level);
         let mut current = self.install(now, group, view, counts, vec![peer; size]);
         current.founding_state = state;
         self.phase = Phase::Inside(current);
+    }
+
+    /// Sets the level of the view that is about to be installed.
+    fn reach_level(&mut self, before: Level, level: Level) {
+        self.level = level;
+        self.unread.extend((level > before).then_some(Unread::Event(Event::Level(level))));
     }
 
     fn install(
@@ -143,27 +158,27 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         self.unread_views += 1;
         (self.open, self.needs_advance) = (false, true);
         self.download.iter_mut().for_each(|download| download.restart(now));
-        Box::new(Current::new(
-            group,
-            view,
-            numbered,
-            Peers::new(seat, peers, self.config.patience),
-            now,
-        ))
+        let mut peers = Peers::new(seat, peers, self.config.patience);
+        peers.note_highest(seat.me(), self.outbox.highest);
+        Box::new(Current::new(group, view, self.level, numbered, peers, now))
     }
 
     /// Ends the current view as `decision` says.
     pub(super) fn conclude(&mut self, now: Time, decision: Decision) {
         let Phase::Inside(old) = &self.phase else { return };
         let (me, address) = (old.seat().me(), old.address());
-        old.tell_all(|| InView::Decided(Box::new(decision.clone())), &mut self.outbox);
+        old.tell_all(|| InView::decided(&decision), &mut self.outbox);
         if !decision.survivors.contains(&me)
             || !(decision.stayers.contains(&me) || self.leaving.is_some())
         {
             let incarnation = self.outbox.me.incarnation;
             return self.be_excluded(now, Some(Exclusion { address, incarnation, decision }));
         }
-        self.pass_on(now, address.0, decision);
+        let highest = self.outbox.highest;
+        match decision.rise.filter(|level| *level > highest && decision.stayers.contains(&me)) {
+            Some(level) => self.halt(Halt::BelowLevel { level, highest }),
+            None => self.pass_on(now, address.0, decision),
+        }
     }
 
     /// Goes on under a new id. Members that restarted may have agreed on a later view before they
@@ -198,9 +213,12 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             return;
         }
         let counts = remainder.counts.carried_over(&decision);
+        let level = decision.rise.unwrap_or_default().max(old.level);
+        self.reach_level(old.level, level);
+        old.candidates.forget_below(level);
         for joiner in &decision.joiners {
             let welcome = Entry::Welcome { group, view: next.clone(), counts: counts.clone() };
-            self.outbox.entry(&joiner.name, welcome);
+            self.outbox.entry_with_level(&joiner.name, welcome, level);
             old.candidates.forget(&joiner.name);
         }
         let stayers = decision.stayers.iter().map(|&member| old.peers.carried_over(member));

@@ -69,7 +69,7 @@ pub use group::{
 };
 pub use key::{KeyError, Keyring};
 pub use ordercast_protocol::{
-    GroupId, Halt, Incarnation, InvalidName, Member, Name, Reason, Run, RunId, View,
+    GroupId, Halt, Incarnation, InvalidName, Level, Member, Name, Reason, Run, RunId, View,
 };
 
 /// A number from the operating system's random source, for ids and seeds.

@@ -10,6 +10,7 @@ use std::{
 use super::{Identity, StoreFault, closing};
 
 const LOCK: &str = "lock";
+const FIRST_FORMAT: u32 = 1;
 
 /// What a member keeps in its directory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,13 +18,22 @@ pub(crate) struct Kind {
     protocol: &'static str,
     identity: &'static str,
     database: &'static str,
+    newest_format: u32,
 }
 
 impl Kind {
-    pub(crate) const CONSENSUS: Self =
-        Self { protocol: "consensus", identity: "identity", database: "log.redb" };
-    pub(crate) const GOSSIP: Self =
-        Self { protocol: "gossip", identity: "gossip.identity", database: "gossip.redb" };
+    pub(crate) const CONSENSUS: Self = Self {
+        protocol: "consensus",
+        identity: "identity",
+        database: "log.redb",
+        newest_format: 2,
+    };
+    pub(crate) const GOSSIP: Self = Self {
+        protocol: "gossip",
+        identity: "gossip.identity",
+        database: "gossip.redb",
+        newest_format: 1,
+    };
 
     fn is_in(self, path: &Path) -> io::Result<bool> {
         Ok(path.join(self.identity).try_exists()? || path.join(self.database).try_exists()?)
@@ -89,7 +99,10 @@ impl Directory {
     /// without it, a member would vote twice, or start without its values.
     pub(crate) fn identity(&self) -> Result<Option<Identity>, StoreFault> {
         let identity = match fs::read(self.identity_file()) {
-            Ok(bytes) => Identity::parse(&String::from_utf8_lossy(&bytes), self.kind.identity)?,
+            Ok(bytes) => {
+                let Kind { identity: file, newest_format, .. } = self.kind;
+                Identity::parse(&String::from_utf8_lossy(&bytes), file, newest_format)?
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(error.into()),
         };
@@ -115,8 +128,19 @@ impl Directory {
 
     /// This comes after the database, so a crash at any step leaves a directory that still opens.
     pub(crate) fn write_identity(&self, owner: &Identity) -> Result<(), StoreFault> {
+        self.publish_identity(owner, FIRST_FORMAT)
+    }
+
+    /// Makes earlier releases refuse the directory as newer. It must come before any write that
+    /// they would take for damage.
+    pub(super) fn raise_format(&self) -> Result<(), StoreFault> {
+        let owner = self.identity()?.ok_or_else(|| StoreFault::missing(self.kind.identity))?;
+        self.publish_identity(&owner, self.kind.newest_format)
+    }
+
+    fn publish_identity(&self, owner: &Identity, format: u32) -> Result<(), StoreFault> {
         self.publish(self.kind.identity, |mut file| {
-            file.write_all(owner.text().as_bytes())?;
+            file.write_all(owner.text(format).as_bytes())?;
             Ok(file.sync_all()?)
         })
     }

@@ -3,7 +3,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ordercast_protocol::Name;
+use ordercast_protocol::{Level, Name};
 use ordercast_total::consensus::InvalidStored;
 
 /// A data directory that cannot be used. One that is refused at the start is left as it was.
@@ -36,6 +36,18 @@ pub enum StoreFault {
     /// Another version of ordercast wrote it.
     #[error("it has format {0}, which is newer than this version reads: upgrade ordercast")]
     Format(u32),
+    /// Its group has risen above the level that this member is held at.
+    #[error(
+        "its group is at level {level}, and this member is held at level {highest}: a level is \
+         never lowered, so raise or drop --hold-level"
+    )]
+    #[non_exhaustive]
+    Level {
+        /// The group's level.
+        level: Level,
+        /// See [`Config::hold_level`](crate::Config::hold_level).
+        highest: Level,
+    },
     /// A later version of `redb`, with this file format, wrote its database.
     #[error(
         "its database has file format {0}, which is newer than this version reads: upgrade ordercast"

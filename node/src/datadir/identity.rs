@@ -5,8 +5,6 @@ use ordercast_protocol::{Incarnation, Name};
 
 use super::StoreFault;
 
-const FORMAT: u32 = 1;
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Identity {
     pub(crate) name: Name,
@@ -26,35 +24,34 @@ impl Identity {
         }
     }
 
-    pub(super) fn text(&self) -> String {
-        format!("{}checksum {}\n", self.fields(), self.checksum())
+    pub(super) fn text(&self, format: u32) -> String {
+        format!("{}checksum {}\n", self.fields(format), self.checksum(format))
     }
 
-    pub(super) fn parse(text: &str, file: &str) -> Result<Self, StoreFault> {
+    pub(super) fn parse(text: &str, file: &str, newest: u32) -> Result<Self, StoreFault> {
         let mut words = text.split_whitespace();
         let mut field = |key| (words.next() == Some(key)).then(|| words.next()).flatten();
         let format = field("format").and_then(|format| format.parse().ok());
-        if let Some(format) = format.filter(|format| *format > FORMAT) {
+        if let Some(format) = format.filter(|format| *format > newest) {
             return Err(StoreFault::Format(format));
         }
         let mut rest = || {
             let (name, group) = (field("name")?.parse().ok()?, field("group")?.parse().ok()?);
             let incarnation = Incarnation(u64::from_str_radix(field("incarnation")?, 16).ok()?);
             let identity = Self { name, group, incarnation };
-            (format == Some(FORMAT) && field("checksum")? == identity.checksum())
-                .then_some(identity)
+            (field("checksum")? == identity.checksum(format?)).then_some(identity)
         };
         rest().ok_or_else(|| StoreFault::Damaged(format!("the file {file} is not valid")))
     }
 
-    fn fields(&self) -> String {
+    fn fields(&self, format: u32) -> String {
         let Self { name, group, incarnation } = self;
-        format!("format {FORMAT}\nname {name}\ngroup {group}\nincarnation {incarnation}\n")
+        format!("format {format}\nname {name}\ngroup {group}\nincarnation {incarnation}\n")
     }
 
     /// A member that came back under an altered identity would never be recognised.
-    fn checksum(&self) -> String {
-        let digest = ring::digest::digest(&ring::digest::SHA256, self.fields().as_bytes());
+    fn checksum(&self, format: u32) -> String {
+        let digest = ring::digest::digest(&ring::digest::SHA256, self.fields(format).as_bytes());
         hex::encode(&digest.as_ref()[..8])
     }
 }

@@ -19,7 +19,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use ordercast_protocol::{Event, Incarnation, Name, Run};
+use ordercast_protocol::{Event, Incarnation, Level, Name, Run};
 use ordercast_total::consensus::{Request, Response, Stored};
 
 use self::tables::Tables;
@@ -41,14 +41,15 @@ pub(crate) struct Store(Worker<Request, Response>);
 
 impl Store {
     /// Opens `dir` for this member, or sets it up with the `fresh` incarnation. Returns the
-    /// incarnation that the data belongs to. This blocks, and reads the whole log.
+    /// incarnation that the data belongs to. Data above the `highest` level is refused. This blocks,
+    /// and reads the whole log.
     ///
     /// `vet` sees each stored event that the application will get, and can refuse the start while
     /// nothing has been written.
     pub(crate) fn open<E: From<StoreError>>(
         dir: &Path,
         (name, group): (&Name, &Name),
-        fresh: Incarnation,
+        (fresh, highest): (Incarnation, Level),
         vet: impl Fn(&Event<Bytes, Run>) -> Result<(), E>,
     ) -> Result<(Self, Incarnation, Stored), E> {
         let failed = |fault| StoreError::new(dir, fault);
@@ -61,6 +62,9 @@ impl Store {
             }
         };
         let (stored, file) = Tables::inspect(&directory.database(), preview).map_err(failed)?;
+        if stored.level() > highest {
+            return Err(failed(StoreFault::Level { level: stored.level(), highest }).into());
+        }
         verdict?;
         directory.make_private();
         let tables = Tables::open(file).map_err(|error| failed(error.into()))?;
@@ -69,7 +73,16 @@ impl Store {
     }
 
     fn serve(directory: Directory, tables: Tables) -> io::Result<Self> {
-        Worker::spawn(directory, tables, Tables::serve).map(Self)
+        Worker::spawn(directory, (tables, false), |(tables, is_raised), directory, requests| {
+            let needs_format_2 =
+                |it: &Request| matches!(it, Request::Write(write) if write.level() > Level::FIRST);
+            if !*is_raised && requests.iter().any(needs_format_2) {
+                directory.raise_format()?;
+                *is_raised = true;
+            }
+            tables.serve(requests).map_err(StoreFault::from)
+        })
+        .map(Self)
     }
 
     pub(crate) fn submit(&mut self, request: Request) {

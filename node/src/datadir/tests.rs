@@ -23,7 +23,12 @@ fn name(text: &str) -> Name {
 }
 
 fn open(dir: &Path) -> Result<(Store, Incarnation, Stored), StoreError> {
-    Store::open(dir, (&name("a"), &name("default")), Incarnation(crate::random()), |_| Ok(()))
+    Store::open(
+        dir,
+        (&name("a"), &name("default")),
+        (Incarnation(crate::random()), Level::NEWEST),
+        |_| Ok(()),
+    )
 }
 
 fn ask(store: &mut Store, request: Request) -> Answer {
@@ -134,7 +139,9 @@ fn another_members_or_groups_directory_is_refused() {
     let dir = filled();
     let open_as = |member, group| {
         refusal(dir.path(), |dir| {
-            Store::open(dir, (&name(member), &name(group)), Incarnation(1), |_| Ok(()))
+            Store::open(dir, (&name(member), &name(group)), (Incarnation(1), Level::NEWEST), |_| {
+                Ok(())
+            })
         })
     };
     assert!(matches!(open_as("b", "default"), StoreFault::OtherMember(a) if a == name("a")));
@@ -145,8 +152,8 @@ fn another_members_or_groups_directory_is_refused() {
 fn a_newer_format_is_refused() {
     let dir = filled();
     let newer = copy(dir.path());
-    fs::write(newer.path().join("identity"), "format 2\nwho knows what\n").unwrap();
-    assert!(matches!(refusal(newer.path(), open), StoreFault::Format(2)));
+    fs::write(newer.path().join("identity"), "format 3\nwho knows what\n").unwrap();
+    assert!(matches!(refusal(newer.path(), open), StoreFault::Format(3)));
 
     let write = Write { state: vec![9].into(), snapshot: None, keep: 99, entries: vec![] };
     ask(&mut open(dir.path()).unwrap().0, Request::Write(write)).unwrap();
@@ -239,7 +246,7 @@ fn a_newer_database_is_called_newer() {
 fn stuck(dir: &Path) -> (Worker<(), ()>, std::sync::mpsc::Sender<()>) {
     let (release, gate) = std::sync::mpsc::channel();
     let directory = Directory::create(dir, Kind::CONSENSUS).unwrap();
-    let worker = Worker::spawn(directory, gate, |gate, requests| {
+    let worker = Worker::spawn(directory, gate, |gate, _, requests| {
         gate.recv().map(|()| requests).map_err(io::Error::other)
     });
     let worker = worker.unwrap();

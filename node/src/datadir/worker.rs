@@ -37,7 +37,7 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
     pub(crate) fn spawn<T: Send + 'static, E: Into<StoreFault> + 'static>(
         directory: Directory,
         mut tables: T,
-        serve: fn(&mut T, Vec<Q>) -> Result<Vec<A>, E>,
+        serve: impl Fn(&mut T, &Directory, Vec<Q>) -> Result<Vec<A>, E> + Send + 'static,
     ) -> io::Result<Self> {
         let (requests, inbox) = mpsc::channel();
         let (outbox, answers) = unbounded_channel();
@@ -45,7 +45,7 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
         let work = move || {
             while let Ok(first) = inbox.recv() {
                 let group = std::iter::once(first).chain(inbox.try_iter()).collect();
-                match serve(&mut tables, group) {
+                match serve(&mut tables, &directory, group) {
                     Ok(answers) => answers.into_iter().for_each(|it| _ = outbox.send(Ok(it))),
                     Err(fault) => {
                         let _ = outbox.send(Err(StoreError::new(directory.path(), fault.into())));

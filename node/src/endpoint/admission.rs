@@ -18,9 +18,6 @@ use super::{
 };
 use crate::Address;
 
-/// Stands for the number that wire 1 does not give its one group.
-const SOLE: ChannelId = ChannelId(0);
-
 pub(super) struct Admission<'a> {
     pub(super) now: Instant,
     pub(super) network: &'a mut Network,
@@ -88,7 +85,7 @@ impl Admission<'_> {
         connection.proof.allows(&hello.name)?;
         if let Some(terms) = &other.sole_group {
             let lodging = self.nearest(terms).ok_or(Refusal::NoSuchGroup(terms.group.clone()))?;
-            lodging.channel.judge(self.now, peers, (hello, SOLE, terms))?;
+            lodging.channel.judge(self.now, peers, (hello, ChannelId::OF_WIRE_1, terms))?;
         }
         peers.has_room_for(hello)
     }
@@ -123,7 +120,7 @@ impl Admission<'_> {
             // The handshake has said all that the offers of wire 2 would.
             link.sole_channel = self.groups.named(&terms.group).map(|it| it.channel.id);
             let answer = link.sole_channel.map(|ours| (ours, Verdict::Welcome));
-            link.note_offer(Offer { channel: SOLE, terms, standing: None, answer });
+            link.note_offer(Offer { channel: ChannelId::OF_WIRE_1, terms, standing: None, answer });
             link.is_listed = true;
         }
         let dialled = origin.dial().map(|dial| dial.target.address.clone());

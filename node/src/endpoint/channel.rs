@@ -9,7 +9,7 @@ use std::{
     time::Instant,
 };
 
-use ordercast_protocol::{GroupId, Name, standing::Standing};
+use ordercast_protocol::{GroupId, Level, Name, standing::Standing};
 
 use super::{
     hello::{ChannelId, Hello, Offer, ProcessId, Terms, Verdict},
@@ -44,6 +44,7 @@ pub(super) struct Channel {
     me: Name,
     pub(super) terms: Terms,
     standing: Option<Standing>,
+    pub(super) level: Level,
     pub(super) timeouts: Timeouts,
     pub(super) holders: Holders,
     /// The peers that offer a group of this name.
@@ -68,9 +69,21 @@ impl Channel {
         timeouts: Timeouts,
     ) -> Self {
         let traffic = ChannelTraffic::register(&terms.group, me);
-        let (holders, meetings, news, complaints) = Default::default();
+        let (level, holders, meetings, news, complaints) = Default::default();
         let me = me.clone();
-        Self { id, me, terms, standing, timeouts, holders, meetings, news, complaints, traffic }
+        Self {
+            id,
+            me,
+            terms,
+            standing,
+            level,
+            timeouts,
+            holders,
+            meetings,
+            news,
+            complaints,
+            traffic,
+        }
     }
 
     pub(super) fn can_deliver(&self) -> bool {
@@ -132,6 +145,9 @@ impl Channel {
         (hello, theirs, terms): (&Hello, ChannelId, &Terms),
     ) -> Result<(), Refusal> {
         self.terms.matches(terms, hello.name == self.me)?;
+        if theirs == ChannelId::OF_WIRE_1 && self.level > Level::FIRST {
+            return Err(Refusal::BelowLevel(self.level));
+        }
         let claimant = (hello.process, theirs);
         // A group that cannot deliver may need the very process whose name another has taken.
         let is_needed = !self.can_deliver()

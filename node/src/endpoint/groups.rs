@@ -101,11 +101,12 @@ impl Groups {
 
     /// The group's name must be free.
     pub(super) fn add(&mut self, now: Instant, network: &mut Network, new: Tenancy, span: Span) {
-        let Tenancy { terms, standing, targets, timeouts, tenant } = new;
+        let Tenancy { terms, standing, level, targets, timeouts, tenant } = new;
         self.opened += 1;
         let id = ChannelId(self.opened);
         self.by_name.insert(terms.group.clone(), id);
         let mut channel = Channel::new(id, &network.me.name, (terms, standing), timeouts);
+        channel.level = level;
         let mut linked = Vec::new();
         for (process, link) in network.peers.links_mut() {
             channel.introduce(process, link);

@@ -16,6 +16,11 @@ pub(crate) struct ProcessId(pub(super) u64);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ChannelId(pub(super) u64);
 
+impl ChannelId {
+    /// Stands for the number that wire 1 does not give its one group. Others count from 1.
+    pub(super) const OF_WIRE_1: Self = Self(0);
+}
+
 /// Who an endpoint is.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Hello {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use ordercast_protocol::{GroupId, Name};
+use ordercast_protocol::{GroupId, Level, Name};
 use rustls::{AlertDescription, CertificateError};
 
 /// Each text completes "cannot link with PEER: ".
@@ -39,6 +39,10 @@ pub(crate) enum Refusal {
          {ours}): such groups never merge, so one must stop, and its members join the other"
     )]
     OtherGroup { theirs: GroupId, ours: GroupId },
+    #[error(
+        "the group is at level {0}, and version 0.1 supports only level 1: upgrade that member"
+    )]
+    BelowLevel(Level),
     #[error("{expected} was expected at that address, and {found} answered")]
     Misdialled { expected: Name, found: Name },
     #[error("duplicate name: another running process is called {0}")]

@@ -10,7 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use ordercast_protocol::{GroupId, Member, Name, Versioned, standing::Standing};
+use ordercast_protocol::{GroupId, Level, Member, Name, Versioned, standing::Standing};
 use serde::Serialize;
 use tokio::sync::oneshot;
 
@@ -55,6 +55,7 @@ pub(crate) enum Turn {
 pub(crate) struct Tenancy {
     pub(crate) terms: Terms,
     pub(crate) standing: Option<Standing>,
+    pub(crate) level: Level,
     /// What to dial for as long as it runs.
     pub(crate) targets: Vec<Target>,
     pub(crate) timeouts: Timeouts,
@@ -102,6 +103,12 @@ impl Transport<'_> {
             Err(Dropped::QueueFull) => traffic.dropped_queue_full.increment(1),
             Err(Dropped::Unfit(error)) => tracing::error!("dropped a message for {to}: {error}"),
         }
+    }
+
+    /// Above the first level, peers of wire 1 are refused. Any other that is too low is left to the
+    /// group, which can tell it why.
+    pub(crate) fn set_level(&mut self, level: Level) {
+        self.lodging.channel.level = level;
     }
 
     /// When [`upkeep`](Self::upkeep) is next needed.

@@ -80,7 +80,7 @@ impl Disk {
     /// A disk whose writes wait until the other end of `gate` is dropped.
     pub(super) fn stuck(dir: &Path, gate: std::sync::mpsc::Receiver<()>) -> Self {
         let directory = Directory::create(dir, Kind::GOSSIP).unwrap();
-        let serve = |gate: &mut std::sync::mpsc::Receiver<()>, _| {
+        let serve = |gate: &mut std::sync::mpsc::Receiver<()>, _: &Directory, _| {
             gate.recv().map(|()| Vec::new()).map_err(io::Error::other)
         };
         Self(Worker::spawn(directory, gate, serve).unwrap())
@@ -109,7 +109,8 @@ fn open<V: State>(path: &Path, mut me: Identity) -> Result<Opened<V>, StoreFault
     directory.make_private();
     let database = file.open()?;
     record_start(&database, &me, &stamp(&directory)?)?;
-    let disk = Disk(Worker::spawn(directory, database, save)?);
+    let disk =
+        Disk(Worker::spawn(directory, database, |database, _, batch| save(database, batch))?);
     let is_copy = last_stamp.is_some() && !is_original;
     Ok(Opened { disk, incarnation: me.incarnation, values, is_copy })
 }

@@ -1,6 +1,6 @@
 //! What an application asks of its member's driver.
 
-use ordercast_protocol::Name;
+use ordercast_protocol::{Level, Name};
 use tokio::sync::oneshot;
 
 use super::Status;
@@ -12,5 +12,6 @@ pub(crate) enum Call {
     Barrier(oneshot::Sender<bool>),
     /// Answered once the member is ready.
     Ready(oneshot::Sender<()>),
+    AllowLevel(Level, oneshot::Sender<()>),
     Retire(oneshot::Sender<()>),
 }

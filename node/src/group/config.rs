@@ -2,6 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use ordercast_protocol::Level;
+
 use super::{Order, application_settings::ApplicationSettings};
 use crate::{Endpoint, EndpointConfig, Keyring, Tls};
 
@@ -24,6 +26,7 @@ pub struct Config {
     pub(super) safe: bool,
     pub(super) max_message_bytes: usize,
     pub(super) failure_timeout: Duration,
+    pub(super) highest_level: Level,
     pub(super) data_dir: Option<PathBuf>,
     pub(super) retain_bytes: Option<u64>,
     pub(super) after: Option<u64>,
@@ -69,6 +72,7 @@ impl Config {
             safe: false,
             max_message_bytes: Self::DEFAULT_MAX_MESSAGE_BYTES,
             failure_timeout: Duration::from_secs(2),
+            highest_level: Level::NEWEST,
             data_dir: None,
             retain_bytes: None,
             after: None,
@@ -140,6 +144,13 @@ impl Config {
     /// replaced in 3/8 to 3/4 of it, and the timeouts of connections grow with it. Give every member the same.
     pub fn failure_timeout(self, failure_timeout: Duration) -> Self {
         Self { failure_timeout, ..self }
+    }
+
+    /// Keeps the group at or below `level`, so that its members can still go back to the release
+    /// that has that level. Otherwise a group rises, for good, to the highest that all its members
+    /// support. [`Sender::allow_level`](crate::Sender::allow_level) ends the hold.
+    pub fn hold_level(self, level: Level) -> Self {
+        Self { highest_level: level.min(Level::NEWEST), ..self }
     }
 
     /// Authenticates and encrypts connections with a key that all members share.

@@ -19,6 +19,7 @@ struct Gauges {
     up: Gauge,
     ready: Gauge,
     view: Gauge,
+    level: Gauge,
     members: Gauge,
     leading: Gauge,
     held_back: Gauge,
@@ -55,6 +56,7 @@ impl Gauges {
             up: m.gauge("ordercast_up", "1 until the member stops"),
             ready: m.gauge("ordercast_ready", "1 if the group can deliver and this has caught up"),
             view: m.gauge("ordercast_view", "The number of the current view, or 0"),
+            level: m.gauge("ordercast_level", "The level that the group has agreed"),
             members: m.gauge("ordercast_members", "Members in the current view"),
             leading: m.gauge("ordercast_leading", "1 if this is the sequencer or leader"),
             held_back: m.gauge("ordercast_held_back", "Messages received and not yet delivered"),
@@ -68,6 +70,7 @@ impl Gauges {
         self.up.set(1);
         self.ready.set(u8::from(status.ready));
         self.view.set(status.view.as_ref().map_or(0, |view| view.id) as f64);
+        self.level.set(status.level.0);
         self.members.set(status.view.as_ref().map_or(0, |view| view.members.len()) as f64);
         self.leading.set(u8::from(status.leader.as_ref() == Some(&status.name)));
         self.held_back.set(status.held_back as f64);
@@ -79,10 +82,20 @@ impl Gauges {
 
 impl Drop for Gauges {
     fn drop(&mut self) {
-        let Self { up, ready, view, members, leading, held_back, buffered_bytes, max_lag, stalled } =
-            self;
+        let Self {
+            up,
+            ready,
+            view,
+            level,
+            members,
+            leading,
+            held_back,
+            buffered_bytes,
+            max_lag,
+            stalled,
+        } = self;
         for gauge in
-            [up, ready, view, members, leading, held_back, buffered_bytes, max_lag, stalled]
+            [up, ready, view, level, members, leading, held_back, buffered_bytes, max_lag, stalled]
         {
             gauge.set(0);
         }

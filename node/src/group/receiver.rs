@@ -188,8 +188,12 @@ impl<T> Receiver<T> {
 
     /// Whether the next `recv` may have to wait, which is the moment to flush buffered output.
     pub fn is_idle(&self) -> bool {
-        let is_hidden =
-            |event| matches!(event, &RawEvent::Barrier | &RawEvent::Left | &RawEvent::Halted(_));
+        let is_hidden = |event| {
+            matches!(
+                event,
+                &RawEvent::Barrier | &RawEvent::Level(_) | &RawEvent::Left | &RawEvent::Halted(_)
+            )
+        };
         self.taken.iter().all(is_hidden)
     }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use ordercast_protocol::Name;
+use ordercast_protocol::{Level, Name};
 use tokio::{
     sync::{oneshot, watch},
     time::{Instant, timeout_at},
@@ -176,6 +176,14 @@ impl<M: StateMachine> Replica<M> {
     /// This member has stopped.
     pub async fn remove(&self, member: &Name) -> Result<bool, Stopped> {
         self.sender().remove(member).await
+    }
+
+    /// See [`Sender::allow_level`].
+    ///
+    /// # Errors
+    /// This member has stopped.
+    pub async fn allow_level(&self, level: Level) -> Result<(), Stopped> {
+        self.sender().allow_level(level).await
     }
 
     /// See [`Sender::resume`].

@@ -10,7 +10,7 @@ use std::{
 };
 
 use bytes::BytesMut;
-use ordercast_protocol::Name;
+use ordercast_protocol::{Level, Name};
 use serde::Serialize;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -192,6 +192,15 @@ impl<T> Sender<T> {
     /// The member had stopped already.
     pub async fn retire(&self) -> Result<(), Stopped> {
         self.call(Call::Retire).await
+    }
+
+    /// Raises the level at which this member [holds](crate::Config::hold_level) its group. The group
+    /// rises once every member allows it, which [`status`](Self::status) shows.
+    ///
+    /// # Errors
+    /// The member has stopped.
+    pub async fn allow_level(&self, level: Level) -> Result<(), Stopped> {
+        self.call(|answer| Call::AllowLevel(level, answer)).await
     }
 
     /// Waits until this member is in a group that can deliver, and has caught up with it. Keep

@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Group, Incarnation, MAX_MEMBERS, Member, Name, Start, Time, Versioned, founding::Policy,
+    Group, Incarnation, Level, MAX_MEMBERS, Member, Name, Start, Time, Versioned, founding::Policy,
 };
 use ordercast_total::consensus::{self, Consensus};
 use ordercast_view as view;
@@ -157,6 +157,7 @@ impl Config {
             !self.regroup || self.data_dir.is_none(),
             "a durable group never regroups: restart its members, or use `recover`",
         )?;
+        require(self.highest_level >= Level::FIRST, "levels count from 1")?;
         require(
             FAILURE_TIMEOUTS.contains(&self.failure_timeout),
             "the failure timeout must be from 200 ms to an hour",
@@ -193,6 +194,7 @@ impl Config {
         let config = view::Config::default()
             .safe(self.safe || self.application.safe_here)
             .max_message_bytes(self.max_message_bytes)
+            .highest_level(self.highest_level)
             .founding(self.policy(&launch));
         let config = config.timeouts(self.failure_timeout / 8, self.failure_timeout);
         let config = config.map_err(|invalid| StartError::Settings(invalid.to_string()))?;
@@ -211,6 +213,7 @@ impl Config {
     async fn launch_consensus(&self, mut launch: Launch) -> Result<Tenancy, StartError> {
         let mut config = consensus::Config::default()
             .max_message_bytes(self.max_message_bytes)
+            .highest_level(self.highest_level)
             .founding(self.policy(&launch))
             .timeouts(self.failure_timeout / 20, self.failure_timeout * 3 / 8)
             .map_err(|invalid| StartError::Settings(invalid.to_string()))?;
@@ -224,7 +227,8 @@ impl Config {
         let (name, group) = (me.name.clone(), launch.harness.profile.group.clone());
         let vet = self.application.vet.clone();
         let vet = move |event: &_| vet.as_ref().map_or(Ok(()), |vet| vet(event));
-        let open = move || Store::open(&directory, (&name, &group), me.incarnation, vet);
+        let life = (me.incarnation, self.highest_level);
+        let open = move || Store::open(&directory, (&name, &group), life, vet);
         let opened =
             tokio::task::spawn_blocking(open).await.expect("opening a store does not panic");
         let (store, incarnation, stored) = opened?;
@@ -268,8 +272,9 @@ impl Config {
         };
         let (standing, timeouts) =
             (layer.standing().filter(|_| may_show), harness.profile.timeouts);
+        let level = layer.level();
         let tenant = Box::new(Driver::new(layer, disk, harness));
-        Tenancy { terms, standing, targets, timeouts, tenant }
+        Tenancy { terms, standing, level, targets, timeouts, tenant }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use ordercast_protocol::{Name, Reason, View};
+use ordercast_protocol::{Level, Name, Reason, View};
 use serde::{Deserialize, Serialize};
 
 use crate::Order;
@@ -24,6 +24,13 @@ pub struct Status {
     /// say so: a durable member reads its last view from its disk.
     #[serde(default)]
     pub ready: bool,
+    /// The level that the group has agreed, which says what its members may send and store.
+    #[serde(default)]
+    pub level: Level,
+    /// The members that keep the group from the newest level of the reporting member's release. They
+    /// are of an older release, or are [held](crate::Config::hold_level), or are not heard.
+    #[serde(default)]
+    pub level_held_by: Vec<Name>,
     /// The sequencer or leader, if there is one.
     pub leader: Option<Name>,
     /// Messages delivered since it started.

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::{Config, Event, Order, Remote, config::Host};
-use crate::{Keyring, endpoint::wire::Wire};
+use crate::{Keyring, Level, endpoint::wire::Wire};
 
 #[tokio::test]
 async fn members_of_both_wire_versions_form_one_group_whichever_dials() {
@@ -10,6 +10,9 @@ async fn members_of_both_wire_versions_form_one_group_whichever_dials() {
         let mut members: Vec<(crate::Sender<u8>, _)> = Vec::new();
         for (name, wire) in [("a", Wire::One), ("b", Wire::Two), ("c", Wire::One)] {
             let mut config = Config::new(name, "127.0.0.1:0").order(order).keys(keys.clone());
+            if wire == Wire::One {
+                config = config.hold_level(Level::FIRST);
+            }
             let Host::Own(endpoint) = &mut config.host else { unreachable!() };
             endpoint.settings.newest_wire = wire;
             let via = members.last().map(|(sender, _)| sender.local_addr());

@@ -11,6 +11,7 @@ mod durable;
 mod endpoints;
 mod founding;
 mod keys;
+mod levels;
 mod library;
 mod long;
 mod machine;

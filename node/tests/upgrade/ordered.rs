@@ -99,24 +99,28 @@ fn a_group_of_each_order_is_upgraded_one_member_at_a_time_under_load() {
     {
         let (mut group, mut members) = of_the_release(flags);
         for (index, tag) in ["first", "second", "third"].into_iter().enumerate() {
+            assert_eq!(members[0].status()["level"], 1);
             replace(&mut group, &mut members, index, (BINARY, tag));
         }
+        members.iter().for_each(|it| wait_until("the rise", || it.status()["level"] == 2));
+
+        members[2].stop();
+        group.binary = RELEASE.clone();
+        let reason = if flags == DURABLE { "format 2, which is newer" } else { "at level 2" };
+        group.start("c").await_complaint(reason);
     }
 }
 
 #[test]
 #[ignore = "builds the first release"]
-fn a_group_that_is_half_upgraded_goes_back() {
+fn a_group_whose_level_is_held_goes_back_to_the_release() {
     for flags in ["--order sequencer", DURABLE] {
         let (mut group, mut members) = of_the_release(flags);
-        let steps = [
-            (0, BINARY, "up a"),
-            (1, BINARY, "up b"),
-            (1, &RELEASE, "back b"),
-            (0, &RELEASE, "back a"),
-        ];
-        for (index, binary, tag) in steps {
-            replace(&mut group, &mut members, index, (binary, tag));
+        for (binary, hold, step) in [(BINARY, "--hold-level 1", "up"), (&RELEASE, "", "back")] {
+            group.flags = format!("{flags} {hold}");
+            for index in 0..3 {
+                replace(&mut group, &mut members, index, (binary, &format!("{step}-{index}")));
+            }
         }
     }
 }

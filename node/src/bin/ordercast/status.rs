@@ -1,6 +1,6 @@
 //! `ordercast status`.
 
-use ordercast::{Address, Order, RemoteError, Status};
+use ordercast::{Address, Name, Order, RemoteError, Status};
 
 use crate::common::{Outcome, RemoteFlags, print};
 
@@ -61,6 +61,8 @@ fn json(status: &Status) -> serde_json::Value {
         "view": status.view.as_ref().map(|view| view.id),
         "members": members(status),
         "ready": status.ready,
+        "level": status.level,
+        "level_held_by": status.level_held_by,
         "leader": status.leader,
         "delivered": status.delivered,
         "held_back": status.held_back,
@@ -81,6 +83,9 @@ fn text(status: &Status) -> Outcome {
         row("view", format!("{}: {}", view.id, members(status).join(", ")))?;
     }
     row("ready", if status.ready { "yes" } else { "no" }.into())?;
+    let holders: Vec<_> = status.level_held_by.iter().map(Name::as_str).collect();
+    let held = if holders.is_empty() { "" } else { ", held there by " };
+    row("level", format!("{}{held}{}", status.level, holders.join(", ")))?;
     if let Some(leader) = &status.leader {
         row(
             if status.order == Order::Sequencer { "sequencer" } else { "leader" },

@@ -153,6 +153,7 @@ impl Application {
                     "the group lost its majority, and starts over from its best survivor"
                 );
             }
+            Event::Level(level) => tracing::info!("the group is at level {level}"),
             Event::Left => self.has_left = true,
             _ => {}
         }

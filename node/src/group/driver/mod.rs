@@ -18,7 +18,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use ordercast_protocol::{Group, Name, Time, Transmit, Versioned};
+use ordercast_protocol::{Group, Level, Name, Time, Transmit, Versioned};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
@@ -267,6 +267,10 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
                     self.awaiting_ready.retain(|answer| !answer.is_closed());
                     self.awaiting_ready.push(answer);
                 }
+                Call::AllowLevel(level, answer) => {
+                    self.layer.allow_level(self.time(), level.min(Level::NEWEST));
+                    _ = answer.send(());
+                }
                 Call::Retire(answer) => {
                     self.retire();
                     _ = answer.send(());
@@ -316,6 +320,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
 
     fn upkeep(&mut self, transport: &mut Transport<'_>) {
         let identity = (self.layer.group_id(), self.layer.standing());
+        transport.set_level(self.layer.level());
         transport.upkeep(identity, &self.layer.contacts(), &self.layer.founders());
         let status = self.status(transport);
         // A founder's wait is no stall, and neither is the moment that founding takes after it.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use ordercast_protocol::{Group, Name, Reason};
+use ordercast_protocol::{Group, Level, Name, Reason};
 
 use super::Driver;
 use crate::{
@@ -63,6 +63,8 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
             order: me.order,
             view,
             ready: self.is_ready(),
+            level: self.layer.level(),
+            level_held_by: self.layer.lacking(Level::NEWEST),
             leader: layer.leader,
             delivered,
             held_back: layer.held_back,

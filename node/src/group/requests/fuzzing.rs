@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ordercast_protocol::{Incarnation, Member, Name, Reason, View};
+use ordercast_protocol::{Incarnation, Level, Member, Name, Reason, View};
 
 use super::{Reply, Request};
 use crate::{
@@ -26,6 +26,8 @@ pub fn samples(old: bool) -> [Vec<u8>; 2] {
         order: Order::Vote,
         view: Some(View::new(1, vec![Member::new(name.clone(), Incarnation(1), "h:1")])),
         ready: true,
+        level: Level::FIRST,
+        level_held_by: vec![name.clone()],
         leader: Some(name.clone()),
         delivered: 1,
         held_back: 1,

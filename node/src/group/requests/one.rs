@@ -3,7 +3,7 @@
 use std::{io, time::Duration};
 
 use bytes::BytesMut;
-use ordercast_protocol::{Name, Reason, View};
+use ordercast_protocol::{Level, Name, Reason, View};
 use serde::{Deserialize, Serialize};
 
 use super::{Reply, Request};
@@ -99,6 +99,8 @@ pub(super) fn read_reply(bytes: &[u8]) -> io::Result<Reply> {
         order: record.order,
         ready: record.view.is_some() && has_majority,
         view: record.view,
+        level: Level::FIRST,
+        level_held_by: Vec::new(),
         leader: record.leader,
         delivered: record.delivered,
         held_back: record.held_back,

@@ -3,7 +3,7 @@
 use std::{io, time::Duration};
 
 use bytes::BytesMut;
-use ordercast_protocol::{Incarnation, Member, Name, View};
+use ordercast_protocol::{Incarnation, Level, Member, Name, View};
 use serde::{Deserialize, Serialize};
 
 use super::{Reply, Request};
@@ -39,6 +39,8 @@ struct StatusRecord {
     order: String,
     view: Option<ViewRecord>,
     ready: bool,
+    level: u16,
+    level_held_by: Vec<Name>,
     leader: Option<Name>,
     delivered: u64,
     held_back: usize,
@@ -143,6 +145,8 @@ impl From<Status> for StatusRecord {
             order: status.order.to_string(),
             view: status.view.map(view),
             ready: status.ready,
+            level: status.level.0,
+            level_held_by: status.level_held_by,
             leader: status.leader,
             delivered: status.delivered,
             held_back: status.held_back,
@@ -185,6 +189,8 @@ impl TryFrom<StatusRecord> for Status {
             order: record.order.parse().map_err(|_| invalid("its order is of a later release"))?,
             view: record.view.map(view),
             ready: record.ready,
+            level: Level(record.level),
+            level_held_by: record.level_held_by,
             leader: record.leader,
             delivered: record.delivered,
             held_back: record.held_back,

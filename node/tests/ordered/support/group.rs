@@ -14,7 +14,7 @@ pub(crate) struct Group {
     pub(crate) launcher: String,
     /// The command that members are started with from now on.
     pub(crate) binary: String,
-    flags: String,
+    pub(crate) flags: String,
     directory: TempDir,
     started: Cell<usize>,
 }

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use ordercast::{Address, Config, Name, Order, Receiver, Sender, StartError};
+use ordercast::{Address, Config, Level, Name, Order, Receiver, Sender, StartError};
 
 use crate::common::{Failure, MemberFlags, Outcome, TlsFlags};
 
@@ -45,6 +45,9 @@ pub(crate) struct NodeFlags {
     /// How long a member may be silent before the others go on without it [default: 2000]
     #[arg(long, value_name = "MILLISECONDS")]
     failure_timeout_ms: Option<u64>,
+    /// Keep the group at or below this level, so that its members can go back to an older release
+    #[arg(long, value_name = "LEVEL")]
+    hold_level: Option<u16>,
     /// Consensus: how much log is kept for catching up [default: 1 GiB on disk, 8 MiB in memory]
     #[arg(long, value_name = "N")]
     retain_bytes: Option<u64>,
@@ -80,6 +83,7 @@ impl NodeFlags {
             .map(Duration::from_millis)
             .into_iter()
             .fold(config, Config::failure_timeout);
+        config = self.hold_level.map(Level).into_iter().fold(config, Config::hold_level);
         config = self.retain_bytes.into_iter().fold(config, Config::retain_bytes);
         config = self.after.into_iter().fold(config, Config::resume_after);
         config = self.operators.iter().fold(config, Config::operator);

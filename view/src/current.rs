@@ -230,8 +230,10 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
 
     /// Whether to end the view only to raise the level. A young view waits, since the member whose
     /// departure allows the rise may be restarting, and the view that admits it can rise for free.
+    /// Only the oldest member asks, because it is the one whose knowledge goes into the proposal.
     fn wants_rise(&self, config: &Config) -> bool {
-        self.ticks > config.patience
+        self.seat().me().index() == 0
+            && self.ticks > config.patience
             && self.seat().members().all(|member| self.peers.get(member).highest > self.level)
             && self.peers.out_of_contact().next().is_none()
     }

@@ -6,6 +6,7 @@ mod cluster;
 mod durability;
 mod leadership;
 mod leaving;
+mod levels;
 mod load;
 mod membership;
 mod operations;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Event, Group, Halt, Incarnation, Member, Name, Reason, Start, Time, View,
+    Event, Group, Halt, Incarnation, Level, Member, Name, Reason, Start, Time, View,
 };
 use ordercast_sim::{Network, Sim};
 use ordercast_total::consensus::Consensus;
@@ -41,6 +41,8 @@ pub(crate) struct Application {
     /// The messages that a snapshot stood for and did not hold, as nobody had a state.
     skipped: u64,
     pub(crate) views: Vec<View>,
+    /// Each level announced, with the length of the state at that point.
+    pub(crate) levels: Vec<(Level, usize)>,
     pub(crate) unconfirmed: Vec<String>,
     pub(crate) unsettled: Vec<String>,
     pub(crate) halt: Option<Halt>,
@@ -54,6 +56,8 @@ pub(crate) struct Application {
 
 pub(crate) struct Cluster<G: Layer> {
     pub(crate) sim: Sim<G>,
+    /// What the processes allow that start from now on.
+    pub(crate) highest_level: Level,
     applications: BTreeMap<Name, Application>,
     /// Every view that anyone has seen. A number with two contents fails the test at once.
     views: BTreeMap<u64, View>,
@@ -80,7 +84,16 @@ impl<G: Layer> Cluster<G> {
         let (sim, founders) =
             (Sim::new(0, Network::default()), founders.chars().map(name).collect());
         let (applications, views) = Default::default();
-        Self { sim, applications, views, founders, make, config, lives: 0 }
+        Self {
+            sim,
+            highest_level: Level::FIRST,
+            applications,
+            views,
+            founders,
+            make,
+            config,
+            lives: 0,
+        }
     }
 
     /// Starts or restarts a process with nothing, at a new address.
@@ -89,7 +102,8 @@ impl<G: Layer> Cluster<G> {
         let me = Member::new(name(letter), Incarnation(self.lives), format!("host-{}", self.lives));
         let founds = self.founders.contains(&me.name);
         let start = if founds { Start::Found(self.founders.clone()) } else { Start::Join };
-        let layer = (self.make)(me, start, self.config.clone(), self.lives, self.sim.now());
+        let mut layer = (self.make)(me, start, self.config.clone(), self.lives, self.sim.now());
+        layer.allow_level(self.sim.now(), self.highest_level);
         self.sim.add(name(letter), layer);
         self.applications.insert(name(letter), Application::default());
         let contact =
@@ -246,6 +260,8 @@ fn take_events(
             Event::Halted(reason) => application.halt = Some(reason),
             Event::Excluded => application.exclusions += 1,
             Event::Barrier => application.barriers += 1,
+            Event::Level(level) => application.levels.push((level, application.state.len())),
+            Event::Regrouped(_) => views.clear(),
             Event::Left => application.left = true,
             other => panic!("unexpected {other:?}"),
         }

@@ -4,6 +4,7 @@ mod campaign;
 mod cluster;
 mod failures;
 mod golden;
+mod levels;
 mod membership;
 mod operations;
 mod partitions;

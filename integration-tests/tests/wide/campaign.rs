@@ -21,6 +21,8 @@ fn check(stack: Stack) {
     reached("groups founded again", |it| it.groups - it.successors - 1);
     reached("groups that took over from another", |it| it.successors);
     reached("members stopped by a rival group", |it| it.superseded);
+    reached("rises of the level", |it| it.rises);
+    reached("members below the level", |it| it.below_level);
     reached("packets on slow links", |it| it.throttled);
     reached("events taken by slow applications", |it| it.slow_events);
     reached("runs in a group of one", |it| usize::from(it.largest_view == 1));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ordercast_integration_tests::{tight_config, tight_consensus};
-use ordercast_protocol::{Group, Member, Start, Time};
+use ordercast_protocol::{Group, Level, Member, Start, Time};
 use ordercast_sim::WithDisk;
 use ordercast_sim::group::{Action, Boot, Campaign, Failure, Outcome, Plan, Target, WideCampaign};
 use ordercast_total::consensus::{self, Consensus, MemoryStorage, Request};
@@ -59,6 +59,8 @@ pub(crate) struct Setup {
     pub(crate) largest: usize,
     /// Whether buffers and logs have small limits that vary with the seed, or the defaults.
     pub(crate) tight: bool,
+    /// The least and the most that a process allows.
+    pub(crate) levels: (Level, Level),
 }
 
 /// Which members of a group with views deliver only what all hold.
@@ -73,7 +75,8 @@ pub(crate) enum Safety {
 impl Setup {
     pub(crate) fn new(stack: Stack, founders: usize, joiners: usize) -> Self {
         let (safety, regroups) = (Safety::All, false);
-        Self { stack, founders, joiners, safety, regroups, largest: 2_000, tight: false }
+        let levels = (Level::FIRST, Level::FIRST);
+        Self { stack, founders, joiners, safety, regroups, largest: 2_000, tight: false, levels }
     }
 
     /// The moduli share no factor, so that every combination comes up. Large groups cost hundreds
@@ -108,6 +111,11 @@ impl Setup {
             regroups: seed % 13 < 4,
             largest: if has_large { 150_000 } else { 2_000 },
             tight,
+            levels: match seed % 19 {
+                0..3 => (Level::FIRST, Level::FIRST),
+                3..10 => (Level::NEWEST, Level::NEWEST),
+                _ => (Level::FIRST, Level(4)),
+            },
             ..Self::new(stack, founders, joiners)
         }
     }
@@ -122,6 +130,7 @@ impl Setup {
             .largest_message(self.largest)
             .faults_for(Duration::from_secs(20))
             .wide(self.joiners)
+            .levels(self.levels.0, self.levels.1)
             .regroups(!is_total || self.regroups && self.stack != Stack::Durable)
     }
 
@@ -157,7 +166,7 @@ impl Setup {
                 Consensus::new(
                     it.me,
                     it.start,
-                    config.clone().founding(it.founding),
+                    config.clone().founding(it.founding).highest_level(it.highest_level),
                     it.seed,
                     it.now,
                 )
@@ -180,7 +189,8 @@ impl Setup {
         self.campaign().play(seed, plan, |it| {
             let is_chosen = self.safety == Safety::Some && it.seed % 2 == 0;
             let config = config.clone().safe(self.safety == Safety::All || is_chosen);
-            make(it.me, it.start, config.founding(it.founding), it.seed, it.now)
+            let config = config.founding(it.founding).highest_level(it.highest_level);
+            make(it.me, it.start, config, it.seed, it.now)
         })
     }
 }
@@ -195,7 +205,8 @@ fn on_disk(boot: Boot<OnDisk>, config: &consensus::Config, seed: u64) -> OnDisk 
     if let Some(write) = old.and_then(|old| stored.recover(&me, old.recovered(boot.seed))) {
         ordercast_protocol::Storage::serve(&mut storage, Request::Write(write));
     }
-    let (config, stored) = (config.clone().founding(founding), storage.load().unwrap());
+    let config = config.clone().founding(founding).highest_level(boot.highest_level);
+    let stored = storage.load().unwrap();
     let layer = Consensus::durable(me, start, config, boot.seed, now, stored);
     let slowest = Duration::from_millis([1, 10, 60][(seed / 81 % 3) as usize]);
     WithDisk::new(layer, storage, slowest, boot.seed)

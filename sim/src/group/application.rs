@@ -210,6 +210,7 @@ impl Applications {
                 application.awaited -= 1;
                 Step::Barrier
             }
+            Event::Level(level) => Step::Level(level),
             Event::Excluded => {
                 application.view = None;
                 Step::Excluded

@@ -25,7 +25,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use bytes::Bytes;
-use ordercast_protocol::{Group, Member, Name, Start, Time, founding::Policy};
+use ordercast_protocol::{Group, Level, Member, Name, Start, Time, founding::Policy};
 
 pub use self::check::Fault;
 pub use self::fixed::FixedLayer;
@@ -53,6 +53,8 @@ pub struct Campaign {
     /// Whether it belongs to a [`WideCampaign`], and whether that expects the layer to regroup.
     wide: bool,
     regroups: bool,
+    /// The least and the most that a process allows.
+    levels: (Level, Level),
 }
 
 /// What a new process is made from.
@@ -73,6 +75,8 @@ pub struct Boot<G> {
     pub founding: Policy,
     /// The operator first makes the disk of `previous` a new group of one, if it holds a group.
     pub recovers: bool,
+    /// For the layer's settings, if the campaign has [levels](WideCampaign::levels).
+    pub highest_level: Level,
 }
 
 /// What a run that passed went through. Summed over seeds, it shows that the faults had an effect.
@@ -119,6 +123,10 @@ pub struct Outcome {
     pub throttled: usize,
     /// Events that a slow application took.
     pub slow_events: usize,
+    /// Rises of the level that members saw happen.
+    pub rises: usize,
+    /// Processes that stopped because they were below their group's level.
+    pub below_level: usize,
     /// The [fingerprint](crate::Tally::fingerprint) of the traffic.
     pub fingerprint: u64,
     /// The sends, deliveries, views and crashes, if the campaign is [traced](Campaign::traced).
@@ -165,6 +173,7 @@ impl Campaign {
             traced: false,
             wide: false,
             regroups: false,
+            levels: (Level::FIRST, Level::FIRST),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use ordercast_protocol::{GroupId, Halt, Name, Run, Time, View};
+use ordercast_protocol::{GroupId, Halt, Level, Name, Run, Time, View};
 
 /// A message's number among all that were accepted in a run.
 pub(super) type Id = usize;
@@ -29,6 +29,9 @@ pub(super) enum Step {
     View(View),
     /// The founding state that its own stands on, as of the view that follows.
     Basis(u8),
+    /// The highest level that the process allows from now on.
+    Allows(Level),
+    Level(Level),
     Excluded,
     Regrouped(GroupId),
     Halted(Halt),

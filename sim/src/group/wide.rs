@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use ordercast_protocol::{Group, MAX_MEMBERS, Name};
+use ordercast_protocol::{Group, Level, MAX_MEMBERS, Name};
 use serde::Serialize;
 
 use super::{Action, Boot, Campaign, Failure, Outcome, Plan};
@@ -46,6 +46,16 @@ impl WideCampaign {
     #[must_use]
     pub fn regroups(self, regroups: bool) -> Self {
         Self(Campaign { regroups, ..self.0 })
+    }
+
+    /// Gives each process a [highest level](Boot::highest_level) from `least` to `most`. Some are
+    /// raised to `most` while they run, and all that start after the faults allow that.
+    ///
+    /// A group's level must never fall, must rise at one place for all members, and must never be
+    /// above the highest of a member that is told of it.
+    #[must_use]
+    pub fn levels(self, least: Level, most: Level) -> Self {
+        Self(Campaign { levels: (least.min(most), most), ..self.0 })
     }
 
     /// The names of the founders, and then of the members that may join.

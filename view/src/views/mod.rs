@@ -364,6 +364,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
         self.outbox.highest = self.outbox.highest.max(highest);
         if let Phase::Inside(current) = &mut self.phase {
             current.peers.note_highest(current.seat().me(), highest);
+            current.repeat_notices(&mut self.outbox);
         }
         self.needs_advance = true;
     }

@@ -1,4 +1,4 @@
-use ordercast_protocol::{Halt, InvalidMessage};
+use ordercast_protocol::{Halt, InvalidMessage, Level};
 
 /// A broken guarantee. Processes are named as in the transcript, and messages by their number.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -49,4 +49,8 @@ pub enum Fault {
     Fixed(#[from] crate::Violation),
     #[error("the layer panicked: {0}")]
     Panic(String),
+    #[error(
+        "{process} is at level {level}, which it does not allow, or out of step with its group"
+    )]
+    Level { process: String, level: Level },
 }

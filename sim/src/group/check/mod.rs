@@ -1,6 +1,7 @@
 //! The checkers. They see only the record of what applications saw.
 
 mod fault;
+pub(super) mod levels;
 mod rivals;
 mod set;
 
@@ -133,7 +134,7 @@ impl<'a> Checker<'a> {
             }
             Step::Excluded => reader.continuing = false,
             Step::Regrouped(group) => self.regroup(at, *group),
-            Step::Halted(Halt::Superseded { .. } | Halt::NoDonor) => {}
+            Step::Halted(Halt::Superseded { .. } | Halt::NoDonor | Halt::BelowLevel { .. }) => {}
             // No plan puts back an old disk, or runs two processes under one name.
             Step::Halted(reason) => {
                 return Err(Fault::Halted { process: process(), reason: *reason });
@@ -148,7 +149,7 @@ impl<'a> Checker<'a> {
                 reader.has_left = true;
                 self.all_came_back(at)?;
             }
-            Step::Note(_) => {}
+            Step::Allows(_) | Step::Level(_) | Step::Note(_) => {}
         }
         Ok(())
     }

@@ -143,6 +143,11 @@ where
         self.with(slot, |all, process, _, _| {
             (all.all[process].stalled, all.all[process].pace) = (false, None);
         });
+        let (least, most) = self.campaign.levels;
+        if let Some(process) = self.slots[slot].process.filter(|it| least < most && it % 4 != 1) {
+            self.note_highest(process, most);
+            self.with(slot, |_, _, layer, now| layer.allow_level(now, most));
+        }
         self.connect(slot);
     }
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ordercast_protocol::founding::Policy;
-use ordercast_protocol::{Group, Halt, Incarnation, Member, Name, Protocol, Start, Time};
+use ordercast_protocol::{Group, Halt, Incarnation, Level, Member, Name, Protocol, Start, Time};
 use rand::{Rng, RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -22,7 +22,7 @@ use super::application::{Application, Applications};
 use super::names::index;
 use super::plan::{Action, Target};
 use super::record::{Id, Step};
-use super::{Boot, Campaign, Fault, Outcome, check::check};
+use super::{Boot, Campaign, Fault, Outcome, check};
 use crate::{Mark, Network, Sim, Trace};
 
 /// Says how many bytes a message takes on a link.
@@ -136,7 +136,8 @@ where
                 self.slots.iter().filter_map(|s| s.process).collect();
         }
         let record = &self.applications.record;
-        check(self.campaign, record)?;
+        check::check(self.campaign, record)?;
+        let rises = check::levels::check(record)?;
         self.sim.tally().invalid.clone().map_or(Ok(()), |invalid| Err(Fault::Refused(invalid)))?;
         if let Some(reason) = unsettled.filter(|_| !stranded) {
             let status = |(name, Host { layer, .. }): (&Name, &Host<G>)| {
@@ -162,6 +163,8 @@ where
             leaves: self.applications.all.iter().filter(|it| it.left && it.halt.is_none()).count(),
             throttled: self.sim.tally().throttled as usize,
             slow_events: self.applications.slow_events,
+            rises,
+            below_level: record.count(|step| matches!(step, Step::Halted(Halt::BelowLevel { .. }))),
             fingerprint: self.sim.tally().fingerprint,
             trace: self.sim.trace().cloned(),
             ..self.outcome
@@ -208,7 +211,9 @@ where
             self.trace();
             let Some(slot) = acted.as_ref().map(index) else { break };
             if let Some(application) = self.application(slot).filter(|it| it.left) {
-                self.slots[slot].halted = application.halt.is_some();
+                // A member that was below the level needs an upgrade, and keeps its disk.
+                self.slots[slot].halted =
+                    !matches!(application.halt, None | Some(Halt::BelowLevel { .. }));
                 self.slots[slot].crashed = self.campaign.wide || self.slots[slot].halted;
                 self.stop(slot, true);
             }
@@ -250,10 +255,27 @@ where
         let recovers = from == Disk::Recovered;
         let how = if recovers { "is recovered" } else { "starts" };
         let (name, note) = (me.name.clone(), format!("{how} as incarnation {}", me.incarnation.0));
-        let layer = (self.boot)(Boot { me, start, seed, now, previous, founding, recovers });
+        let highest_level = self.highest_level(seed);
+        let layer =
+            (self.boot)(Boot { me, start, seed, now, previous, founding, recovers, highest_level });
+        self.note_highest(new, highest_level);
         self.sim.add(name, Host::new(layer, new, members, !wide));
         self.note(slot, note);
         self.connect(slot);
+    }
+
+    /// Later processes allow more, as in an upgrade, though any may be a step back.
+    fn highest_level(&self, seed: u64) -> Level {
+        let (Level(least), Level(most)) = self.campaign.levels;
+        let elapsed = self.sim.now().since(Time::ZERO).div_duration_f64(self.campaign.faults_for);
+        let progress = elapsed + (seed >> 8 & 0xff) as f64 / 384.0;
+        Level(most.min(least.saturating_add((progress * f64::from(most - least)) as u16)))
+    }
+
+    fn note_highest(&mut self, process: usize, level: Level) {
+        if level > Level::FIRST {
+            self.applications.record.steps.push((self.sim.now(), process, Step::Allows(level)));
+        }
     }
 
     fn policy(&mut self, basis: Option<u8>) -> Policy {

@@ -13,17 +13,16 @@ struct Reader {
     group: Option<GroupId>,
     highest: Level,
     level: Level,
-    view: u64,
     delivered: Set,
-    /// Whether it has been in the group, and skipped nothing, since it installed that view.
+    /// Whether it has been in the group, and skipped nothing, since it installed a view.
     continuing: bool,
 }
 
 /// One group, as far as the record has been read.
 #[derive(Default)]
 struct History {
-    /// For each level, the view and the deliveries that came before the rise to it.
-    rises: BTreeMap<Level, (u64, Set)>,
+    /// For each level, the deliveries that came before the rise to it.
+    rises: BTreeMap<Level, Set>,
     /// For each view, the level of the members that passed into it.
     passages: BTreeMap<u64, Level>,
     /// The view and the level of each process that installed one.
@@ -65,14 +64,13 @@ impl Reader {
             Step::Regrouped(group) => (self.group, self.continuing) = (Some(*group), false),
             Step::Level(level) => {
                 let before = std::mem::replace(&mut self.level, *level);
-                let place = (self.view, self.delivered.clone());
+                let place = self.delivered.clone();
                 let is_in_step = !self.continuing
                     || before < *level
                         && *history.rises.entry(*level).or_insert(place.clone()) == place;
                 return is_in_step && Level::FIRST < *level && *level <= self.highest;
             }
             Step::View(view) => {
-                self.view = view.id;
                 history.entries.push((view.id, self.level, at));
                 return !std::mem::replace(&mut self.continuing, true)
                     || *history.passages.entry(view.id).or_insert(self.level) == self.level;

@@ -92,7 +92,8 @@ impl Progress {
         self.blank || self.sent.index < log.base().index
     }
 
-    /// Whether it has the latest configuration and level, and is within a window of the commit index.
+    /// Whether it has the latest configuration and level, and is within a window of the commit
+    /// index.
     pub(crate) fn has_caught_up(&self, cx: &Context) -> bool {
         self.gained.is_some()
             && self.upload.is_none()

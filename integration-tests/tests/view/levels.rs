@@ -1,6 +1,6 @@
 //! The group's level, under views and under consensus in memory.
 
-use ordercast_protocol::{Group, Halt, Level, Name, Versioned};
+use ordercast_protocol::{Group, Halt, Incarnation, Level, Member, Name, Protocol, Versioned};
 use ordercast_view::{Config, fifo, sequencer, vote};
 
 use crate::cluster::{Cluster, Layer, Make, consensus, millis, name};
@@ -168,6 +168,21 @@ fn a_member_of_wire_1_is_sent_nothing_about_levels<G: Layer<Message: Versioned>>
     start(&mut cluster, 'c', 1);
     cluster.run(millis(5_000));
     assert_eq!(cluster.agreed_members("abd"), "bad");
+}
+
+#[test]
+fn a_joiner_that_cannot_read_its_refusal_is_not_admitted() {
+    let mut cluster = founded([2, 2, 2], sequencer);
+    let group = cluster.with('a', |layer, _| layer.group_id());
+    let member = Member::new(name('d'), Incarnation(9), "");
+    let join = serde_json::json!({ "Join": { "member": member, "heard": group } });
+    let join = serde_json::json!({ "from": 9, "body": { "Entry": join } });
+    for member in "abc".chars().cycle().take(30) {
+        let join = serde_json::from_value(join.clone()).unwrap();
+        cluster.with(member, |layer, now| layer.handle_message(now, name('d'), join)).unwrap();
+        cluster.run(millis(50));
+    }
+    assert_eq!(cluster.view_count(), 1);
 }
 
 #[test]

@@ -41,9 +41,13 @@ fn the_handshake_has_the_bytes_of_wire_version_one() {
 }
 
 #[test]
-fn the_largest_greeting_fits_its_frame() {
+fn the_largest_offer_and_greeting_fit_their_frames() {
     let founders = vec![name(&"n".repeat(Name::MAX_BYTES)); MAX_MEMBERS];
-    let greeting = member(Some(Terms { founders, ..terms() }));
+    let terms = Terms { founders, ..terms() };
+    let offer = Offer { channel: ChannelId(1), terms: terms.clone(), standing: None, answer: None };
+    let bytes = written(|to| Control::Offer(Box::new(offer)).write(to));
+    assert!(bytes.len() + 2048 < limits::GREETING_BYTES);
+    let greeting = member(Some(terms));
     let bytes = written(|to| Wire::One.write_greeting(&greeting, to));
     assert!(bytes.len() + 512 < limits::GREETING_BYTES);
 }

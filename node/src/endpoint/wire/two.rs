@@ -15,6 +15,7 @@ use crate::{
     Address,
     endpoint::{
         hello::{ChannelId, Hello, Offer, ProcessId, Terms, Verdict},
+        limits,
         refusal::invalid,
     },
 };
@@ -226,6 +227,10 @@ impl Control {
     #[cold]
     fn read(kind: u8, body: &[u8]) -> io::Result<Option<Self>> {
         Ok(Some(match kind {
+            // Offers are kept, so their size bounds what a peer can make this side hold.
+            kind::OFFER if body.len() > limits::GREETING_BYTES => {
+                return Err(invalid("it sent an offer that is too large"));
+            }
             kind::OFFER => Self::Offer(Box::new(read::<OfferRecord>(body)?.into())),
             kind::CLOSE => Self::Close(read::<CloseRecord>(body)?.group),
             kind::LISTED => Self::Listed,

@@ -10,7 +10,7 @@ use std::{
 
 use crate::{
     release::RELEASE,
-    support::{BINARY, Group, Process, exchange, expect, wait_until},
+    support::{BINARY, Group, Process, exchange, expect, run, wait_until},
 };
 
 const DURABLE: &str = "--order consensus --data-dir {dir}/{name}";
@@ -82,6 +82,13 @@ fn replace(
     Group::check("", &*members);
 }
 
+fn level(group: &Group, member: &Process) -> serde_json::Value {
+    let key = format!("--key-file {}", group.path("key").display());
+    let key = if group.flags.contains("--key-file") { &key } else { "" };
+    let (_, status) = run(&format!("status --json {} {key}", member.address));
+    serde_json::from_str::<serde_json::Value>(&status).expect(&status)["level"].take()
+}
+
 fn of_the_release(flags: &str) -> (Group, [Process; 3]) {
     let mut group = Group::new("abc", flags);
     expect(&format!("keygen {}", group.path("key").display()), 0, "wrote");
@@ -99,10 +106,10 @@ fn a_group_of_each_order_is_upgraded_one_member_at_a_time_under_load() {
     {
         let (mut group, mut members) = of_the_release(flags);
         for (index, tag) in ["first", "second", "third"].into_iter().enumerate() {
-            assert_eq!(members[0].status()["level"], 1);
+            assert_eq!(level(&group, &members[0]), 1);
             replace(&mut group, &mut members, index, (BINARY, tag));
         }
-        members.iter().for_each(|it| wait_until("the rise", || it.status()["level"] == 2));
+        members.iter().for_each(|it| wait_until("the rise", || level(&group, it) == 2));
 
         members[2].stop();
         group.binary = RELEASE.clone();

@@ -60,7 +60,7 @@ fn the_examples_of_the_release_compile_unchanged_against_this_code() {
     let manifest = format!(
         "[workspace]\n[package]\nname = 'examples'\nedition = '2024'\n[dependencies]\n{crates}\
          ordercast = {{ path = '{here}/node', default-features = false }}\n\
-         serde = {{ version = '1', features = ['derive'] }}\n\
+         serde = {{ version = '1', features = ['derive'] }}\nserde_json = '1'\n\
          tokio = {{ version = '1', features = ['io-std', 'macros', 'rt-multi-thread'] }}\n"
     );
     fs::write(project.join("Cargo.toml"), manifest).unwrap();

@@ -64,7 +64,7 @@ fn the_leader_of_a_large_group_has_less_in_flight_to_each_member() {
 fn a_leader_is_elected_although_votes_take_longer_than_the_election_timeout() {
     let mut cluster = Cluster::in_memory("abcde", config());
     cluster.lose('a');
-    cluster.sim.set_network(Network::default().delay(SECOND..=SECOND));
+    cluster.sim.set_network(Network::default().delay(2 * SECOND..=2 * SECOND));
     cluster.until(|cluster| cluster.leaders().len() == 1);
 }
 

@@ -83,6 +83,14 @@ fn sends_nothing_past_an_unread_gap<G: Layer>(make: Make<G>) {
     cluster.app('c').stalled = true;
     cluster.sim.heal();
     cluster.run(millis(5_000));
+    // A log that is compacted meanwhile gives c its exclusion and its return in one snapshot.
+    cluster.sim.partition(&[name('c')]);
+    for _ in 0..20 {
+        cluster.try_send('a', &"x".repeat(1_000));
+        cluster.run(millis(250));
+    }
+    cluster.sim.heal();
+    cluster.run(millis(5_000));
     // The application takes one event at a time, and tries to send after each.
     let mut unconfirmed = 0;
     cluster.run_until(|cluster| {
@@ -99,6 +107,10 @@ fn sends_nothing_past_an_unread_gap<G: Layer>(make: Make<G>) {
 fn nothing_is_accepted_until_the_application_has_read_of_a_gap_in_its_messages() {
     sends_nothing_past_an_unread_gap(sequencer);
     sends_nothing_past_an_unread_gap(consensus);
+    sends_nothing_past_an_unread_gap(|me, start, _, seed, now| {
+        let config = ordercast_total::consensus::Config::default().retain_bytes(8_000);
+        ordercast_total::consensus::Consensus::new(me, start, config, seed, now)
+    });
 }
 
 fn learns_of_the_founders<G: Layer>(make: Make<G>) {

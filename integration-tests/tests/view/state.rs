@@ -1,6 +1,6 @@
 //! Who gives a joiner the application's state, and what happens if nobody can.
 
-use ordercast_protocol::{Halt, Member, Start, Time, founding::Policy};
+use ordercast_protocol::{Group, Halt, Member, Start, Time, founding::Policy};
 use ordercast_total::consensus::{self, Consensus};
 use ordercast_view::{Config, fifo, sequencer};
 
@@ -19,8 +19,13 @@ fn mixed<G: Layer>(stateful: &str, make: Make<G>) -> Cluster<G> {
 }
 
 fn fetches_from_a_member_with_state<G: Layer>(make: Make<G>) {
-    for stateful in ["a", "b", "c"] {
+    for (stateful, is_told) in ["a", "b", "c"].into_iter().flat_map(|it| [(it, true), (it, false)])
+    {
         let mut cluster = mixed(stateful, make);
+        // A joiner that is not told who lacks a state will ask such a member.
+        cluster
+            .sim
+            .filter(move |_, _, message| is_told || !format!("{message:?}").contains("NoState"));
         cluster.start('d');
         cluster.run_until(|cluster| cluster.members('d').len() == 4);
         assert_eq!(cluster.app('d').state, ["before"], "only {stateful} has a state");
@@ -91,7 +96,9 @@ fn founders_start_over_if_the_only_founding_state_is_lost_before_it_is_passed_on
     assert_eq!((cluster.members('a').len(), cluster.members('b').len()), (5, 0));
     cluster.kill('a');
     cluster.forget_views();
-    cluster.run(millis(100));
+    cluster.run_until(|cluster| {
+        "bcde".chars().all(|member| cluster.with(member, |layer, _| layer.group_id().is_none()))
+    });
     cluster.sim.filter(|_, _, _| true);
     cluster.start('a');
     cluster.run_until(|cluster| "abcde".chars().all(|it| cluster.members(it).len() == 5));

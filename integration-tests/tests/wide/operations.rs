@@ -2,16 +2,20 @@
 
 use ordercast_sim::group::Action;
 
-use crate::setup::{A, B, C, Safety, Setup, Stack, script};
+use crate::setup::{A, B, C, Safety, Setup, Stack, script, send};
 
 #[test]
 fn a_member_whose_application_is_far_behind_leaves_the_other_able_to_go_on() {
     for (slow, sender) in [(B, A), (A, B)] {
-        let plan = script([
-            (3_000, Action::Slow { member: slow, events_per_second: 500 }),
-            (3_000, Action::Send { from: sender, count: 4_000, size: 10 }),
+        let flood = Action::Send { from: sender, count: 1_000, size: 100 };
+        let plan = script((3_000..3_100).step_by(20).map(|at| (at, flood.clone())).chain([
+            (2_900, Action::Slow { member: slow, events_per_second: 500 }),
+            // This comes back only after the flood, long after its sender must have gone.
+            (3_400, send(slow)),
             (3_500, Action::Leave(slow)),
-        ]);
+            // The faults end with the last step.
+            (10_000, Action::Resume),
+        ]));
         Setup::new(Stack::InMemory, 2, 0).expect(&plan, |it| it.leaves == 1 && it.groups == 1);
     }
 }

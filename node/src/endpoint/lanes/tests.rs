@@ -89,7 +89,8 @@ fn on_a_slow_path_a_quiet_group_passes_twenty_busy_ones_which_share_the_rest() {
     assert!(outcome.longest_delay < Duration::from_millis(450), "{outcome:?}");
     let busy = &outcome.arrived[1..];
     assert!(busy.iter().sum::<usize>() > 8_500_000, "{outcome:?}");
-    assert!(busy.iter().max().unwrap() - busy.iter().min().unwrap() <= 2 * BULK, "{outcome:?}");
+    // The first had the window to itself at the start.
+    assert!(busy[1..].iter().max().unwrap() - busy.iter().min().unwrap() <= BULK, "{outcome:?}");
 }
 
 #[test]

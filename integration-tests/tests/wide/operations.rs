@@ -8,7 +8,7 @@ use crate::setup::{A, B, C, Safety, Setup, Stack, script, send};
 fn a_member_whose_application_is_far_behind_leaves_the_other_able_to_go_on() {
     for (slow, sender) in [(B, A), (A, B)] {
         let flood = Action::Send { from: sender, count: 1_000, size: 100 };
-        let plan = script((3_000..3_100).step_by(20).map(|at| (at, flood.clone())).chain([
+        let plan = script((3_000..3_100).step_by(20).map(|at| (at, flood)).chain([
             (2_900, Action::Slow { member: slow, events_per_second: 500 }),
             // This comes back only after the flood, long after its sender must have gone.
             (3_400, send(slow)),

@@ -65,7 +65,7 @@ pub(super) struct Task {
     groups: Groups,
     operators: Vec<String>,
     commands: mpsc::Receiver<Command>,
-    /// It has been closed, or no handle is left, so it ends with its last group.
+    /// It has been closed, so it opens no more groups, and ends with its last.
     is_ending: bool,
     /// The start of the current round.
     now: Instant,

@@ -14,7 +14,8 @@ EDGES: dict[str, set[str]] = {
     "total": {"clock", "protocol", "causal", "consensus"},
     "gossip": {"clock", "protocol", "crdt"},
     "view": {"protocol", "causal", "total", "consensus"},
-    "sim": {"protocol"},
+    "replica": {"protocol"},
+    "sim": {"protocol", "replica"},
 }
 NODE_ONLY: set[str] = {"tokio", "clap", "redb"}
 MOST_CRATES: dict[str, int] = {"clock": 12, "crdt": 12}

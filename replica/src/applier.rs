@@ -1,0 +1,231 @@
+//! Applies the order to a `Machine`. Nothing here knows which member it runs on, or reads a clock.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use bytes::{Bytes, BytesMut};
+use ordercast_protocol::{Delivery, Event, Name, Run};
+
+use crate::{
+    CommandError, Context, Machine,
+    codec::Form,
+    error::Stop,
+    plain::position_of,
+    record::{Envelope, Header, Record, Report},
+    snapshot,
+    state::{State, checkpoints::Decision, sessions::Verdict},
+    support::Support,
+};
+
+pub(crate) struct Applier<M> {
+    pub(crate) machine: M,
+    pub(crate) state: State,
+    /// Counts the calls that could change the machine.
+    pub(crate) changes: u64,
+    skipped: Arc<BTreeSet<u64>>,
+    output: BytesMut,
+}
+
+/// What came of one message.
+pub(crate) enum Effect<O> {
+    Command(Result<O, CommandError>),
+    /// A command that was not applied, as its form is not that of the group's version.
+    Outdated,
+    /// A command at a position that is to be skipped.
+    Skipped,
+    /// It was not sent as a command.
+    Foreign,
+    Report(Noted),
+    Digest {
+        position: u64,
+        decision: Option<Decision>,
+    },
+}
+
+/// What a report asks of the replicas that apply it.
+#[derive(Default)]
+pub(crate) struct Noted {
+    pub(crate) asks: bool,
+    pub(crate) has_new_view: bool,
+    /// It introduced its sender.
+    pub(crate) introduces: bool,
+    /// Who is to give a digest of the state at this position, if anyone is.
+    pub(crate) voters: Vec<Name>,
+}
+
+impl<M: Machine> Applier<M> {
+    pub(crate) fn new(machine: M, version: u32, skipped: BTreeSet<u64>) -> Self {
+        let (state, skipped) = (State::new(version, 0), Arc::new(skipped));
+        Self { machine, state, changes: 0, skipped, output: BytesMut::new() }
+    }
+
+    fn call<R>(
+        &mut self,
+        sender: Option<&Name>,
+        method: impl FnOnce(&mut M, &mut Context<'_>) -> R,
+    ) -> R {
+        self.changes += 1;
+        // At version 0 a snapshot holds only the machine's state, so the machine may see no other.
+        let mut blank = (self.state.version == 0).then(|| State::new(0, self.state.position));
+        method(&mut self.machine, &mut blank.as_mut().unwrap_or(&mut self.state).context(sender))
+    }
+
+    pub(crate) fn restore(&mut self, position: u64, bytes: &[u8]) -> Result<(), Stop> {
+        let (snapshot, state) = snapshot::read::<M>(position, bytes)?;
+        self.machine.restore(snapshot);
+        (self.state, self.changes) = (state, self.changes + 1);
+        Ok(())
+    }
+
+    pub(crate) fn apply(
+        &mut self,
+        delivery: &Delivery<Bytes, Run>,
+    ) -> Result<Effect<M::Output>, Stop> {
+        let (position, sender) = (position_of(delivery), &delivery.sender.name);
+        let before = std::mem::replace(&mut self.state.position, position);
+        let is_skipped = self.skipped.contains(&position);
+        let effect = match Record::read(&delivery.payload) {
+            Some((Record::Report(report), _)) => self.note(sender, report).map(Effect::Report),
+            Some((Record::Digest { position, digest }, _)) => {
+                let decision = self.state.checkpoints.vote(sender, position, digest);
+                Ok(Effect::Digest { position, decision })
+            }
+            None if self.state.version > 0 => Ok(Effect::Foreign),
+            _ if is_skipped => Ok(Effect::Skipped),
+            Some((Record::Command(envelope), body)) => self.apply_once(delivery, envelope, body),
+            None => self.apply_bare(sender, &delivery.payload),
+        };
+        effect.inspect_err(|_| self.state.position = before)
+    }
+
+    fn apply_bare(&mut self, sender: &Name, body: &[u8]) -> Result<Effect<M::Output>, Stop> {
+        let command = read_command::<M>(self.state.position, 0, body)?;
+        let output = self.call(Some(sender), |machine, context| machine.apply(command, context));
+        Ok(Effect::Command(Ok(output)))
+    }
+
+    fn apply_once(
+        &mut self,
+        delivery: &Delivery<Bytes, Run>,
+        Envelope { id, asked, version, answered }: Envelope,
+        body: &[u8],
+    ) -> Result<Effect<M::Output>, Stop> {
+        // After a rise, code that cannot read the older form may enter at any time.
+        if version != self.state.version || version == 0 {
+            return Ok(Effect::Outdated);
+        }
+        self.state.clock.advance_to(asked);
+        self.catch_up(true);
+        let (now, form) = (self.state.clock.now(), Form::new(M::CODEC, version));
+        self.state.sessions.forget_outputs(id.session, answered);
+        match self.state.sessions.judge(id, now) {
+            Verdict::New => {}
+            Verdict::Refused(error) => return Ok(Effect::Command(Err(error))),
+            Verdict::Repeat(output) => {
+                let output = output.filter(|_| delivery.own).map(|it| form.reader(it).read());
+                let output = output.and_then(Result::ok).ok_or(CommandError::OutputGone(id));
+                return Ok(Effect::Command(output));
+            }
+        }
+        let command = read_command::<M>(self.state.position, version, body)?;
+        let sender = Some(&delivery.sender.name);
+        let output = self.call(sender, |machine, context| machine.apply(command, context));
+        self.output.clear();
+        let is_kept = form.writer(&mut self.output).write(&output).is_ok();
+        self.state.sessions.insert(id, now, is_kept.then_some(&self.output));
+        Ok(Effect::Command(Ok(output)))
+    }
+
+    fn note(&mut self, sender: &Name, mut report: Report) -> Result<Noted, Stop> {
+        let (position, from) = (self.state.position, self.state.version);
+        let rise = report.rise.take().filter(|rise| rise.version > from);
+        if let Some(Header { codec, version }) = &rise {
+            Support::of::<M>().check(codec, *version)?;
+            // No snapshot has held the state so far, so it differs among the members.
+            if from == 0 {
+                self.state = State::new(0, position);
+                self.state.clock.confirm(report.clock);
+            }
+        }
+        let State { roster, clock, checkpoints, .. } = &mut self.state;
+        let has_new_view = report.view.take().is_some_and(|view| roster.enter(view, position));
+        let mut noted = Noted { asks: report.asks, has_new_view, ..Noted::default() };
+        // A joiner has its state from one of the others, so it must not add to that one's vote.
+        let earlier: Vec<_> = roster.replicas.keys().cloned().collect();
+        if roster.has_member(sender) {
+            noted.introduces = report.introduces;
+            roster.note(sender, position, &report);
+            roster.confirmed_time().into_iter().for_each(|time| clock.confirm(time));
+        }
+        let is_worth_comparing = earlier.len() > 1 || checkpoints.disputed_at().is_some();
+        let is_due = noted.introduces || is_worth_comparing && checkpoints.is_due(clock.now());
+        if from > 0 {
+            self.catch_up(false);
+        }
+        if let Some(rise) = rise {
+            self.state.version = rise.version;
+            self.call(None, |machine, context| machine.on_upgrade(from, context));
+        }
+        if from > 0 && is_due && !earlier.is_empty() {
+            self.state.checkpoints.open(position, self.state.clock.now(), earlier.clone());
+            noted.voters = earlier;
+        }
+        Ok(noted)
+    }
+
+    /// Gives the machine the view and the timers that are due. A view often follows an outage, so it
+    /// waits for a fresh time, unless something else is about to reach the machine.
+    fn catch_up(&mut self, precedes_command: bool) {
+        let now = self.state.clock.now();
+        self.state.sessions.expire(now);
+        let State { roster, timers, .. } = &self.state;
+        if let Some(since) = roster.untold_since
+            && (precedes_command
+                || roster.has_clocks_after(since)
+                || timers.next_due().is_some_and(|due| due <= now))
+        {
+            self.state.roster.untold_since = None;
+            self.call(None, M::on_view);
+        }
+        while let Some(key) = self.state.timers.pop_due(now) {
+            self.call(None, |machine, context| machine.on_timer(key, context));
+        }
+    }
+
+    /// Gives a function that takes stored events in order, and says whether this code can read them.
+    pub(crate) fn vetter(
+        &self,
+    ) -> impl FnMut(&Event<Bytes, Run>) -> Result<(), Stop> + Clone + use<M> {
+        // Only version 0.1 stored a log with no snapshot before it.
+        let (skipped, mut version) = (self.skipped.clone(), 0);
+        move |event| match event {
+            Event::Snapshot { state, .. } => {
+                snapshot::read::<M>(0, state).map(|(_, state)| version = state.version)
+            }
+            Event::Deliver(delivery) => {
+                let position = position_of(delivery);
+                if version == 0 {
+                    Support::of::<M>().check("", 0)?;
+                }
+                let body = match Record::read(&delivery.payload) {
+                    Some((Record::Report(Report { rise: Some(rise), .. }), _)) => {
+                        version = version.max(rise.version);
+                        return Ok(Support::of::<M>().check(&rise.codec, version)?);
+                    }
+                    Some((Record::Command(it), body)) if it.version == version => body,
+                    None if version == 0 => &delivery.payload,
+                    _ => return Ok(()),
+                };
+                match skipped.contains(&position) {
+                    true => Ok(()),
+                    false => read_command::<M>(position, version, body).map(drop),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn read_command<M: Machine>(position: u64, version: u32, body: &[u8]) -> Result<M::Command, Stop> {
+    let command = M::read_command(Form::new(M::CODEC, version).reader(body));
+    command.map_err(|cause| Stop::Command { position, cause })
+}

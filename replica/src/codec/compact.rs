@@ -1,0 +1,83 @@
+//! Postcard, into a buffer that is used again.
+
+use std::cell::Cell;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use postcard::ser_flavors::Flavor;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    error::{CodecError, Fault, Refusal},
+    guard::Guard,
+};
+
+#[cold]
+fn failure(error: postcard::Error, refusal: Option<Refusal>) -> CodecError {
+    use postcard::Error::{SerializeSeqLengthUnknown, WontImplement};
+    CodecError(match (refusal, error) {
+        (Some(refusal), _) => Fault::Refused(refusal),
+        (None, WontImplement | SerializeSeqLengthUnknown) => Fault::Unsupported,
+        (None, error) => Fault::Postcard(error),
+    })
+}
+
+struct Append<'a>(&'a mut BytesMut);
+
+impl Flavor for Append<'_> {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.put_u8(byte);
+        Ok(())
+    }
+
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
+/// Appends `value` as postcard, and says how many bytes it took.
+///
+/// # Errors
+/// Postcard cannot write it. A part of it may be left behind.
+pub fn encode<T: Serialize + ?Sized>(
+    value: &T,
+    buffer: &mut BytesMut,
+) -> Result<usize, CodecError> {
+    let (start, refusal) = (buffer.len(), Cell::new(None));
+    postcard::serialize_with_flavor(&Guard::new(value, &refusal), Append(buffer))
+        .map_err(|error| failure(error, refusal.take()))?;
+    Ok(buffer.len() - start)
+}
+
+/// Encodes `value` only if it decodes again. Many types that postcard cannot read look like any
+/// other while they are written.
+pub(crate) fn encode_checked<T: Serialize + DeserializeOwned>(
+    value: &T,
+) -> Result<Bytes, CodecError> {
+    let mut buffer = BytesMut::new();
+    encode(value, &mut buffer)?;
+    decode::<T>(&buffer)?;
+    Ok(buffer.freeze())
+}
+
+/// Reads all of `bytes` as postcard.
+///
+/// # Errors
+/// They are not one value of that type.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {
+    let (mut input, refusal) = (postcard::Deserializer::from_bytes(bytes), Cell::new(None));
+    let failed = |error| failure(error, refusal.take());
+    let value = T::deserialize(Guard::new(&mut input, &refusal)).map_err(failed)?;
+    match input.finalize().map_err(failed)? {
+        [] => Ok(value),
+        rest => Err(CodecError(Fault::Trailing(rest.len()))),
+    }
+}

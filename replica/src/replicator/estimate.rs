@@ -1,0 +1,118 @@
+//! What one member takes the time to be.
+//!
+//! A command says when its caller asked, and that must be no earlier than the truth, or its lease
+//! would end early. It must be no later either, or it would end the leases of others. So a member
+//! uses its own calendar only once another's has agreed with it.
+
+use std::time::Duration;
+
+use ordercast_protocol::{Name, Time};
+
+use crate::{Timestamp, state::State};
+
+/// Calendars that differ by no more than this agree.
+const TOLERANCE: Duration = Duration::from_millis(250);
+/// How long to wait for a third clock when two disagree.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// A reading of a member's two clocks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Now {
+    /// The clock that never jumps.
+    pub monotonic: Time,
+    /// The system's time of day, which may be wrong.
+    pub calendar: Timestamp,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Estimate {
+    /// A confirmed time, and when it was known here. The true time is no less than what follows.
+    floor: Option<(Timestamp, Time)>,
+    /// When the calendar was last compared with the others, and whether it was right.
+    verdict: Option<(Now, bool)>,
+    question: Option<Question>,
+    /// The last wait for a third clock was in vain.
+    has_waited: bool,
+}
+
+/// An own report that asked for the others' clocks.
+#[derive(Debug)]
+struct Question {
+    sent: Now,
+    position: Option<u64>,
+}
+
+impl Estimate {
+    fn floor(&self, now: Now) -> Timestamp {
+        self.floor.map_or(Timestamp::UNIX_EPOCH, |(time, at)| time + now.monotonic.since(at))
+    }
+
+    /// What to report. With the floor, time goes on even if every calendar has been set back.
+    pub(super) fn reading(&self, now: Now) -> Timestamp {
+        now.calendar.max(self.floor(now))
+    }
+
+    /// The present time, once the others have been asked.
+    pub(super) fn time(&self, now: Now) -> Option<Timestamp> {
+        self.verdict.map(|(_, is_right)| if is_right { self.reading(now) } else { self.floor(now) })
+    }
+
+    pub(super) fn has_verdict(&self) -> bool {
+        self.verdict.is_some()
+    }
+
+    pub(super) fn is_calendar_wrong(&self) -> bool {
+        self.verdict.is_some_and(|(_, is_right)| !is_right)
+    }
+
+    pub(super) fn is_asking(&self) -> bool {
+        self.question.is_some()
+    }
+
+    pub(super) fn ask(&mut self, sent: Now) {
+        self.question = Some(Question { sent, position: None });
+    }
+
+    /// The report that is under way has come back: at a position, or unconfirmed.
+    pub(super) fn handle_return(&mut self, position: Option<u64>) {
+        if let Some(question) = self.question.take_if(|it| it.position.is_none()) {
+            self.question = position.map(|_| Question { position, ..question });
+        }
+    }
+
+    /// Positions may be used again from here on.
+    pub(super) fn forget_question(&mut self) {
+        self.question.take_if(|question| question.position.is_some());
+    }
+
+    pub(super) fn update(&mut self, now: Now, state: &State, me: &Name) {
+        let confirmed = state.clock.confirmed();
+        if confirmed > self.floor(now) {
+            self.floor = Some((confirmed, now.monotonic));
+        }
+        self.verdict.take_if(|(then, _)| has_jumped(*then, now));
+        let Some(Question { sent, position: Some(position) }) = self.question else { return };
+        if has_jumped(sent, now) {
+            self.question = None;
+            return;
+        }
+        let agrees = |time| sent.calendar <= time + TOLERANCE && time <= now.calendar + TOLERANCE;
+        let answers = || state.roster.others(me).filter(|other| other.seen >= position);
+        let is_settled = state.roster.sole.as_ref() == Some(me)
+            || answers().any(|answer| agrees(answer.clock))
+            || answers().count() >= 2;
+        let is_hopeless = self.has_waited
+            || state.roster.view.members.len() == 2
+            || now.monotonic.since(sent.monotonic) >= PATIENCE;
+        if is_settled || is_hopeless && answers().next().is_some() {
+            self.has_waited = !is_settled;
+            (self.verdict, self.question) = (Some((now, agrees(confirmed))), None);
+        }
+    }
+}
+
+/// Whether the calendar has been set, or the machine suspended, between two readings.
+fn has_jumped(then: Now, now: Now) -> bool {
+    let expected = then.calendar + now.monotonic.since(then.monotonic);
+    expected.since(now.calendar).max(now.calendar.since(expected)) > TOLERANCE
+}

@@ -1,0 +1,170 @@
+//! When a member reports, and what it says.
+
+use std::time::Duration;
+
+use ordercast_protocol::{Time, View};
+
+use super::estimate::{Estimate, Now};
+use crate::{
+    Codec, Timestamp,
+    applier::Noted,
+    record::{Header, Report},
+    state::State,
+};
+
+/// Half of the lead that a command may have, so that an idle group's time is always fresh enough.
+const PERIOD: Duration = Duration::from_millis(500);
+/// Between two reports, however much there is to say.
+const LEAST_GAP: Duration = Duration::from_millis(5);
+/// How long a member that has left, or has not reported, holds the version down.
+const GRACE: Duration = Duration::from_secs(10);
+/// A member is alone after so long and so many of its own reports with none from another.
+const SOLITUDE: (Duration, u32) = (Duration::from_secs(2), 4);
+
+#[derive(Debug)]
+pub(super) struct Reporter {
+    pub(super) estimate: Estimate,
+    codec: Codec,
+    pub(super) allowed: u32,
+    /// The view that the layer has announced, while this member is in it.
+    view: Option<View>,
+    /// When that view came, and whether it is smaller than the one before.
+    view_since: Option<Time>,
+    has_shrunk: bool,
+    /// The others know this member as it is now, and it has applied all that came before that.
+    is_introduced: bool,
+    is_owed: bool,
+    is_under_way: bool,
+    /// When the last report was sent, and its clock.
+    last: Option<(Time, Timestamp)>,
+    /// When it sent the first report after another's, and how many it has sent since.
+    unanswered: Option<(Time, u32)>,
+}
+
+impl Reporter {
+    pub(super) fn new(codec: Codec, allowed: u32) -> Self {
+        Self {
+            estimate: Estimate::default(),
+            codec,
+            allowed,
+            view: None,
+            view_since: None,
+            has_shrunk: false,
+            is_introduced: false,
+            is_owed: false,
+            is_under_way: false,
+            last: None,
+            unanswered: None,
+        }
+    }
+
+    pub(super) fn is_inside(&self) -> bool {
+        self.view.is_some()
+    }
+
+    pub(super) fn is_introduced(&self) -> bool {
+        self.is_introduced
+    }
+
+    pub(super) fn allow(&mut self, version: u32) {
+        self.is_owed |= version > self.allowed;
+        self.allowed = self.allowed.max(version);
+    }
+
+    pub(super) fn handle_view(&mut self, view: Option<View>) {
+        let size = |view: &Option<View>| view.as_ref().map_or(0, |view| view.members.len());
+        self.has_shrunk = size(&view) < size(&self.view);
+        (self.view, self.view_since) = (view, None);
+    }
+
+    /// The state has been replaced, or this member's place in the group has.
+    pub(super) fn start_over(&mut self) {
+        self.is_introduced = false;
+        self.estimate.forget_question();
+    }
+
+    pub(super) fn handle_report(&mut self, noted: &Noted, own_position: Option<u64>) {
+        self.is_owed |= noted.has_new_view || noted.asks && own_position.is_none();
+        match own_position {
+            Some(_) => {
+                self.is_introduced |= noted.introduces;
+                self.handle_return(own_position);
+            }
+            None => self.unanswered = None,
+        }
+    }
+
+    /// The own report has come back: at a position, or unconfirmed.
+    pub(super) fn handle_return(&mut self, position: Option<u64>) {
+        self.is_under_way = false;
+        self.is_owed |= position.is_none();
+        self.estimate.handle_return(position);
+    }
+
+    /// Passes a report to `send` if one is due, and says when the next may be. `needs_time` says that a
+    /// command waits for a fresher time. Only one is under way at once, so they never pile up.
+    pub(super) fn report(
+        &mut self,
+        now: Now,
+        (state, needs_time): (&State, bool),
+        send: impl FnOnce(Report) -> bool,
+    ) -> Option<Time> {
+        let view_since = *self.view_since.get_or_insert(now.monotonic);
+        let view = self.view.as_ref().filter(|_| !self.is_under_way)?;
+        let (mut clock, estimate) = (self.estimate.reading(now), &self.estimate);
+        let asks = !estimate.is_asking() && (needs_time || !estimate.has_verdict());
+        let is_new_view = view.id > state.roster.view.id;
+        let is_settled = now.monotonic >= view_since + GRACE;
+        let rise = self.rise(state, is_settled).filter(|_| !is_new_view);
+        let is_urgent = self.is_owed || asks || is_new_view || rise.is_some();
+
+        if let Some((at, reported)) = self.last {
+            let timer = state.timers.next_due().filter(|due| *due > reported);
+            let timer = timer.map(|due| now.monotonic + due.since(clock));
+            let wanted = if is_urgent || !self.is_introduced { Some(at) } else { timer };
+            let due = wanted.unwrap_or(at + PERIOD).clamp(at + LEAST_GAP, at + PERIOD);
+            if now.monotonic < due {
+                return Some(due);
+            }
+        }
+        // The rise from version 0 starts the state afresh, from this view and this time.
+        let starts_state = rise.is_some() && state.version == 0;
+        if starts_state {
+            clock = state.clock.confirmed();
+        }
+        let (since, count) = self.unanswered.unwrap_or((now.monotonic, 0));
+        let report = Report {
+            clock,
+            seen: state.position,
+            asks,
+            introduces: !self.is_introduced,
+            is_alone: now.monotonic.since(since) >= SOLITUDE.0 && count >= SOLITUDE.1,
+            allowed: self.allowed,
+            view: (is_new_view || starts_state).then(|| view.clone()),
+            rise: rise.map(|version| Header { codec: self.codec.name().into(), version }),
+        };
+        if send(report) {
+            (self.is_owed, self.is_under_way) = (false, true);
+            self.last = Some((now.monotonic, clock));
+            self.unanswered = Some((since, count.saturating_add(1)));
+            if asks {
+                self.estimate.ask(now);
+            }
+        }
+        None
+    }
+
+    /// The version that the group can rise to now.
+    ///
+    /// A member that never reports is taken for one without a machine, once the view `is_settled`. At
+    /// version 0 it may be a `StateMachine`, so it holds the version down for as long as it stays.
+    fn rise(&self, state: &State, is_settled: bool) -> Option<u32> {
+        let allowed = || state.roster.allowed_versions().map(|(_, allowed)| allowed);
+        let has_heard_all = allowed().all(|allowed| allowed.is_some());
+        let may_rise = self.is_introduced
+            && self.estimate.has_verdict()
+            && (has_heard_all || state.version > 0)
+            && (is_settled || has_heard_all && !self.has_shrunk);
+        allowed().flatten().min().filter(|lowest| may_rise && *lowest > state.version)
+    }
+}

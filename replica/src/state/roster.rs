@@ -1,0 +1,98 @@
+//! The view as the machine sees it, and what each replica in it last reported.
+
+use std::collections::BTreeMap;
+
+use ordercast_protocol::{Name, View};
+use serde::{Deserialize, Serialize};
+
+use crate::{Timestamp, record::Report};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Roster {
+    pub(crate) view: View,
+    /// A member that is missing here has just entered, or is no replica.
+    pub(crate) replicas: BTreeMap<Name, Reported>,
+    /// The only replica that runs, whose clock needs no second.
+    pub(crate) sole: Option<Name>,
+    /// The position at which the view came, until the machine has been told of it.
+    pub(crate) untold_since: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Reported {
+    /// The position of the report.
+    position: u64,
+    pub(crate) clock: Timestamp,
+    pub(crate) seen: u64,
+    pub(crate) allowed: u32,
+}
+
+impl Default for Roster {
+    fn default() -> Self {
+        let view = View::new(0, Vec::new());
+        Self { view, replicas: BTreeMap::new(), sole: None, untold_since: None }
+    }
+}
+
+impl Roster {
+    /// Takes `view` if it is later than the present one, and says whether it was.
+    pub(crate) fn enter(&mut self, view: View, position: u64) -> bool {
+        if view.id <= self.view.id {
+            return false;
+        }
+        let old = std::mem::replace(&mut self.view, view);
+        let life = |view: &View, name: &Name| {
+            view.members.iter().find(|member| member.name == *name).map(|it| it.incarnation)
+        };
+        self.replicas.retain(|name, _| life(&old, name) == life(&self.view, name));
+        self.sole.take_if(|name| !self.replicas.contains_key(name));
+        self.untold_since = Some(position);
+        true
+    }
+
+    pub(crate) fn has_member(&self, name: &Name) -> bool {
+        self.view.members.iter().any(|member| member.name == *name)
+    }
+
+    pub(crate) fn note(&mut self, sender: &Name, position: u64, report: &Report) {
+        let Report { clock, seen, allowed, .. } = *report;
+        self.replicas.insert(sender.clone(), Reported { position, clock, seen, allowed });
+        // Unless members that are no replicas can make up a majority, a group that delivers has a
+        // second replica running, and its clock is worth waiting for.
+        let members = self.view.members.len();
+        let may_be_alone = members.saturating_sub(self.replicas.len()) + 1 > members / 2;
+        let is_still_alone = self.others(sender).all(|other| other.position <= seen);
+        if members == 1 || report.is_alone && may_be_alone && is_still_alone {
+            self.sole = Some(sender.clone());
+        } else {
+            self.sole.take_if(|sole| sole != sender);
+        }
+    }
+
+    pub(crate) fn others(&self, name: &Name) -> impl Iterator<Item = &Reported> {
+        self.replicas.iter().filter(move |(other, _)| *other != name).map(|(_, it)| it)
+    }
+
+    /// The latest time that two clocks have reached. One clock that is ahead cannot raise it, and
+    /// one that is behind cannot hold it down while two others report.
+    pub(crate) fn confirmed_time(&self) -> Option<Timestamp> {
+        if let Some(sole) = &self.sole {
+            return self.replicas.get(sole).map(|it| it.clock);
+        }
+        let mut clocks: Vec<_> = self.replicas.values().map(|it| it.clock).collect();
+        clocks.sort_unstable();
+        clocks.into_iter().nth_back(1)
+    }
+
+    /// Whether enough clocks were read after `position` to confirm a time.
+    pub(crate) fn has_clocks_after(&self, position: u64) -> bool {
+        let fresh = self.replicas.values().filter(|it| it.seen >= position).count();
+        fresh >= if self.sole.is_some() { 1 } else { 2 }
+    }
+
+    /// What each member allows, if it has said.
+    pub(crate) fn allowed_versions(&self) -> impl Iterator<Item = (&Name, Option<u32>)> {
+        let allowed = |name| self.replicas.get(name).map(|it| it.allowed);
+        self.view.members.iter().map(move |member| (&member.name, allowed(&member.name)))
+    }
+}

@@ -29,7 +29,8 @@
 //! | to | use |
 //! | --- | --- |
 //! | send and receive | [`Config::start`], [`Sender`], [`Receiver`] |
-//! | keep one state at every member | [`Config::replicate`], [`StateMachine`], [`Replica`] |
+//! | keep one state at every member | [`Config::start_machine`], [`Machine`], [`Replicated`] |
+//! | the same, with no versions, retries or timers | [`Config::replicate`], [`StateMachine`], [`Replica`] |
 //! | learn why delivery has stopped | [`Sender::status`], [`Remote`] |
 //! | run many groups on one port | [`Endpoint`] |
 //! | run on a real network | [`Keyring`], [`Tls`] |
@@ -40,7 +41,6 @@
 //! for seconds also stops its member's heartbeats, and is excluded.
 
 mod address;
-mod codec;
 mod complaints;
 mod datadir;
 mod endpoint;
@@ -52,7 +52,6 @@ mod labels;
 
 pub use address::{Address, Exposed, InvalidAddress};
 pub use bytes::Bytes;
-pub use codec::CodecError;
 pub use datadir::{Recovery, StoreError, StoreFault};
 #[cfg(fuzzing)]
 pub use endpoint::fuzzing as fuzzing_tcp;
@@ -63,14 +62,23 @@ pub use error::{
 #[cfg(fuzzing)]
 pub use group::requests::fuzzing as fuzzing_requests;
 pub use group::{
-    Config, Delivery, Event, ExecuteError, Order, PeerStatus, Receipt, Receiver, Remote,
-    RemoteError, RemoteErrorKind, Replica, Sender, SnapshotRequest, StateMachine, Status,
-    UnknownOrder, Wait,
+    Changes, Config, Delivery, Event, ExecuteError, Order, PeerStatus, Receipt, Receiver, Remote,
+    RemoteError, RemoteErrorKind, Replica, ReplicaStatus, Replicated, Sender, SnapshotRequest,
+    SnapshotStatus, Status, UnknownOrder, Wait,
 };
 pub use key::{KeyError, Keyring};
 pub use ordercast_protocol::{
     GroupId, Halt, Incarnation, InvalidName, Level, Member, Name, Reason, Run, RunId, View,
 };
+pub use ordercast_replica::{
+    Codec, CodecError, CommandError, CommandId, Context, Incompatible, InvalidCommandId, Machine,
+    Reader, Session, StateMachine, Timestamp, Writer, digest,
+};
+
+/// The node's messages travel as postcard, with the same guards as a replica's commands.
+mod codec {
+    pub(crate) use ordercast_replica::driver::{decode, encode};
+}
 
 /// A number from the operating system's random source, for ids and seeds.
 ///

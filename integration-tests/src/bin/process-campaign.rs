@@ -7,13 +7,15 @@ use std::{
 };
 
 use clap::Parser;
-use ordercast_integration_tests::processes::{self, Campaign, Defect, Mode, Report};
+use ordercast_integration_tests::processes::{self, Campaign, Defect, Mode, Report, Workload};
 
 #[derive(Parser)]
 enum Command {
     /// Runs one seed after another, and stops at the first that fails
     Run {
         mode: Mode,
+        #[arg(long, default_value = "register")]
+        workload: Workload,
         /// Start further seeds until this much time has passed
         #[arg(long, default_value_t = 0)]
         minutes: u32,
@@ -33,8 +35,15 @@ enum Command {
 
 fn main() -> io::Result<ExitCode> {
     match Command::parse() {
-        Command::Run { mode, minutes, seed, storms, defect } => {
-            let first = Campaign { program: std::env::current_exe()?, mode, seed, storms, defect };
+        Command::Run { mode, workload, minutes, seed, storms, defect } => {
+            let first = Campaign {
+                program: std::env::current_exe()?,
+                mode,
+                workload,
+                seed,
+                storms,
+                defect,
+            };
             Ok(run(first, Duration::from_secs(60) * minutes))
         }
         Command::Member { settings } => {

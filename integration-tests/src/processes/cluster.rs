@@ -25,7 +25,7 @@ use tracing_subscriber::fmt::{
 };
 
 use super::{
-    Campaign, Fault, Finding, Report,
+    Campaign, Fault, Finding, Report, clients,
     member::{Reply, Request, SUPERSEDED, Settings},
     network::{Network, free_address, name},
     plan::{Plan, SLOTS, Slot, Step},
@@ -77,9 +77,10 @@ impl<'a> Cluster<'a> {
         let mut settings = BTreeMap::new();
         for (slot, advertise) in relays {
             let (name, listen, founders) = (name(slot), free_address()?, founders.clone());
-            let (mode, defect) = (campaign.mode, campaign.defect);
+            let Campaign { mode, workload, defect, .. } = *campaign;
             let data_dir = directory.join(name.as_str());
-            let one = Settings { name, mode, listen, advertise, founders, data_dir, defect };
+            let one =
+                Settings { name, mode, workload, listen, advertise, founders, data_dir, defect };
             settings.insert(slot, one);
         }
         Ok(Self {
@@ -114,6 +115,8 @@ impl<'a> Cluster<'a> {
         }
         let totals = self.record().totals();
         (self.report.answered, self.report.unknown, self.report.histories) = totals;
+        let totals = self.record().job_totals();
+        (self.report.retries, self.report.ended_leases) = totals;
         outcome.map(|()| self.report)
     }
 
@@ -216,7 +219,7 @@ impl<'a> Cluster<'a> {
             let log = File::create(self.directory.join(format!("{slot}-{number}.log")))?;
             let listener = TcpListener::bind(settings.advertise).await?;
             let process = Process::start(&self.campaign.program, settings, number, log)?;
-            process.call_for_ever(&self.record, &self.rush, self.campaign.seed);
+            clients::call_for_ever(&process, &self.record, &self.rush, self.campaign);
             let (network, ended) = (self.network.clone(), process.pipe.clone().closed());
             let relay = tokio::spawn(network.relay(listener, (slot, settings.listen), ended));
             self.running.insert(slot, Running { process, relay });

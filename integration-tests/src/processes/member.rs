@@ -1,20 +1,12 @@
-//! The member process: a replicated register that takes requests on its standard input.
+//! The member process: a replica that takes requests on its standard input.
 
 use std::{io, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
-use ordercast::{
-    Config, ExecuteError, Halt, Name, Order, RecvError, Replica, ReplicaError, StateMachine, Status,
-};
+use ordercast::{Config, Halt, Name, Order, RecvError, ReplicaError, Status};
 use serde::{Deserialize, Serialize};
-use tokio::{
-    io::{AsyncBufReadExt, BufReader, stdin},
-    time::timeout,
-};
+use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 
-use super::{
-    Defect, Mode,
-    linearizability::{Call, INITIAL},
-};
+use super::{Defect, Mode, Workload, jobs, linearizability::Call, service::Service};
 
 /// Half the default, so that a campaign fits more faults in.
 pub(super) const FAILURE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -22,8 +14,6 @@ pub(super) const FAILURE_TIMEOUT: Duration = Duration::from_secs(1);
 pub(super) const SUPERSEDED: u8 = 3;
 /// Numbers the process. It is in the environment so that a restart has the original command line.
 pub(super) const PROCESS_VARIABLE: &str = "ORDERCAST_CAMPAIGN_PROCESS";
-/// Some calls outlast a failover within this, and others end with their outcome unknown.
-const CALL_TIMEOUT: Duration = Duration::from_millis(1500);
 /// So little that a member that was away for a second or two needs a snapshot.
 const RETAIN_BYTES: u64 = 16 << 10;
 
@@ -32,6 +22,7 @@ const RETAIN_BYTES: u64 = 16 << 10;
 pub(super) struct Settings {
     pub(super) name: Name,
     pub(super) mode: Mode,
+    pub(super) workload: Workload,
     pub(super) listen: SocketAddr,
     pub(super) advertise: SocketAddr,
     /// A member that is not among them joins through them.
@@ -43,6 +34,7 @@ pub(super) struct Settings {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request {
     Call(Call),
+    Job(jobs::Call),
     Ready,
     Status,
     Remove(Name),
@@ -54,6 +46,7 @@ pub(super) enum Request {
 pub(super) enum Reply {
     /// The state that the call found.
     Found(State),
+    Job(jobs::Answer),
     /// The call will never take effect.
     Refused,
     Unknown,
@@ -71,35 +64,6 @@ pub(super) struct State {
     /// How many commands have been applied, and a hash of them in their order.
     pub(super) applied: u64,
     pub(super) digest: u64,
-}
-
-struct Register {
-    state: State,
-    defect: Option<Defect>,
-}
-
-impl StateMachine for Register {
-    type Command = Call;
-    type Output = State;
-    type Snapshot = State;
-
-    fn apply(&mut self, call: Call) -> State {
-        let found = self.state;
-        let value = call.stores(found.value).unwrap_or(found.value);
-        let digest = (found.digest ^ value).wrapping_mul(0x100_0000_01b3).rotate_left(17);
-        self.state = State { value, applied: found.applied + 1, digest, ..found };
-        found
-    }
-
-    fn snapshot(&self) -> State {
-        self.state
-    }
-
-    fn restore(&mut self, state: State) {
-        if self.defect != Some(Defect::IgnoresSnapshots) {
-            self.state = state;
-        }
-    }
 }
 
 impl Settings {
@@ -128,15 +92,15 @@ pub async fn serve(settings: &str) -> ExitCode {
     let settings: Settings = serde_json::from_str(settings).expect("the campaign's settings");
     let process = std::env::var(PROCESS_VARIABLE).ok().and_then(|text| text.parse().ok());
     let founder = process.expect("the campaign numbers each process");
-    let state = State { value: INITIAL, founder, applied: 0, digest: 0 };
     let defect = settings.defect;
-    let replica = match settings.config().replicate(Register { state, defect }).await {
-        Ok(replica) => replica,
-        Err(error) => {
-            eprintln!("cannot start: {error}");
-            return ExitCode::FAILURE;
-        }
-    };
+    let replica =
+        match Service::start(settings.config(), (settings.workload, defect), founder).await {
+            Ok(replica) => replica,
+            Err(error) => {
+                eprintln!("cannot start: {error}");
+                return ExitCode::FAILURE;
+            }
+        };
 
     let take_requests = async {
         let mut lines = BufReader::new(stdin()).lines();
@@ -144,7 +108,7 @@ pub async fn serve(settings: &str) -> ExitCode {
             let (id, request): (u64, _) = serde_json::from_str(&line).expect("a request");
             let replica = replica.clone();
             tokio::spawn(async move {
-                let reply = answer(&replica, request, defect).await.unwrap_or(Reply::Unknown);
+                let reply = replica.answer(request, defect).await.unwrap_or(Reply::Unknown);
                 println!("{}", serde_json::json!((id, reply)));
             });
         }
@@ -164,36 +128,5 @@ pub async fn serve(settings: &str) -> ExitCode {
             eprintln!("stopped: {error}");
             ExitCode::FAILURE
         }
-    }
-}
-
-async fn answer(
-    replica: &Replica<Register>,
-    request: Request,
-    defect: Option<Defect>,
-) -> Option<Reply> {
-    match request {
-        Request::Call(Call::Read) => {
-            if defect == Some(Defect::SkipsBarrier) {
-                // With no state at all, it would be caught before any fault.
-                (replica.read(|register| register.state.applied) > 0).then_some(())?;
-            } else {
-                timeout(CALL_TIMEOUT, replica.barrier()).await.ok()?.ok()?;
-            }
-            Some(Reply::Found(replica.read(|register| register.state)))
-        }
-        Request::Call(call) => match replica.execute(&call, CALL_TIMEOUT).await {
-            Ok(found) => Some(Reply::Found(found)),
-            Err(ExecuteError::OutcomeUnknown) => None,
-            Err(_) => Some(Reply::Refused),
-        },
-        Request::Ready => {
-            timeout(CALL_TIMEOUT, replica.ready()).await.ok()?.ok().and(Some(Reply::Ready))
-        }
-        Request::Status => Some(Reply::Status(replica.status().await.ok()?.into())),
-        Request::Remove(name) => Some(Reply::Removing(replica.remove(&name).await.ok()?)),
-        // The exit status tells how these end.
-        Request::Leave => replica.leave().await.ok().and(None),
-        Request::Retire => replica.retire().await.ok().and(None),
     }
 }

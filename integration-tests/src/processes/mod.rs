@@ -1,15 +1,21 @@
-//! A seeded fault campaign on real processes that keep a replicated register.
+//! A seeded fault campaign on real processes that keep a replicated register or job queue.
 //!
 //! `docs/process-campaign.md` says what it does to them, and what it demands. It needs Linux, where
 //! all of 127.0.0.0/8 is loopback.
 
+mod clients;
 mod cluster;
+pub mod jobs;
 pub mod linearizability;
 mod member;
 mod network;
 mod plan;
 mod process;
+#[path = "../../../node/examples/job_queue/queue.rs"]
+#[expect(dead_code, reason = "the clients claim their jobs themselves, to time each lease")]
+mod queue;
 mod record;
+mod service;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
@@ -30,6 +36,15 @@ pub enum Mode {
     Durable,
 }
 
+/// What the members keep.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+pub enum Workload {
+    /// A register, as a `StateMachine`
+    Register,
+    /// The job queue of the example, as a `Machine`
+    Queue,
+}
+
 /// A deliberate fault in the replica, to show that the campaign finds it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 pub enum Defect {
@@ -37,6 +52,10 @@ pub enum Defect {
     SkipsBarrier,
     /// It keeps its own state when it is given the group's
     IgnoresSnapshots,
+    /// The queue enqueues a job each time that its id is sent
+    IgnoresIds,
+    /// The queue ends each lease a fifth of its term early
+    ShortensLeases,
 }
 
 /// Something that a campaign does to its group.
@@ -73,6 +92,8 @@ pub struct Campaign {
     pub program: PathBuf,
     /// The kind of group.
     pub mode: Mode,
+    /// What its members keep.
+    pub workload: Workload,
     /// It fixes the steps and their pauses, but not the timing of the processes.
     pub seed: u64,
     /// How many episodes of overlapping faults there are, besides one of each simple kind.
@@ -92,6 +113,10 @@ pub struct Report {
     pub unknown: usize,
     /// Founding states that calls were answered from. A durable group has one.
     pub histories: usize,
+    /// Jobs that were sent again under their id, for want of an answer.
+    pub retries: usize,
+    /// Leases that ended, and were followed by another.
+    pub ended_leases: usize,
     /// The longest wait, once the faults were undone, until every member answered.
     pub slowest_recovery: Duration,
 }
@@ -135,27 +160,33 @@ impl Report {
         self.answered += other.answered;
         self.unknown += other.unknown;
         self.histories += other.histories;
+        self.retries += other.retries;
+        self.ended_leases += other.ended_leases;
         self.slowest_recovery = self.slowest_recovery.max(other.slowest_recovery);
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { faults, answered, unknown, histories, slowest_recovery } = self;
+        let Self { faults, answered, unknown, histories, retries, ended_leases, slowest_recovery } =
+            self;
         write!(f, "{answered} calls answered, {unknown} unknown; histories: {histories}; ")?;
+        if retries + ended_leases > 0 {
+            write!(f, "{retries} jobs sent again, {ended_leases} leases ended; ")?;
+        }
         write!(f, "slowest recovery {slowest_recovery:.1?}; {faults:?}")
     }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Campaign { mode, seed, storms, defect, .. } = &self.campaign;
+        let Campaign { mode, workload, seed, storms, defect, .. } = &self.campaign;
         writeln!(f, "seed {seed} failed: {}", self.finding)?;
         if let Some(directory) = &self.directory {
             writeln!(f, "the logs are in {}", directory.display())?;
         }
         write!(f, "to repeat its steps: process-campaign run {} --seed {seed}", word(mode))?;
-        write!(f, " --storms {storms}")?;
+        write!(f, " --storms {storms} --workload {}", word(workload))?;
         defect.iter().try_for_each(|defect| write!(f, " --defect {}", word(defect)))
     }
 }

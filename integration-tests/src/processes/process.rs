@@ -1,4 +1,4 @@
-//! One member process, the pipes to it, and the clients that call it.
+//! One member process, and the pipes to it.
 
 use std::{
     collections::HashMap,
@@ -6,28 +6,16 @@ use std::{
     io,
     path::Path,
     process::{ExitStatus, Stdio},
-    sync::{Arc, Mutex},
-    time::Duration,
 };
 
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     process::{Child, ChildStdin, ChildStdout, Command},
-    sync::{mpsc, oneshot, watch},
-    time::{Instant, timeout},
+    sync::{mpsc, oneshot},
 };
 
-use super::{
-    linearizability::Call,
-    member::{PROCESS_VARIABLE, Reply, Request, Settings},
-    record::Record,
-};
-
-/// How many milliseconds a client rests between two calls. It keeps the campaign light on the CPU.
-const REST: std::ops::Range<u64> = 0..120;
+use super::member::{PROCESS_VARIABLE, Reply, Request, Settings};
 
 /// Puts requests to a process.
 #[derive(Clone)]
@@ -100,36 +88,6 @@ impl Process {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
         Ok(Self { number, pipe: Pipe::open(input, output), child })
-    }
-
-    /// Starts two clients, which call the process for as long as it runs. One only reads, so that a
-    /// member whose commands hang is still asked what it holds. They do not rest before the time
-    /// that `rush` holds.
-    pub(super) fn call_for_ever(
-        &self,
-        record: &Arc<Mutex<Record>>,
-        rush: &watch::Sender<Instant>,
-        seed: u64,
-    ) {
-        for only_reads in [true, false] {
-            let (pipe, process, record) = (self.pipe.clone(), self.number, record.clone());
-            let (mut rush, mut rng) = (rush.subscribe(), ChaCha8Rng::seed_from_u64(seed));
-            rng.set_stream(1 + 2 * process as u64 + u64::from(only_reads));
-            tokio::spawn(async move {
-                loop {
-                    let choose = |expected, new| match (only_reads, rng.random()) {
-                        (true, _) => Call::Read,
-                        (false, true) => Call::Write(new),
-                        (false, false) => Call::CompareAndSet { expected, new },
-                    };
-                    let (index, call) = record.lock().unwrap().begin(process, choose);
-                    let Some(reply) = pipe.ask(Request::Call(call)).await else { break };
-                    record.lock().unwrap().end(index, &reply);
-                    let rest = Duration::from_millis(rng.random_range(REST));
-                    let _ = timeout(rest, rush.wait_for(|until| Instant::now() < *until)).await;
-                }
-            });
-        }
     }
 
     /// There is none once the process has been waited for, so no signal can reach a stranger.

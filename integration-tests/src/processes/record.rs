@@ -7,7 +7,7 @@
 
 use std::{
     collections::BTreeMap,
-    fmt::{self, Write},
+    fmt,
     time::{Duration, Instant},
 };
 
@@ -15,6 +15,7 @@ use ordercast::Name;
 
 use super::{
     Fault,
+    jobs::{self, Ledger, Ticket},
     linearizability::{self, Call, INITIAL, Operation},
     member::{Reply, State},
 };
@@ -28,6 +29,9 @@ pub enum Finding {
     /// No single order explains the answers.
     #[error("the history is not linearizable: {0}")]
     NotLinearizable(#[from] linearizability::Violation),
+    /// The job queue broke a promise.
+    #[error("the queue is wrong: {0}")]
+    Queue(#[from] jobs::Violation),
     /// A member answered from another founding state than it should have.
     #[error("there is a second history: {0}")]
     SecondHistory(String),
@@ -72,6 +76,13 @@ struct Process {
     last_command: Option<Duration>,
 }
 
+impl Process {
+    fn note_answer(&mut self, is_read: bool, asked: Duration) {
+        let last = if is_read { &mut self.last_read } else { &mut self.last_command };
+        *last = Some(asked).max(*last);
+    }
+}
+
 pub(super) struct Record {
     began: Instant,
     entries: Vec<Entry>,
@@ -80,12 +91,23 @@ pub(super) struct Record {
     lost: BTreeMap<Era, Duration>,
     /// The value most recently heard of, which a compare-and-set has a chance to find.
     latest: u64,
+    ledgers: BTreeMap<Era, Ledger>,
+    /// One line for each call on the queue, and whether it was answered, unless it was refused.
+    job_calls: Vec<(String, Option<bool>)>,
 }
 
 impl Record {
     pub(super) fn new() -> Self {
-        let (entries, processes, lost) = Default::default();
-        Self { began: Instant::now(), entries, processes, lost, latest: INITIAL }
+        let (entries, processes, lost, ledgers, job_calls) = Default::default();
+        Self {
+            began: Instant::now(),
+            entries,
+            processes,
+            lost,
+            latest: INITIAL,
+            ledgers,
+            job_calls,
+        }
     }
 
     pub(super) fn now(&self) -> Duration {
@@ -124,13 +146,45 @@ impl Record {
             Reply::Found(state) => {
                 entry.outcome = Outcome::Found(now, state);
                 self.latest = entry.call.stores(state.value).unwrap_or(state.value);
-                let Process { last_read, last_command, .. } = &mut self.processes[entry.process];
-                let last = if entry.call == Call::Read { last_read } else { last_command };
-                *last = Some(entry.start).max(*last);
+                self.processes[entry.process].note_answer(entry.call == Call::Read, entry.start);
             }
             Reply::Refused => entry.outcome = Outcome::Refused,
             _ => {}
         }
+    }
+
+    pub(super) fn begin_job(
+        &mut self,
+        process: usize,
+        choose: impl FnOnce(&mut Ledger) -> jobs::Call,
+    ) -> Ticket {
+        let now = self.now();
+        let ledger = self.ledgers.entry(self.processes[process].era).or_default();
+        let call = choose(ledger);
+        ledger.begin(call, now)
+    }
+
+    /// There is no reply if the process has ended.
+    pub(super) fn end_job(&mut self, number: usize, ticket: &Ticket, reply: Option<&Reply>) {
+        let (now, process, Ticket { call, start, .. }) =
+            (self.now(), &mut self.processes[number], ticket);
+        let answer = if let Some(Reply::Job(answer)) = reply { Some(answer) } else { None };
+        self.ledgers.entry(process.era).or_default().end(ticket, answer, now);
+        if answer.is_some() {
+            process.note_answer(matches!(call, jobs::Call::Audit), *start);
+        }
+        let name = &process.name;
+        let line = format!(
+            "{call:?} asked of {name} ({number}) at {start:.3?} found {reply:?} by {now:.3?}"
+        );
+        let is_refused = matches!(reply, Some(Reply::Refused));
+        self.job_calls.push((line, (!is_refused).then_some(answer.is_some())));
+    }
+
+    /// How many ids were sent again for want of an answer, and how many leases were followed by another.
+    pub(super) fn job_totals(&self) -> (usize, usize) {
+        let sum = |count: fn(&Ledger) -> usize| self.ledgers.values().map(count).sum();
+        (sum(|ledger| ledger.retries), sum(Ledger::ended_leases))
     }
 
     /// Whether the process has answered both a read and a command that were asked after `time`.
@@ -150,11 +204,15 @@ impl Record {
     pub(super) fn totals(&self) -> (usize, usize, usize) {
         let unknown = self.entries.iter().filter(|it| matches!(it.outcome, Outcome::Unknown));
         let eras: BTreeMap<_, _> = self.answers().map(|(_, era, _)| (era, ())).collect();
-        (self.answers().count(), unknown.count(), eras.len())
+        let jobs =
+            |is_answered| self.job_calls.iter().filter(|it| it.1 == Some(is_answered)).count();
+        let queues = self.ledgers.values().filter(|ledger| ledger.has_jobs()).count();
+        (self.answers().count() + jobs(true), unknown.count() + jobs(false), eras.len() + queues)
     }
 
     /// A call that is still under way counts as one of unknown outcome, so this can run at any time.
     pub(super) fn judge(&self) -> Result<(), Finding> {
+        self.ledgers.values().find_map(|it| it.violation.clone()).map_or(Ok(()), Err)?;
         let (mut founders, mut states) = (BTreeMap::new(), BTreeMap::new());
         for (entry, era, state) in self.answers() {
             let this = self.show(entry);
@@ -194,10 +252,9 @@ impl Record {
 
     /// One line for each call.
     pub(super) fn transcript(&self) -> String {
-        self.entries.iter().fold(String::new(), |mut text, entry| {
-            let _ = writeln!(text, "{}", self.show(entry));
-            text
-        })
+        let register = self.entries.iter().map(|entry| self.show(entry).to_string());
+        let queue = self.job_calls.iter().map(|(line, _)| line.clone());
+        register.chain(queue).map(|line| line + "\n").collect()
     }
 }
 

@@ -2,11 +2,15 @@
 
 use std::{fs, thread};
 
-use ordercast_integration_tests::processes::{Campaign, Defect, Fault, Finding, Mode};
+use ordercast_integration_tests::processes::{
+    Campaign, Defect, Fault, Finding, Mode, Workload, jobs::Violation,
+};
 
 fn campaign(mode: Mode, seed: u64, defect: Option<Defect>) -> Campaign {
     let program = env!("CARGO_BIN_EXE_process-campaign").into();
-    Campaign { program, mode, seed, storms: 1, defect }
+    let is_of_queue = matches!(defect, Some(Defect::IgnoresIds | Defect::ShortensLeases));
+    let workload = if is_of_queue { Workload::Queue } else { Workload::Register };
+    Campaign { program, mode, workload, seed, storms: 1, defect }
 }
 
 #[test]
@@ -40,6 +44,20 @@ fn the_register_is_linearizable_under_every_fault() {
     });
 }
 
+#[test]
+fn the_queue_keeps_its_jobs_and_leases_under_every_fault() {
+    thread::scope(|scope| {
+        for (mode, seed) in [(Mode::Sequencer, 2), (Mode::Durable, 1)] {
+            scope.spawn(move || {
+                let campaign = Campaign { workload: Workload::Queue, ..campaign(mode, seed, None) };
+                let report = campaign.run().unwrap_or_else(|it| panic!("{it}"));
+                println!("{mode:?}, seed {seed}: {report}");
+                assert!(report.retries > 0 && report.ended_leases > 0, "seed {seed}: {report}");
+            });
+        }
+    });
+}
+
 /// Runs a campaign that must fail, and gives what it found.
 fn finding(mode: Mode, seed: u64, defect: Defect) -> Finding {
     let failure = campaign(mode, seed, Some(defect)).run().expect_err("the defect is not found");
@@ -62,4 +80,13 @@ fn a_replica_that_reads_with_no_barrier_is_caught() {
 fn a_replica_that_ignores_the_groups_state_is_caught() {
     let finding = finding(Mode::Sequencer, 1, Defect::IgnoresSnapshots);
     assert!(matches!(finding, Finding::SecondHistory(_)), "{finding}");
+}
+
+#[test]
+fn a_queue_that_ignores_ids_or_shortens_leases_is_caught() {
+    let repeats = thread::spawn(|| finding(Mode::Consensus, 1, Defect::IgnoresIds));
+    let leases = finding(Mode::Consensus, 1, Defect::ShortensLeases);
+    assert!(matches!(leases, Finding::Queue(Violation::TwoLeases { .. })), "{leases}");
+    let repeats = repeats.join().unwrap();
+    assert!(matches!(repeats, Finding::Queue(Violation::EnqueuedTwice { .. })), "{repeats}");
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use ordercast_protocol::{GroupId, Level, Name, standing::Standing};
+use ordercast_replica::Incompatible;
 
 use super::{
     hello::{ChannelId, Hello, Offer, ProcessId, Terms, Verdict},
@@ -35,6 +36,8 @@ pub(crate) enum News {
     NameInUse {
         refuser_delivers: bool,
     },
+    /// The group cannot take this member's state machine.
+    Incompatible(Incompatible),
     /// The endpoint is closing, so the group is to leave.
     Closing,
 }
@@ -118,8 +121,22 @@ impl Channel {
     ) {
         if (group, standing) != (self.terms.group_id, self.standing) {
             (self.terms.group_id, self.standing) = (group, standing);
-            peers.links_mut().for_each(|(process, link)| link.tell(self.offer_to(process)));
+            self.offer_again(peers);
         }
+    }
+
+    /// Returns whether `version` is news.
+    pub(super) fn set_application_version(&mut self, peers: &mut Peers, version: u32) -> bool {
+        let Some(replica) = &mut self.terms.replica else { return false };
+        let is_news = replica.group_version.replace(version) != Some(version);
+        if is_news {
+            self.offer_again(peers);
+        }
+        is_news
+    }
+
+    fn offer_again(&self, peers: &mut Peers) {
+        peers.links_mut().for_each(|(process, link)| link.tell(self.offer_to(process)));
     }
 
     /// Takes the group off every link, after its last messages.
@@ -243,10 +260,13 @@ impl Channel {
         let standing = offer.standing.filter(|_| self.terms.means_same_group(&offer.terms));
         self.news.extend(standing.map(News::Standing));
         let Some(refusal) = refusal else { return };
-        if matches!(refusal, Refusal::OwnNameInUse) {
-            let refuser_delivers = standing.is_some_and(|standing| standing.can_deliver);
-            self.news.push_back(News::NameInUse { refuser_delivers });
-        }
+        let refuser_delivers = standing.is_some_and(|standing| standing.can_deliver);
+        self.news.extend(match refusal {
+            Refusal::OwnNameInUse => Some(News::NameInUse { refuser_delivers }),
+            // One that cannot deliver may speak of a group that has changed, or has been replaced.
+            Refusal::OwnCode(cause) if refuser_delivers => Some(News::Incompatible(cause.clone())),
+            _ => None,
+        });
         self.traffic.refusals.increment(1);
         self.complaints.raise(now, format!("cannot link with {peer}: {refusal}"));
     }

@@ -89,6 +89,10 @@ impl EndpointConfig {
         Self { name, listen, advertise, insecure, operators, settings }
     }
 
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Where the others reach this endpoint. The default is the address it listens on. If that is a
     /// wildcard, its peers see which host it is on, and tell the rest.
     pub fn advertise(self, address: impl ToString) -> Self {

@@ -5,6 +5,7 @@ use std::{future::poll_fn, io, task::Poll, time::Instant};
 
 use bytes::BytesMut;
 use ordercast_protocol::{GroupId, standing::Standing};
+use ordercast_replica::driver::Support;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -14,7 +15,7 @@ use tokio::{
 use super::{
     dial::Route,
     handshake::{self, Candidate, Progress},
-    hello::{ChannelId, Hello, Offer, ProcessId, Terms, Verdict},
+    hello::{ChannelId, Hello, Offer, ProcessId, ReplicaTerms, Terms, Verdict},
     link::{Link, Rank},
     secure::{Cipher, Credentials},
     settings::Settings,
@@ -135,6 +136,10 @@ fn terms() -> Terms {
         safe: false,
         max_message_bytes: 1,
         founders: vec!["a".parse().unwrap(), "b".parse().unwrap()],
+        replica: Some(ReplicaTerms {
+            support: Support::of_state_machine(),
+            group_version: Some(0),
+        }),
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use ordercast_protocol::{GroupId, Name, standing::Standing};
+use ordercast_replica::{Incompatible, driver::Support};
 
 use super::refusal::Refusal;
 use crate::Address;
@@ -40,6 +41,15 @@ pub(crate) struct Terms {
     pub(crate) max_message_bytes: u64,
     /// Sorted, with the sender's own name. A joiner has none, nor has a member whose group is on disk.
     pub(crate) founders: Vec<Name>,
+    pub(crate) replica: Option<ReplicaTerms>,
+}
+
+/// What a member that keeps a state machine says of it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct ReplicaTerms {
+    pub(crate) support: Support,
+    /// The application version, once the member has caught up with its group.
+    pub(crate) group_version: Option<u32>,
 }
 
 /// One group of an endpoint, as it is shown to one peer. Each offer replaces the one before.
@@ -80,8 +90,19 @@ impl Terms {
         let switch = |on| if on { "on" } else { "off" };
         same("safe delivery", switch(self.safe), switch(theirs.safe))?;
         same("message size limit", self.max_message_bytes, theirs.max_message_bytes)?;
-        match self.group_id.zip(theirs.group_id) {
-            Some((ours, theirs)) if ours != theirs => Err(Refusal::OtherGroup { theirs, ours }),
+        let ids = self.group_id.zip(theirs.group_id);
+        if let Some((ours, theirs)) = ids.filter(|(ours, theirs)| ours != theirs) {
+            return Err(Refusal::OtherGroup { theirs, ours });
+        }
+        self.admits_code_of(theirs).map_err(Refusal::TheirCode)?;
+        theirs.admits_code_of(self).map_err(Refusal::OwnCode)?;
+        // A `StateMachine` has no say in the codec of the machine that takes over from it.
+        let codec =
+            |terms: &Self| Some(terms.replica.as_ref()?.support.clone()).filter(|it| it.newest > 0);
+        if let Some((ours, theirs)) = codec(self).zip(codec(theirs)) {
+            same("codec", ours.codec, theirs.codec)?;
+        }
+        match ids {
             _ if is_namesake => Err(Refusal::OwnNameInUse),
             // The lists say who founds, which no longer matters to two members of one group.
             Some(_) => Ok(()),
@@ -91,6 +112,19 @@ impl Terms {
                     |names: &[Name]| names.iter().map(Name::as_str).collect::<Vec<_>>().join(" ");
                 same("list of founders", list(&self.founders), list(&theirs.founders))
             }
+        }
+    }
+
+    fn admits_code_of(&self, other: &Self) -> Result<(), Incompatible> {
+        let (Some(ReplicaTerms { support, group_version: Some(version) }), Some(theirs)) =
+            (&self.replica, &other.replica)
+        else {
+            return Ok(());
+        };
+        match theirs.support.check(&support.codec, *version) {
+            // The version may have risen since, and this member may need the other to learn that.
+            Err(Incompatible::TooNew { .. }) if other.group_id.is_some() => Ok(()),
+            verdict => verdict,
         }
     }
 }

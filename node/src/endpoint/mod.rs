@@ -38,7 +38,7 @@ pub(crate) use self::{
     config::Bound,
     dial::Target,
     handshake::ask,
-    hello::{Terms, printable},
+    hello::{ReplicaTerms, Terms, printable},
     limits::{FOUNDING_WAIT, Timeouts},
     refusal::{Refusal, invalid},
     settings::Settings,

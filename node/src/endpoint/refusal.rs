@@ -3,6 +3,7 @@
 use std::io;
 
 use ordercast_protocol::{GroupId, Level, Name};
+use ordercast_replica::Incompatible;
 use rustls::{AlertDescription, CertificateError};
 
 /// Each text completes "cannot link with PEER: ".
@@ -43,6 +44,10 @@ pub(crate) enum Refusal {
         "the group is at level {0}, and version 0.1 supports only level 1: upgrade that member"
     )]
     BelowLevel(Level),
+    #[error("its code does not fit: {0}")]
+    TheirCode(Incompatible),
+    #[error("this member's code does not fit: {0}")]
+    OwnCode(Incompatible),
     #[error("{expected} was expected at that address, and {found} answered")]
     Misdialled { expected: Name, found: Name },
     #[error("duplicate name: another running process is called {0}")]

@@ -111,6 +111,11 @@ impl Transport<'_> {
         self.lodging.channel.level = level;
     }
 
+    /// Peers whose code does not fit `version` are refused. Returns whether it is news.
+    pub(crate) fn set_application_version(&mut self, version: u32) -> bool {
+        self.lodging.channel.set_application_version(&mut self.network.peers, version)
+    }
+
     /// When [`upkeep`](Self::upkeep) is next needed.
     pub(crate) fn upkeep_at(&self) -> Instant {
         self.lodging.upkeep_at

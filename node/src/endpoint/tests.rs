@@ -38,6 +38,7 @@ pub(super) fn terms() -> Terms {
         safe: true,
         max_message_bytes: 9,
         founders: vec![name("a"), name("b")],
+        replica: None,
     }
 }
 

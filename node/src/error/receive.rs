@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use ordercast_protocol::{Delivery, Halt, Name, Run};
 
-use crate::{CodecError, StoreError};
+use crate::{CodecError, Incompatible, StoreError};
 
 /// Why [`Receiver::recv`](crate::Receiver::recv) gave no event. The member has stopped, unless a variant says otherwise.
 #[derive(Debug, thiserror::Error)]
@@ -47,4 +47,7 @@ pub enum RecvError {
     /// empty answer would have passed for the state.
     #[error("the application has given its state before, but dropped a request for it")]
     StateWithheld,
+    /// The member is a replica, and the group has refused its code at the door.
+    #[error(transparent)]
+    Incompatible(Incompatible),
 }

@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
+use ordercast_replica::driver::Stop;
+
 use super::RecvError;
-use crate::CodecError;
+use crate::{CodecError, Incompatible};
 
 /// Why a replica stopped without being asked to. It leaves its group rather than differ from it.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -33,4 +35,48 @@ pub enum ReplicaError {
     /// The group's snapshot is empty, because no member that made it had a state.
     #[error("the group has no state to give: its snapshot was made by a member that keeps none")]
     NoState,
+    /// This code's codec or application versions do not fit the group, or the data directory.
+    #[error(transparent)]
+    Incompatible(Incompatible),
+    /// Its [digest](crate::Machine::digest) differs from the majority's.
+    #[error(
+        "at position {position}, this replica's state differs from that of the majority: mend the \
+         machine, and start this member with an empty data directory"
+    )]
+    #[non_exhaustive]
+    Differs {
+        /// Where the digests were taken.
+        position: u64,
+    },
+    /// It has just joined, and cannot trust the state that it was given.
+    #[error(
+        "at position {position}, the replicas differ and none has a majority, so nobody can give \
+         this member the state: remove the members that are wrong"
+    )]
+    #[non_exhaustive]
+    Disputed {
+        /// Where the digests were taken.
+        position: u64,
+    },
+}
+
+impl ReplicaError {
+    pub(crate) fn of(stop: Stop) -> Self {
+        match stop {
+            Stop::Command { position, cause } => Self::Command { position, cause },
+            Stop::Snapshot(cause) => Self::Snapshot(cause),
+            Stop::NoState => Self::NoState,
+            Stop::Incompatible(cause) => Self::Incompatible(cause),
+            Stop::Differs { position } => Self::Differs { position },
+            Stop::Disputed { position } => Self::Disputed { position },
+            other => Self::Snapshot(CodecError::custom(other)),
+        }
+    }
+
+    pub(crate) fn of_member(failure: RecvError) -> Self {
+        match failure {
+            RecvError::Incompatible(cause) => Self::Incompatible(cause),
+            failure => Self::Member(Arc::new(failure)),
+        }
+    }
 }

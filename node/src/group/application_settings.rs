@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use bytes::Bytes;
 
-use crate::{StartError, group::handoff::RawEvent};
+use crate::{
+    StartError,
+    group::{bulletin::Bulletin, handoff::RawEvent},
+};
 
 /// Looks at an event in a data directory before the member starts, and may refuse the start.
 pub(crate) type Vet = Arc<dyn Fn(&RawEvent) -> Result<(), StartError> + Send + Sync>;
@@ -22,6 +25,9 @@ pub(crate) struct ApplicationSettings {
     pub(crate) stop_at_gap: bool,
     /// The positions whose commands a replica does not apply.
     pub(crate) skipped: BTreeSet<u64>,
+    pub(crate) hold_version: Option<u32>,
+    /// Set if the application is a replica.
+    pub(crate) bulletin: Option<Arc<Bulletin>>,
 }
 
 impl fmt::Debug for ApplicationSettings {

@@ -43,7 +43,7 @@ pub(super) enum Host {
 
 impl Endpoint {
     /// The settings of this endpoint's member of the group called `name`. The group is opened by
-    /// [`Config::start`] or [`Config::replicate`], and closed when that member leaves.
+    /// [`Config::start`], or as a replica, and closed when that member leaves.
     pub fn group(&self, name: impl ToString) -> Config {
         Config::on(Host::Shared(self.clone(), None)).group(name)
     }
@@ -77,6 +77,13 @@ impl Config {
             retain_bytes: None,
             after: None,
             application: ApplicationSettings::default(),
+        }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        match &self.host {
+            Host::Own(config) => config.name(),
+            Host::Shared(endpoint, _) => endpoint.name().as_str(),
         }
     }
 
@@ -153,6 +160,14 @@ impl Config {
         Self { highest_level: level.min(Level::NEWEST), ..self }
     }
 
+    /// Keeps the group's [application version](crate::Machine::VERSION) at or below `version`, so that
+    /// its members can still go back to that code. A group that is founded with this starts there.
+    /// [`Replicated::allow_version`](crate::Replicated::allow_version) ends the hold.
+    pub fn hold_version(mut self, version: u32) -> Self {
+        self.application.hold_version = Some(version);
+        self
+    }
+
     /// Authenticates and encrypts connections with a key that all members share.
     pub fn keys(self, keys: Keyring) -> Self {
         self.with_endpoint("keys", |endpoint| endpoint.keys(keys))
@@ -221,7 +236,7 @@ impl Config {
         self
     }
 
-    /// Makes a [`Replica`](crate::Replica) pass over the commands at these positions, whether or
+    /// Makes a replica of either kind pass over the commands at these positions, whether or
     /// not it can decode them. Give every member the same, or their states differ. Each call adds
     /// to the list. A plain [`Receiver`](crate::Receiver) still gets every message.
     pub fn skip_positions(mut self, positions: impl IntoIterator<Item = u64>) -> Self {

@@ -210,6 +210,15 @@ impl Handoff {
         Some(Ok(()))
     }
 
+    /// Appends a message that is within the limit, unless the outbox is full or closed.
+    pub(crate) fn try_offer_raw(&self, message: &[u8]) -> bool {
+        let copy = |buffer: &mut BytesMut| {
+            buffer.extend_from_slice(message);
+            Ok(message.len())
+        };
+        matches!(self.offer(&mut None, copy, || None), Some(Ok(())))
+    }
+
     pub(crate) fn resume(&self) {
         self.lock().at_gap = false;
     }

@@ -3,7 +3,7 @@
 use metrics::{Counter, Gauge};
 use ordercast_protocol::Name;
 
-use super::Status;
+use super::{ReplicaStatus, Status};
 use crate::labels::Labels;
 
 /// The figures of the group, as this member sees it.
@@ -13,6 +13,7 @@ pub(crate) struct Ordering {
     pub(crate) unconfirmed: Counter,
     pub(crate) exclusions: Counter,
     gauges: Option<Gauges>,
+    replica: Option<ReplicaFigures>,
 }
 
 struct Gauges {
@@ -29,7 +30,7 @@ struct Gauges {
 }
 
 impl Ordering {
-    pub(crate) fn register(group: &Name, member: &Name) -> Self {
+    pub(crate) fn register(group: &Name, member: &Name, is_replica: bool) -> Self {
         let m = Labels::new(group, member);
         Self {
             sent: m.counter("ordercast_sent_total", "Own messages handed to the group"),
@@ -37,16 +38,18 @@ impl Ordering {
             unconfirmed: m.counter("ordercast_unconfirmed_total", "Own messages of unknown fate"),
             exclusions: m.counter("ordercast_exclusions_total", "Times this member was excluded"),
             gauges: Some(Gauges::register(&m)),
+            replica: is_replica.then(|| ReplicaFigures::register(&m)),
         }
     }
 
     pub(crate) fn observe(&self, status: &Status) {
         self.gauges.iter().for_each(|gauges| gauges.observe(status));
+        self.replica.iter().zip(&status.replica).for_each(|(figures, it)| figures.observe(it));
     }
 
     /// Sets every gauge to 0, for good. A recorder keeps a gauge's last value after its owner is gone.
     pub(crate) fn stop(&mut self) {
-        self.gauges = None;
+        (self.gauges, self.replica) = (None, None);
     }
 }
 
@@ -99,5 +102,60 @@ impl Drop for Gauges {
         {
             gauge.set(0);
         }
+    }
+}
+
+/// A gauge's name, its help, and its value.
+type ReplicaGauge = (&'static str, &'static str, fn(&ReplicaStatus) -> f64);
+
+const REPLICA_GAUGES: [ReplicaGauge; 9] = [
+    ("ordercast_applied_position", "The last position that the machine holds", |it| {
+        it.applied as f64
+    }),
+    ("ordercast_apply_lag", "Messages received and not yet applied", |it| it.lag as f64),
+    ("ordercast_snapshot_position", "The position of the last snapshot", |it| {
+        it.snapshot.as_ref().map_or(0.0, |snapshot| snapshot.position as f64)
+    }),
+    ("ordercast_snapshot_bytes", "The size of the last snapshot", |it| {
+        it.snapshot.as_ref().map_or(0.0, |snapshot| snapshot.bytes as f64)
+    }),
+    ("ordercast_snapshot_age_seconds", "Time since the last snapshot", |it| {
+        it.snapshot.as_ref().map_or(0.0, |snapshot| snapshot.age.as_secs_f64())
+    }),
+    ("ordercast_application_version", "The version that the group has agreed", |it| {
+        it.version.into()
+    }),
+    ("ordercast_code_version", "The version of this member's machine", |it| it.code_version.into()),
+    ("ordercast_disputed", "1 if the replicas differ and none has a majority", |it| {
+        it.disputed_at.is_some().into()
+    }),
+    ("ordercast_clock_wrong", "1 if this clock disagrees with the others", |it| {
+        it.is_clock_wrong.into()
+    }),
+];
+
+struct ReplicaFigures {
+    gauges: [Gauge; REPLICA_GAUGES.len()],
+    foreign: Counter,
+}
+
+impl ReplicaFigures {
+    fn register(m: &Labels) -> Self {
+        Self {
+            gauges: REPLICA_GAUGES.map(|(name, help, _)| m.gauge(name, help)),
+            foreign: m
+                .counter("ordercast_foreign_total", "Messages that were not sent as commands"),
+        }
+    }
+
+    fn observe(&self, status: &ReplicaStatus) {
+        self.gauges.iter().zip(REPLICA_GAUGES).for_each(|(gauge, row)| gauge.set(row.2(status)));
+        self.foreign.absolute(status.foreign_messages);
+    }
+}
+
+impl Drop for ReplicaFigures {
+    fn drop(&mut self) {
+        self.gauges.iter().for_each(|gauge| gauge.set(0));
     }
 }

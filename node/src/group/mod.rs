@@ -2,12 +2,11 @@
 //! that runs it on an endpoint.
 
 mod application_settings;
+mod bulletin;
 mod call;
 mod config;
 mod driver;
-mod follower;
 mod handoff;
-mod machine;
 mod metrics;
 mod order;
 mod pace;
@@ -24,12 +23,11 @@ mod tests;
 
 pub use self::{
     config::Config,
-    machine::StateMachine,
     order::{Order, UnknownOrder},
     receiver::{Delivery, Event, Receiver, SnapshotRequest},
     remote::Remote,
     remote_error::{RemoteError, RemoteErrorKind},
-    replica::{ExecuteError, Replica},
+    replica::{Changes, ExecuteError, Replica, Replicated},
     sender::{Receipt, Sender},
-    status::{PeerStatus, Status, Wait},
+    status::{PeerStatus, ReplicaStatus, SnapshotStatus, Status, Wait},
 };

@@ -73,16 +73,6 @@ impl SnapshotRequest {
         self.answer(Some(state.into()));
     }
 
-    /// Gives no answer at all if `make` fails.
-    pub(crate) fn provide_with<E>(
-        mut self,
-        make: impl FnOnce() -> Result<Bytes, E>,
-    ) -> Result<(), E> {
-        let state = make().inspect_err(|_| self.id = None)?;
-        self.provide(state);
-        Ok(())
-    }
-
     fn answer(&mut self, state: Option<Bytes>) {
         if let Some(id) = self.id.take() {
             self.handoff.provide_snapshot(id, state);
@@ -113,8 +103,6 @@ pub struct Receiver<T> {
     pace: Pace,
     /// The last call gave an event, so the time since then was the application's.
     is_busy: bool,
-    /// Whether an own message that was delivered may come back again, as unconfirmed.
-    shows_unsettled: bool,
     message: PhantomData<fn() -> T>,
 }
 
@@ -141,20 +129,11 @@ impl<T: DeserializeOwned> Stream for Receiver<T> {
 impl<T> Receiver<T> {
     pub(crate) fn new(handoff: Arc<Handoff>) -> Self {
         let (taken, pace) = (VecDeque::new(), Pace::default());
-        Self { handoff, taken, pace, is_busy: false, shows_unsettled: true, message: PhantomData }
+        Self { handoff, taken, pace, is_busy: false, message: PhantomData }
     }
 
-    /// Gives back each own message exactly once, for a reader that pairs them with their senders.
-    pub(crate) fn once_each(mut self) -> Self {
-        self.shows_unsettled = false;
-        self
-    }
-
-    /// Leaves the group with no further event handled, and waits until the member has stopped.
-    pub(crate) async fn abandon(&mut self) {
-        self.handoff.abandon();
-        while let Ok(true) = poll_fn(|cx| self.handoff.poll_events(cx, &mut self.taken)).await {}
-        self.taken.clear();
+    pub(crate) fn handoff(&self) -> Arc<Handoff> {
+        self.handoff.clone()
     }
 
     /// Like [`recv`](Self::recv), with each message as the bytes that were sent.
@@ -209,7 +188,6 @@ impl<T> Receiver<T> {
             }
             RawEvent::Excluded => Event::Excluded,
             RawEvent::Regrouped(_) => Event::Regrouped,
-            RawEvent::Unsettled(_) if !self.shows_unsettled => return None,
             RawEvent::Unsettled(payload) | RawEvent::Unconfirmed(payload) => {
                 Event::Unconfirmed(payload)
             }

@@ -121,7 +121,9 @@ impl Config {
             if founders.is_empty() || is_port_new { Duration::ZERO } else { FOUNDING_WAIT };
         let (order, timeouts) = (self.order, Timeouts::new(self.failure_timeout));
         let is_safe = self.safe || order == Order::Consensus;
-        let profile = Profile { name, group, order, is_safe, timeouts, founding_wait, hindrance };
+        let bulletin = self.application.bulletin.clone();
+        let profile =
+            Profile { name, group, order, is_safe, timeouts, founding_wait, hindrance, bulletin };
         Ok((profile, founders, marker))
     }
 
@@ -269,6 +271,7 @@ impl Config {
             safe: self.safe && self.order != Order::Consensus,
             max_message_bytes: self.max_message_bytes as u64,
             founders,
+            replica: harness.profile.bulletin.as_ref().map(|bulletin| bulletin.terms()),
         };
         let (standing, timeouts) =
             (layer.standing().filter(|_| may_show), harness.profile.timeouts);

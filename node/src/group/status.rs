@@ -49,6 +49,62 @@ pub struct Status {
     pub peers: Vec<PeerStatus>,
     /// Recent refusals and faults on its connections, and whatever else keeps it out of a group.
     pub warnings: Vec<String>,
+    /// How its state machine stands, if it is a replica.
+    #[serde(default)]
+    pub replica: Option<ReplicaStatus>,
+}
+
+/// How one member's copy of a state machine stands.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ReplicaStatus {
+    /// The last position that the machine holds.
+    pub applied: u64,
+    /// How many messages have reached this member, and have not been applied. A member that is cut
+    /// off does not know what it misses, and is not [ready](Status::ready).
+    pub lag: u64,
+    /// The last snapshot that it took or restored since it started.
+    pub snapshot: Option<SnapshotStatus>,
+    /// The group's application version. That of a [`StateMachine`](crate::StateMachine) is 0.
+    pub version: u32,
+    /// The [version](crate::Machine::VERSION) of this member's code.
+    pub code_version: u32,
+    /// The members that keep the group below that. They run older code, or are
+    /// [held](crate::Config::hold_version), or have not said.
+    pub version_held_by: Vec<Name>,
+    /// Where the replicas last compared [digests](crate::Machine::digest), if none had a majority there.
+    pub disputed_at: Option<u64>,
+    /// Its system's time disagrees with the others', so it goes by theirs.
+    pub is_clock_wrong: bool,
+    /// How many messages a [`Machine`](crate::Machine) has passed over since it started, because they
+    /// were not sent as commands.
+    pub foreign_messages: u64,
+}
+
+/// A snapshot of a state machine.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SnapshotStatus {
+    /// The last position that it includes.
+    pub position: u64,
+    /// Its size.
+    pub bytes: u64,
+    /// How long ago this member took or restored it.
+    pub age: Duration,
+}
+
+impl ReplicaStatus {
+    /// What an operator should act on.
+    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
+        let dispute = self.disputed_at.map(|position| {
+            format!(
+                "the replicas differ at position {position}, and none has a majority: no member can \
+                 join until those that are wrong are removed"
+            )
+        });
+        let clock = self.is_clock_wrong.then(|| "its clock disagrees with the others'".to_owned());
+        dispute.into_iter().chain(clock)
+    }
 }
 
 /// Something that one member must do before the reporting one can go on. `Display` completes

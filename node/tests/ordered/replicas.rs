@@ -103,7 +103,7 @@ fn durable(directory: &TempDir) -> Config {
     member("a", Order::Consensus).data_dir(directory.path())
 }
 
-fn files(directory: &Path) -> BTreeMap<OsString, Vec<u8>> {
+pub(crate) fn files(directory: &Path) -> BTreeMap<OsString, Vec<u8>> {
     let entries = fs::read_dir(directory).unwrap().map(Result::unwrap);
     entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect()
 }

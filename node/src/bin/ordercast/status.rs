@@ -1,6 +1,6 @@
 //! `ordercast status`.
 
-use ordercast::{Address, Name, Order, RemoteError, Status};
+use ordercast::{Address, Name, Order, RemoteError, ReplicaStatus, SnapshotStatus, Status};
 
 use crate::common::{Outcome, RemoteFlags, print};
 
@@ -72,7 +72,34 @@ fn json(status: &Status) -> serde_json::Value {
         "waits": status.waits,
         "peers": peers.collect::<Vec<_>>(),
         "warnings": status.warnings,
+        "replica": status.replica.as_ref().map(replica_json),
     })
+}
+
+fn replica_json(replica: &ReplicaStatus) -> serde_json::Value {
+    let snapshot = replica.snapshot.as_ref().map(|snapshot| {
+        serde_json::json!({
+            "position": snapshot.position,
+            "bytes": snapshot.bytes,
+            "age_seconds": snapshot.age.as_secs_f64(),
+        })
+    });
+    serde_json::json!({
+        "applied": replica.applied,
+        "lag": replica.lag,
+        "snapshot": snapshot,
+        "version": replica.version,
+        "code_version": replica.code_version,
+        "version_held_by": replica.version_held_by,
+        "disputed_at": replica.disputed_at,
+        "clock_wrong": replica.is_clock_wrong,
+        "foreign_messages": replica.foreign_messages,
+    })
+}
+
+fn held_by(members: &[Name]) -> String {
+    let names: Vec<_> = members.iter().map(Name::as_str).collect();
+    if names.is_empty() { String::new() } else { format!(", held there by {}", names.join(", ")) }
 }
 
 fn text(status: &Status) -> Outcome {
@@ -83,9 +110,7 @@ fn text(status: &Status) -> Outcome {
         row("view", format!("{}: {}", view.id, members(status).join(", ")))?;
     }
     row("ready", if status.ready { "yes" } else { "no" }.into())?;
-    let holders: Vec<_> = status.level_held_by.iter().map(Name::as_str).collect();
-    let held = if holders.is_empty() { "" } else { ", held there by " };
-    row("level", format!("{}{held}{}", status.level, holders.join(", ")))?;
+    row("level", format!("{}{}", status.level, held_by(&status.level_held_by)))?;
     if let Some(leader) = &status.leader {
         row(
             if status.order == Order::Sequencer { "sequencer" } else { "leader" },
@@ -97,6 +122,16 @@ fn text(status: &Status) -> Outcome {
         "buffered",
         format!("{} own messages, {} bytes", status.buffered_messages, status.buffered_bytes),
     )?;
+    if let Some(replica) = &status.replica {
+        row("applied", format!("position {}, and {} behind", replica.applied, replica.lag))?;
+        let (group, code) = (replica.version, replica.code_version);
+        let held = held_by(&replica.version_held_by);
+        row("version", format!("{group}{held}; this member's code has {code}"))?;
+        if let Some(SnapshotStatus { position, bytes, age, .. }) = replica.snapshot {
+            let age = age.as_secs_f64();
+            row("snapshot", format!("position {position}, {bytes} bytes, {age:.0} s ago"))?;
+        }
+    }
     for peer in &status.peers {
         let link = if peer.linked { "linked" } else { "no link" };
         let heard = peer.silent_for.map(|span| format!("heard {:.1} s ago", span.as_secs_f64()));

@@ -68,6 +68,7 @@ impl HelloRecord {
             safe: self.safe,
             max_message_bytes: self.max_message_bytes,
             founders: self.founders,
+            replica: None,
         };
         let hello =
             Hello { name: self.name, process: ProcessId(self.process), address: self.address };

@@ -8,13 +8,14 @@ use std::{io, net::SocketAddr};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use ordercast_protocol::{GroupId, Name, standing::Standing};
+use ordercast_replica::driver::Support;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Answer, Greeting, Introduction, Query, Wire, one};
 use crate::{
     Address,
     endpoint::{
-        hello::{ChannelId, Hello, Offer, ProcessId, Terms, Verdict},
+        hello::{ChannelId, Hello, Offer, ProcessId, ReplicaTerms, Terms, Verdict, printable},
         limits,
         refusal::invalid,
     },
@@ -107,6 +108,16 @@ struct OfferRecord {
     founders: Vec<Name>,
     standing: Option<StandingRecord>,
     answer: Option<(u64, VerdictRecord)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replica: Option<ReplicaRecord>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ReplicaRecord {
+    codec: String,
+    oldest: u32,
+    newest: u32,
+    group_version: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -295,6 +306,12 @@ impl From<Offer> for OfferRecord {
                 replaces: standing.replaces.map(|id| id.0),
             }),
             answer: answer.map(|(channel, verdict)| (channel.0, verdict.into())),
+            replica: terms.replica.map(|ReplicaTerms { support, group_version }| ReplicaRecord {
+                codec: support.codec,
+                oldest: support.oldest,
+                newest: support.newest,
+                group_version,
+            }),
         }
     }
 }
@@ -308,6 +325,12 @@ impl From<OfferRecord> for Offer {
             safe: record.safe,
             max_message_bytes: record.max_message_bytes,
             founders: record.founders,
+            replica: record.replica.map(
+                |ReplicaRecord { codec, oldest, newest, group_version }| ReplicaTerms {
+                    support: Support::new(printable(&codec), oldest, newest),
+                    group_version,
+                },
+            ),
         };
         let standing = record.standing.map(|StandingRecord { group_id, can_deliver, replaces }| {
             Standing::new(GroupId(group_id), can_deliver, replaces.map(GroupId))

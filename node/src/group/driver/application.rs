@@ -29,6 +29,8 @@ pub(super) struct Application {
     /// The number of the latest view, which outlasts an exclusion.
     pub(super) latest_view: Option<u64>,
     pub(super) delivered: u64,
+    /// The last position that has been passed on, in a total order.
+    pub(super) position: u64,
     /// The inbox is full.
     pub(super) is_behind: bool,
     pub(super) has_left: bool,
@@ -49,6 +51,7 @@ impl Application {
             view: None,
             latest_view: None,
             delivered: 0,
+            position: 0,
             is_behind: false,
             has_left: false,
         }
@@ -112,6 +115,7 @@ impl Application {
     fn note(&mut self, event: &RawEvent) -> usize {
         let Event::Deliver(delivery) = event else { return self.note_change(event) };
         self.delivered += 1;
+        self.position = delivery.position.unwrap_or(0);
         if delivery.own
             && let Some((_, claim)) = self.retire()
         {
@@ -137,7 +141,10 @@ impl Application {
                 tracing::error!("this member stops: {halt}");
                 self.halt = Some(*halt);
             }
-            Event::Snapshot { state, .. } => return state.len(),
+            Event::Snapshot { position, state } => {
+                self.position = position.unwrap_or(0);
+                return state.len();
+            }
             Event::View(view) => {
                 let names: Vec<_> = view.members.iter().map(|m| m.name.as_str()).collect();
                 tracing::info!("view {}: {}", view.id, names.join(", "));

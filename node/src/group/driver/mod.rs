@@ -30,7 +30,7 @@ use self::{
     stall::Stall,
     storage::Disk,
 };
-use super::{call::Call, handoff::Handoff, metrics::Ordering, order::Order};
+use super::{bulletin::Bulletin, call::Call, handoff::Handoff, metrics::Ordering, order::Order};
 use crate::{
     RecvError, codec,
     endpoint::{News, Tenant, Timeouts, Transport, Turn},
@@ -52,6 +52,8 @@ pub(super) struct Profile {
     pub(super) founding_wait: Duration,
     /// What to tell an operator for as long as the member knows no group.
     pub(super) hindrance: Option<String>,
+    /// Set if the application is a replica.
+    pub(super) bulletin: Option<Arc<Bulletin>>,
 }
 
 /// What a driver needs besides its layer.
@@ -107,6 +109,7 @@ where
             News::Gone(peer) => self.layer.handle_refused(time, &peer),
             News::Standing(theirs) => self.layer.handle_standing(time, theirs),
             News::NameInUse { refuser_delivers } => self.yield_name(refuser_delivers),
+            News::Incompatible(cause) => self.failure = Some(RecvError::Incompatible(cause)),
             News::Closing => self.application.handoff.close(),
         }
     }
@@ -175,6 +178,9 @@ where
         if self.application.has_left {
             return Ok(Turn::Never);
         }
+        if let Some(version) = self.profile.bulletin.as_ref().and_then(|it| it.version()) {
+            self.is_upkeep_due |= transport.set_application_version(version);
+        }
         let has_new_view = self.application.latest_view != view_before;
         if mem::take(&mut self.is_upkeep_due) || has_new_view || self.now >= transport.upkeep_at() {
             self.upkeep(transport);
@@ -206,7 +212,8 @@ where
 impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
     pub(super) fn new(layer: L, disk: D, harness: Harness) -> Self {
         let Harness { profile, handoff, calls, marker } = harness;
-        let (metrics, now) = (Ordering::register(&profile.group, &profile.name), Instant::now());
+        let metrics = Ordering::register(&profile.group, &profile.name, profile.bulletin.is_some());
+        let now = Instant::now();
         Self {
             layer,
             disk,

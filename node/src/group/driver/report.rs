@@ -9,6 +9,7 @@ use super::Driver;
 use crate::{
     endpoint::{Operator, Transport},
     group::{
+        bulletin::Bulletin,
         requests::{Reply, Request},
         status::{PeerStatus, Status, Wait},
     },
@@ -57,12 +58,18 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         };
         let (view, delivered) = (self.application.view.clone(), self.application.delivered);
         let waiting = !waits.is_empty() || view.is_none();
+        let bulletin = self.profile.bulletin.as_deref();
+        let held = self.application.position + layer.held_back as u64;
+        let replica = bulletin.map(|bulletin| bulletin.status(self.now, held));
+        let warnings =
+            self.hindrance().into_iter().chain(replica.iter().flat_map(|it| it.warnings()));
+        let warnings = warnings.chain(transport.complaints()).collect();
         Status {
             name: me.name.clone(),
             group: me.group.clone(),
             order: me.order,
             view,
-            ready: self.is_ready(),
+            ready: self.is_ready() && bulletin.is_none_or(Bulletin::is_ready),
             level: self.layer.level(),
             level_held_by: self.layer.lacking(Level::NEWEST),
             leader: layer.leader,
@@ -73,7 +80,8 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
             stalled_for: self.stall.measure(self.now, waiting, delivered),
             waits,
             peers: layer.peers.into_iter().map(peer).collect(),
-            warnings: self.hindrance().into_iter().chain(transport.complaints()).collect(),
+            warnings,
+            replica,
         }
     }
 

@@ -3,6 +3,7 @@
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod one;
+mod replica;
 #[cfg(test)]
 mod tests;
 mod two;

@@ -110,5 +110,6 @@ pub(super) fn read_reply(bytes: &[u8]) -> io::Result<Reply> {
         waits: record.waits,
         peers: record.peers.into_iter().map(peer).collect(),
         warnings: record.warnings,
+        replica: None,
     })))
 }

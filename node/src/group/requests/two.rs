@@ -6,7 +6,7 @@ use bytes::BytesMut;
 use ordercast_protocol::{Incarnation, Level, Member, Name, View};
 use serde::{Deserialize, Serialize};
 
-use super::{Reply, Request};
+use super::{Reply, Request, replica::ReplicaRecord};
 use crate::{
     Address,
     endpoint::{
@@ -50,6 +50,8 @@ struct StatusRecord {
     waits: Vec<WaitRecord>,
     peers: Vec<PeerRecord>,
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replica: Option<ReplicaRecord>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -156,6 +158,7 @@ impl From<Status> for StatusRecord {
             waits: status.waits.into_iter().map(wait).collect(),
             peers: status.peers.into_iter().map(peer).collect(),
             warnings: status.warnings,
+            replica: status.replica.map(Into::into),
         }
     }
 }
@@ -200,6 +203,7 @@ impl TryFrom<StatusRecord> for Status {
             waits,
             peers: record.peers.into_iter().map(peer).collect(),
             warnings,
+            replica: record.replica.map(Into::into),
         })
     }
 }

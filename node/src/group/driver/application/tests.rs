@@ -70,7 +70,7 @@ impl Node {
         let (name, calls) = ("a".parse().unwrap(), tokio::sync::mpsc::channel(1).0);
         Self {
             layer: Script::default(),
-            application: Application::new(handoff.clone(), Ordering::register(&name, &name)),
+            application: Application::new(handoff.clone(), Ordering::register(&name, &name, false)),
             sender: Sender::new(handoff.clone(), calls, ([127, 0, 0, 1], 1).into()),
             receiver: Receiver::new(handoff),
         }

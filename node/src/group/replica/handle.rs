@@ -1,0 +1,234 @@
+//! What an application can do with a replica of either kind.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use ordercast_replica::driver::{Stop, Support};
+use tokio::sync::watch;
+
+use super::{
+    events::Events,
+    progress::{Announcer, Progress},
+};
+use crate::{
+    Config, ReplicaError, Sender, StartError, Stopped,
+    error::require,
+    group::{bulletin::Bulletin, handoff::RawEvent},
+};
+
+/// Any longer timeout is taken as this, so that a deadline cannot overflow.
+pub(super) const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// `C` is the `replica` crate's copy of the machine, which the replica's task shares.
+pub(super) struct Handle<C> {
+    lease: Arc<Lease>,
+    pub(super) copy: Arc<Mutex<C>>,
+    pub(super) progress: watch::Receiver<Progress>,
+}
+
+/// Makes the member leave once the application holds nothing of it.
+struct Lease(Sender<()>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.leave();
+    }
+}
+
+/// What a member must know of its machine before it starts.
+pub(super) struct Tenant<V> {
+    pub(super) support: Support,
+    /// `None` for a machine that has applied commands already.
+    pub(super) founding_state: Option<Bytes>,
+    pub(super) vetter: V,
+}
+
+pub(super) fn lock<C>(copy: &Mutex<C>) -> MutexGuard<'_, C> {
+    copy.lock().expect("the state machine has panicked")
+}
+
+impl<C> Handle<C> {
+    /// Starts the member. The rest is for the task that is to apply its events.
+    pub(super) async fn start(
+        mut config: Config,
+        copy: C,
+        tenant: Tenant<impl FnMut(&RawEvent) -> Result<(), Stop> + Send + 'static>,
+    ) -> Result<(Self, Events, Announcer), StartError> {
+        let needs = "a state machine needs a total order: sequencer, vote or consensus";
+        require(config.order.is_total(), needs)?;
+        let (bulletin, vetter) =
+            (Arc::new(Bulletin::new(tenant.support)), Mutex::new(tenant.vetter));
+        let (announcer, progress) = Announcer::new(bulletin.clone(), config.after.unwrap_or(0));
+        let settings = &mut config.application;
+        settings.has_state = Some(true);
+        settings.founding_state = tenant.founding_state;
+        settings.safe_here = true;
+        settings.bulletin = Some(bulletin);
+        settings.vet =
+            Some(Arc::new(move |event| Ok(lock(&vetter)(event).map_err(ReplicaError::of)?)));
+        let (sender, receiver) = config.start().await?;
+        let (lease, copy) = (Arc::new(Lease(sender)), Arc::new(Mutex::new(copy)));
+        Ok((Self { lease, copy, progress }, Events::new(receiver), announcer))
+    }
+
+    pub(super) fn sender(&self) -> &Sender<()> {
+        &self.lease.0
+    }
+
+    pub(super) async fn until(&self, holds: impl Fn(&Progress) -> bool) -> Result<(), Stopped> {
+        let mut progress = self.progress.clone();
+        let progress = progress.wait_for(|it| it.end.is_some() || holds(it)).await;
+        progress.is_ok_and(|it| it.end.is_none()).then_some(()).ok_or(Stopped)
+    }
+
+    pub(super) async fn stopped(&self) -> Result<(), ReplicaError> {
+        let mut progress = self.progress.clone();
+        let end = progress.wait_for(|it| it.end.is_some()).await.ok().and_then(|it| it.end.clone());
+        end.unwrap_or(Err(ReplicaError::Aborted))
+    }
+}
+
+impl<C> Clone for Handle<C> {
+    fn clone(&self) -> Self {
+        Self { lease: self.lease.clone(), copy: self.copy.clone(), progress: self.progress.clone() }
+    }
+}
+
+/// The methods of a type that has a machine `M`, and a [`Handle`] in its field `handle`.
+macro_rules! common_methods {
+    () => {
+        /// Looks at this member's copy, which may lag. Call [`barrier`](Self::barrier) first for a
+        /// linearizable read.
+        ///
+        /// # Panics
+        /// If the state machine has panicked, and so may be in any state.
+        pub fn read<R>(&self, look: impl FnOnce(&M) -> R) -> R {
+            look($crate::group::replica::handle::lock(&self.handle.copy).machine())
+        }
+
+        /// The last position that this copy holds. After a command or a read, it is one that includes
+        /// what the caller saw, to be passed to [`read_at`](Self::read_at) at any member.
+        ///
+        /// # Panics
+        /// If the state machine has panicked.
+        pub fn position(&self) -> u64 {
+            $crate::group::replica::handle::lock(&self.handle.copy).position()
+        }
+
+        /// Looks at this member's copy once it holds `position`. It sends nothing, and it waits for as
+        /// long as that takes.
+        ///
+        /// # Errors
+        /// The replica stopped first.
+        pub async fn read_at<R>(
+            &self,
+            position: u64,
+            look: impl FnOnce(&M) -> R,
+        ) -> Result<R, $crate::Stopped> {
+            self.handle.until(|progress| progress.position >= position).await?;
+            Ok(self.read(look))
+        }
+
+        /// Waits until `look` finds something in this member's copy. It looks now and after changes, but
+        /// not after each command, so it may miss a state that passes quickly. Cancel-safe.
+        ///
+        /// # Errors
+        /// The replica stopped first.
+        pub async fn wait_for<R>(
+            &self,
+            mut look: impl FnMut(&M) -> Option<R>,
+        ) -> Result<R, $crate::Stopped> {
+            // Before that, the machine is only what this process was started with.
+            self.joined().await?;
+            let mut changes = self.changes();
+            loop {
+                if let Some(found) = self.read(&mut look) {
+                    return Ok(found);
+                }
+                changes.next().await?;
+            }
+        }
+
+        /// Tells of the changes to this copy from now on.
+        pub fn changes(&self) -> $crate::Changes {
+            $crate::Changes::new(self.handle.progress.clone())
+        }
+
+        /// Waits until this copy has applied all that any member had applied before the call.
+        ///
+        /// # Errors
+        /// The order is neither consensus nor safe, or the member stopped.
+        pub async fn barrier(&self) -> Result<(), $crate::BarrierError> {
+            self.handle.sender().barrier().await
+        }
+
+        /// Waits until this member is in the group, and has been given the group's state if it joined.
+        /// A durable member may still be replaying its log, which [`ready`](Self::ready) waits for.
+        ///
+        /// # Errors
+        /// The member stopped first. [`stopped`](Self::stopped) says why.
+        pub async fn joined(&self) -> Result<(), $crate::Stopped> {
+            self.handle.until(|progress| progress.is_inside).await
+        }
+
+        /// Waits until this member has stopped. A service should watch this, and end when it fails.
+        ///
+        /// # Errors
+        /// It stopped without being asked to, for this reason.
+        pub async fn stopped(&self) -> Result<(), $crate::ReplicaError> {
+            self.handle.stopped().await
+        }
+
+        /// See [`Sender::status`](crate::Sender::status).
+        ///
+        /// # Errors
+        /// The member has stopped.
+        pub async fn status(&self) -> Result<$crate::Status, $crate::Stopped> {
+            self.handle.sender().status().await
+        }
+
+        /// See [`Sender::remove`](crate::Sender::remove).
+        ///
+        /// # Errors
+        /// This member has stopped.
+        pub async fn remove(&self, member: &$crate::Name) -> Result<bool, $crate::Stopped> {
+            self.handle.sender().remove(member).await
+        }
+
+        /// See [`Sender::allow_level`](crate::Sender::allow_level).
+        ///
+        /// # Errors
+        /// This member has stopped.
+        pub async fn allow_level(&self, level: $crate::Level) -> Result<(), $crate::Stopped> {
+            self.handle.sender().allow_level(level).await
+        }
+
+        /// See [`Sender::local_addr`](crate::Sender::local_addr).
+        pub fn local_addr(&self) -> std::net::SocketAddr {
+            self.handle.sender().local_addr()
+        }
+
+        /// Leaves the group, within five seconds.
+        ///
+        /// # Errors
+        /// The replica had stopped already, for this reason.
+        pub async fn leave(&self) -> Result<(), $crate::ReplicaError> {
+            self.handle.sender().leave();
+            self.stopped().await
+        }
+
+        /// Leaves the group for good. See [`Sender::retire`](crate::Sender::retire).
+        ///
+        /// # Errors
+        /// The replica had stopped already, for this reason.
+        pub async fn retire(&self) -> Result<(), $crate::ReplicaError> {
+            // If the member has stopped, `stopped` says why.
+            let _ = self.handle.sender().retire().await;
+            self.stopped().await
+        }
+    };
+}
+pub(super) use common_methods;

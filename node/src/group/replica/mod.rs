@@ -1,0 +1,15 @@
+//! Runs a user's state machine on a member. The `replica` crate decides what the machine holds, and
+//! this carries its events, its messages and the time.
+
+mod events;
+mod handle;
+mod plain;
+mod progress;
+mod versioned;
+mod versioned_task;
+
+pub use self::{
+    plain::{ExecuteError, Replica},
+    progress::Changes,
+    versioned::Replicated,
+};

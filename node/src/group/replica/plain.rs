@@ -1,0 +1,196 @@
+//! A member that keeps a [`StateMachine`].
+
+use std::{
+    collections::VecDeque,
+    fmt,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use ordercast_replica::driver::{Follower, Support};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    events::Events,
+    handle::{Handle, LONGEST_TIMEOUT, Tenant, common_methods, lock},
+    progress::Announcer,
+};
+use crate::{
+    Config, ReplicaError, SendError, StartError, StateMachine, Stopped, group::handoff::RawEvent,
+};
+
+/// One for each own command under way, oldest first. Dropping one means "outcome unknown".
+type Callers<O> = Arc<Mutex<VecDeque<oneshot::Sender<O>>>>;
+
+/// One member's copy of a [`StateMachine`], from [`Config::replicate`](crate::Config::replicate).
+/// Clones share it, and the member leaves when the last is dropped.
+pub struct Replica<M: StateMachine> {
+    handle: Handle<Follower<M>>,
+    callers: Callers<M::Output>,
+}
+
+/// Why [`Replica::execute`] gave no output.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ExecuteError {
+    /// The command was refused, and will never be applied.
+    #[error(transparent)]
+    Refused(#[from] SendError),
+    /// The group stayed full. The command will never be applied.
+    #[error("the group had no room in time, and the command was not sent")]
+    Busy,
+    /// The command was sent, and time ran out or this member lost its place in the group.
+    #[error("the outcome is unknown: the command may have been applied, or may yet be")]
+    OutcomeUnknown,
+}
+
+impl Config {
+    /// Starts the member as one copy of a [`StateMachine`]. For a [`Machine`](crate::Machine), see
+    /// [`start_machine`](Self::start_machine).
+    ///
+    /// Every member starts from the state of the first founder's `machine`, which a data directory
+    /// keeps. So a joiner's or a restarted member's `machine` is replaced by the group's.
+    ///
+    /// # Errors
+    /// The order is not total, the machine cannot read back its own snapshot or what the data
+    /// directory holds, or [`start`](Self::start) fails.
+    pub async fn replicate<M: StateMachine>(self, machine: M) -> Result<Replica<M>, StartError> {
+        let position = self.after.unwrap_or(0);
+        let follower = Follower::new(machine, position, self.application.skipped.clone());
+        let state = follower.snapshot().map_err(ReplicaError::of)?;
+        let tenant = Tenant {
+            support: Support::of_state_machine(),
+            founding_state: (position == 0).then_some(state),
+            vetter: follower.vetter(),
+        };
+        let (handle, events, announcer) = Handle::start(self, follower, tenant).await?;
+        let (follower, callers) = (handle.copy.clone(), Callers::default());
+        let task =
+            Task { follower, callers: callers.clone(), announcer, is_inside: false, changes: 0 };
+        tokio::spawn(task.run(events));
+        Ok(Replica { handle, callers })
+    }
+}
+
+impl<M: StateMachine> Replica<M> {
+    /// Has every member apply `command`, and gives the output of applying it here.
+    ///
+    /// After `Ok` the group cannot discard the command, whatever [`Config::safe`] says.
+    ///
+    /// # Errors
+    /// The command was not sent, or its outcome is unknown after `timeout`.
+    pub async fn execute(
+        &self,
+        command: &M::Command,
+        timeout: Duration,
+    ) -> Result<M::Output, ExecuteError> {
+        let deadline = Instant::now() + timeout.min(LONGEST_TIMEOUT);
+        let command = Follower::<M>::encode(command).map_err(SendError::Encode)?;
+        let (caller, output) = oneshot::channel();
+        let mut caller = Some(caller);
+        let accepted = || lock(&self.callers).extend(caller.take());
+        let send = self.handle.sender().send_raw_then(&command, accepted);
+        timeout_at(deadline, send).await.map_err(|_| ExecuteError::Busy)??;
+        let output = timeout_at(deadline, output).await;
+        output.ok().and_then(Result::ok).ok_or(ExecuteError::OutcomeUnknown)
+    }
+
+    /// Waits until this member is in a group that can deliver, and the machine has applied all that
+    /// it had to catch up on.
+    ///
+    /// # Errors
+    /// The member stopped first. [`stopped`](Self::stopped) says why.
+    pub async fn ready(&self) -> Result<(), Stopped> {
+        self.handle.sender().ready().await?;
+        self.handle.sender().handled().await
+    }
+
+    /// See [`Sender::resume`](crate::Sender::resume).
+    pub fn resume(&self) {
+        self.handle.sender().resume();
+    }
+
+    common_methods!();
+}
+
+impl<M: StateMachine> Clone for Replica<M> {
+    fn clone(&self) -> Self {
+        Self { handle: self.handle.clone(), callers: self.callers.clone() }
+    }
+}
+
+impl<M: StateMachine> fmt::Debug for Replica<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Replica").field("local_addr", &self.local_addr()).finish_non_exhaustive()
+    }
+}
+
+/// Applies the member's events.
+struct Task<M: StateMachine> {
+    follower: Arc<Mutex<Follower<M>>>,
+    callers: Callers<M::Output>,
+    announcer: Announcer,
+    is_inside: bool,
+    changes: u64,
+}
+
+impl<M: StateMachine> Task<M> {
+    async fn run(mut self, mut events: Events) {
+        let outcome = self.follow(&mut events).await;
+        self.announcer.end(outcome, &mut events).await;
+    }
+
+    async fn follow(&mut self, events: &mut Events) -> Result<(), ReplicaError> {
+        while events.wait().await? {
+            events.run(|event, events| self.handle(event, events))?;
+            let position = lock(&self.follower).position();
+            self.announcer.advance(self.is_inside, position, self.changes);
+            events.give_way().await;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn handle(&mut self, event: RawEvent, events: &Events) -> Result<(), ReplicaError> {
+        let next_caller = || lock(&self.callers).pop_front();
+        match event {
+            RawEvent::Deliver(delivery) => {
+                let caller = delivery.own.then(next_caller).flatten();
+                let output = lock(&self.follower).apply(&delivery).map_err(ReplicaError::of)?;
+                self.changes += u64::from(output.is_some());
+                if let Some((caller, output)) = caller.zip(output) {
+                    let _ = caller.send(output);
+                }
+            }
+            RawEvent::Snapshot { position, state } => {
+                let position = position.unwrap_or(0);
+                lock(&self.follower).restore(position, &state).map_err(ReplicaError::of)?;
+                self.announcer.bulletin.note_snapshot(position, state.len());
+                self.changes += 1;
+            }
+            RawEvent::SnapshotWanted(id) => {
+                let follower = lock(&self.follower);
+                let state = follower.snapshot().map_err(ReplicaError::of)?;
+                self.announcer.bulletin.note_snapshot(follower.position(), state.len());
+                events.provide(id, state);
+            }
+            RawEvent::Unconfirmed(_) => drop(next_caller()),
+            RawEvent::View(_) => {
+                self.is_inside = true;
+                self.announcer.bulletin.set_version(0);
+            }
+            RawEvent::Excluded => self.is_inside = false,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl<M: StateMachine> Drop for Task<M> {
+    fn drop(&mut self) {
+        lock(&self.callers).clear();
+    }
+}

@@ -69,6 +69,7 @@ pub use timestamp::Timestamp;
 pub mod driver {
     pub use crate::{
         codec::compact::{decode, encode},
+        codec::{decode_with, encode_with},
         error::Stop,
         plain::Follower,
         replicator::{Encoded, LEAST_LEVEL, Now, Replicator, Settings, Summary},

@@ -47,6 +47,7 @@ mod disk;
 pub mod group;
 mod history;
 mod network;
+pub mod replica;
 mod shrink;
 mod sim;
 mod trace;

@@ -9,7 +9,7 @@ mod tests;
 
 use std::fmt;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::error::CodecError;
@@ -113,6 +113,24 @@ impl Reader<'_> {
             Codec::MessagePack => described::decode(self.bytes),
         }
     }
+}
+
+/// Encodes `value` as a group with `codec` keeps an output.
+///
+/// # Errors
+/// The codec cannot write it.
+pub fn encode_with<T: Serialize + ?Sized>(codec: Codec, value: &T) -> Result<Bytes, CodecError> {
+    let mut buffer = BytesMut::new();
+    Form::new(codec, 1).writer(&mut buffer).write(value)?;
+    Ok(buffer.freeze())
+}
+
+/// Reads what [`encode_with`] wrote.
+///
+/// # Errors
+/// It is not of that type.
+pub fn decode_with<T: DeserializeOwned>(codec: Codec, bytes: &[u8]) -> Result<T, CodecError> {
+    Form::new(codec, 1).reader(bytes).read()
 }
 
 /// A hash of `value` that is the same on every platform and in every release, for

@@ -1,0 +1,4 @@
+//! What the simulator reports of applications' machines, and the promises of the library itself.
+
+mod machines;
+mod upgrades;

@@ -40,7 +40,7 @@ pub(crate) enum Piece {
 impl Piece {
     pub(crate) fn len(&self) -> usize {
         match self {
-            Self::Pack(Pack(bytes)) | Self::Fragment { bytes, .. } => bytes.len(),
+            Self::Pack(Pack { bytes, .. }) | Self::Fragment { bytes, .. } => bytes.len(),
             Self::Barrier => 0,
         }
     }
@@ -57,11 +57,43 @@ impl Batch {
 }
 
 /// Whole messages, each after its length in two bytes. Iterating slices them off without copying.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Pack(pub(crate) Bytes);
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "Encoded", into = "Encoded")]
+pub(crate) struct Pack {
+    bytes: Bytes,
+    /// Counted once, since a status sums these over a backlog that has long left the cache.
+    messages: Option<u32>,
+}
+
+/// A pack as it is sent and stored.
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "Pack")]
+struct Encoded(Bytes);
+
+impl From<Encoded> for Pack {
+    fn from(Encoded(bytes): Encoded) -> Self {
+        Self::new(bytes)
+    }
+}
+
+impl From<Pack> for Encoded {
+    fn from(pack: Pack) -> Self {
+        Self(pack.bytes)
+    }
+}
+
+impl Default for Pack {
+    fn default() -> Self {
+        Self::new(Bytes::new())
+    }
+}
 
 impl Pack {
     pub(crate) const PREFIX: usize = size_of::<u16>();
+
+    pub(crate) fn new(bytes: Bytes) -> Self {
+        Self { messages: count_messages(&bytes), bytes }
+    }
 
     /// Adds a message, which with its prefix must fit a piece, to a pack under construction.
     pub(crate) fn put(pack: &mut Vec<u8>, message: &[u8]) {
@@ -69,23 +101,27 @@ impl Pack {
         pack.extend_from_slice(message);
     }
 
-    /// How many messages it holds, or `None` if the last is cut short.
+    /// How many messages it was made with, or `None` if the last is cut short.
     pub(crate) fn messages(&self) -> Option<u64> {
-        let (mut rest, mut count) = (&self.0[..], 0);
-        while !rest.is_empty() {
-            let (len, tail) = rest.split_first_chunk()?;
-            rest = tail.get(usize::from(u16::from_le_bytes(*len))..)?;
-            count += 1;
-        }
-        Some(count)
+        self.messages.map(u64::from)
     }
+}
+
+fn count_messages(mut rest: &[u8]) -> Option<u32> {
+    let mut count = 0_u32;
+    while !rest.is_empty() {
+        let (len, tail) = rest.split_first_chunk()?;
+        rest = tail.get(usize::from(u16::from_le_bytes(*len))..)?;
+        count = count.checked_add(1)?;
+    }
+    Some(count)
 }
 
 impl Iterator for Pack {
     type Item = Bytes;
 
     fn next(&mut self) -> Option<Bytes> {
-        let len = usize::from(self.0.try_get_u16_le().ok()?);
-        (len <= self.0.len()).then(|| self.0.split_to(len))
+        let len = usize::from(self.bytes.try_get_u16_le().ok()?);
+        (len <= self.bytes.len()).then(|| self.bytes.split_to(len))
     }
 }

@@ -148,7 +148,7 @@ impl Proposer {
     fn seal_open(&mut self) {
         if !self.open.is_empty() {
             // A copy of the exact size, since the log keeps it for long, and the buffer is reused.
-            let pack = Pack(Bytes::copy_from_slice(&self.open));
+            let pack = Pack::new(Bytes::copy_from_slice(&self.open));
             self.open.clear();
             let load = std::mem::take(&mut self.open_load);
             self.seal(Piece::Pack(pack), load, None);

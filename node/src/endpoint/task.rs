@@ -120,16 +120,19 @@ impl Task {
         self.serve_handles(cx);
         let mut more = self.receive(cx);
         self.note_closed_links();
-        more |= self.admit(cx);
+        more |= self.network.connector.accept(cx, self.now);
+        more |= self.advance_handshakes(cx);
         self.groups.schedule.collect(cx, self.now);
         self.groups.take_turns(self.now, &mut self.network);
         if self.now >= self.network.upkeep_at {
+            // A listener that has failed is tried again, and wakes nobody until it has been polled.
+            more |= !mem::replace(&mut self.network.connector.is_accepting, true);
             self.upkeep();
         }
         self.network.peers.flush(cx, self.now);
         self.note_closed_links();
         // A handshake that a turn or the upkeep has started wakes nobody until it has been polled.
-        more |= self.admit(cx);
+        more |= self.advance_handshakes(cx);
         let has_work = self.groups.schedule.ready_count() > 0 || !self.groups.ended.is_empty();
         if more || has_work || self.is_over() { Poll::Ready(()) } else { self.sleep(cx) }
     }
@@ -210,9 +213,9 @@ impl Task {
     }
 
     /// Returns whether more may be ready at once.
-    fn admit(&mut self, cx: &mut Context<'_>) -> bool {
+    fn advance_handshakes(&mut self, cx: &mut Context<'_>) -> bool {
         let Self { network, groups, operators, now, .. } = self;
-        let mut more = network.connector.accept(cx, *now);
+        let mut more = false;
         while let Some((origin, progress)) = network.connector.next_progress(cx) {
             Admission { now: *now, network, groups, operators }.advance(origin, progress);
             // A new link has not been polled yet.
@@ -244,7 +247,6 @@ impl Task {
             self.gather_wants();
         }
         let Network { peers, connector, whereabouts, .. } = &mut self.network;
-        connector.is_accepting = true;
         peers.inspect(self.now, &connector.settings.credentials, connector.settings.timeouts);
         let sightings: Vec<_> = peers.sightings().collect();
         if self.now >= self.sightings_at && !sightings.is_empty() {

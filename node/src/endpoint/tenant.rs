@@ -131,11 +131,11 @@ impl Transport<'_> {
         let Self { now, lodging: Lodging { channel, wants, upkeep_at, .. }, network } = self;
         channel.describe(&mut network.peers, identity);
         channel.review_all(*now, &mut network.peers);
-        // A dead process is noticed again at each redial, and so is a closed group here.
-        let is_closed = |it: &&Member| channel.holders.get(&it.name).is_some_and(|it| it.is_closed);
-        let gone: Vec<_> = contacts.iter().filter(is_closed).map(|it| it.name.clone()).collect();
         if *now >= *upkeep_at {
-            channel.news.extend(gone.into_iter().map(News::Gone));
+            // A dead process is noticed again at each redial, and so is a closed group here.
+            let Channel { holders, news, .. } = channel;
+            let is_closed = |it: &&Member| holders.get(&it.name).is_some_and(|it| it.is_closed);
+            news.extend(contacts.iter().filter(is_closed).map(|it| News::Gone(it.name.clone())));
             *upkeep_at = *now + limits::UPKEEP;
         }
         if wants.update(network.outlook(*now), channel, (contacts, founders)) {

@@ -37,8 +37,10 @@ impl Marker {
     }
 
     pub(super) fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), RecvError>> {
-        let path = self.path.clone();
-        let writing = self.writing.get_or_insert_with(|| spawn_blocking(move || write(&path)));
+        let writing = self.writing.get_or_insert_with(|| {
+            let path = self.path.clone();
+            spawn_blocking(move || write(&path))
+        });
         let written = ready!(Pin::new(writing).poll(cx)).map_err(io::Error::from).flatten();
         Poll::Ready(
             written.map_err(|cause| RecvError::FoundOnce { path: self.path.clone(), cause }),

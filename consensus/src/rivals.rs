@@ -27,7 +27,8 @@ impl Rivals {
         // A recovered group never yields, so whatever this one delivered while that was restarting
         // would be lost.
         let is_replaced = theirs.replaces == Some(ours.group);
-        if theirs.group < ours.group && (theirs.can_deliver || is_replaced) {
+        let may_prevail = theirs.group < ours.group && ours.is_rival_of(theirs);
+        if may_prevail && (theirs.can_deliver || is_replaced) {
             election.hold_off(cx);
         }
         self.0.meet(cx.now, (ours, theirs), cx.config.failure_timeout(), regroup::is_allowed(cx))

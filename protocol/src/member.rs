@@ -189,6 +189,19 @@ impl GroupId {
         Self(0x7f << 57 | seconds << 24 | random & 0xff_ffff)
     }
 
+    /// The id of a group that is restored from a backup, which marks it as
+    /// [nobody's rival](crate::standing::Standing::is_rival_of).
+    ///
+    /// From the top it has 21 ones, and 43 bits of `random`. No group that is founded before the
+    /// year 2240 has the first 20, and the last leaves room for 2,048 recoveries to keep them.
+    pub fn restored(random: u64) -> Self {
+        Self(u64::MAX << 43 | random)
+    }
+
+    pub(crate) fn is_restored(self) -> bool {
+        self.0.leading_ones() >= 20
+    }
+
     /// The id of a group that is recovered from this one: lower, by up to 32 bits of `random`.
     #[must_use]
     pub fn recovered(self, random: u64) -> Self {

@@ -4,6 +4,9 @@
 //! id starts with the time of founding, so that is the older group, and recovery gives the new
 //! group an id just below that of the one it replaces. Ids never change, so every member of both
 //! groups names the same loser, whenever it is asked.
+//!
+//! A group that was restored from a backup is the exception. It is meant to run beside its
+//! original, so neither stops.
 
 use core::time::Duration;
 
@@ -31,6 +34,16 @@ impl Standing {
     /// Describes a process.
     pub fn new(group: GroupId, can_deliver: bool, replaces: Option<GroupId>) -> Self {
         Self { group, can_deliver, replaces }
+    }
+
+    /// Whether only one of the two groups may go on. A [restored](GroupId::restored) group has no
+    /// rival until it is recovered. It then has the recovered groups, and they have each other.
+    pub fn is_rival_of(self, other: Self) -> bool {
+        let is_related = self.replaces == Some(other.group)
+            || other.replaces == Some(self.group)
+            || self.replaces.is_some() && self.replaces == other.replaces;
+        let is_either_restored = self.group.is_restored() || other.group.is_restored();
+        self.group != other.group && (is_related || !is_either_restored)
     }
 }
 
@@ -78,7 +91,7 @@ impl Rivalry {
         regroups: bool,
     ) -> Outcome {
         let is_replaced = ours.replaces == Some(theirs.group) && ours.group < theirs.group;
-        if ours.group == theirs.group || !theirs.can_deliver || is_replaced {
+        if !ours.is_rival_of(theirs) || !theirs.can_deliver || is_replaced {
             return Outcome::Stay;
         }
         if regroups && !ours.can_deliver && theirs.replaces == Some(ours.group) {
@@ -181,6 +194,28 @@ mod tests {
                 assert_eq!(in_the_end(new, old), Outcome::Stay);
                 assert_eq!(in_the_end(old, new) == Outcome::Yield, can_deliver);
             }
+        }
+    }
+
+    #[test]
+    fn a_restored_group_neither_stops_nor_is_stopped_until_it_is_recovered() {
+        let original = GroupId::founded_at(Duration::from_secs(1_800_000_000), u64::MAX);
+        for (random, can_deliver) in [(0, true), (0, false), (u64::MAX, true), (u64::MAX, false)] {
+            let restored = Standing::new(GroupId::restored(random), can_deliver, None);
+            let recovered = |random| {
+                Standing::new(restored.group.recovered(random), true, Some(restored.group))
+            };
+            for other in [original, original.recovered(7), GroupId::restored(7)] {
+                for (one, delivers) in [(restored, true), (restored, false), (recovered(9), true)] {
+                    let other = Standing::new(other, delivers, None);
+                    assert_eq!(
+                        [in_the_end(one, other), in_the_end(other, one)],
+                        [Outcome::Stay; 2]
+                    );
+                }
+            }
+            assert_eq!(in_the_end(restored, recovered(9)), Outcome::Yield);
+            assert_eq!(in_the_end(recovered(8), recovered(9)), Outcome::Yield);
         }
     }
 

@@ -25,6 +25,9 @@ pub(crate) struct Application {
     fetched: VecDeque<Entry>,
     /// The latest view announced.
     view: u64,
+    /// Views up to this one came from a backup. They are announced, although this member was in
+    /// none, so that the application sees the history that the old members saw.
+    inherited_view: u64,
     /// The commit index at the start. Until it is applied, the view may be an old one.
     replay_end: u64,
     has_unread_gap: bool,
@@ -32,8 +35,8 @@ pub(crate) struct Application {
 
 impl Application {
     /// For a log that is committed up to `commit` at the start.
-    pub(crate) fn new(commit: u64) -> Self {
-        Self { replay_end: commit, ..Self::default() }
+    pub(crate) fn new(commit: u64, inherited_view: u64) -> Self {
+        Self { replay_end: commit, inherited_view, ..Self::default() }
     }
 
     /// Keeps only what the application is still owed, for a member that enters another group.
@@ -158,12 +161,14 @@ impl Application {
         proposals: &mut Proposals,
         dismissed: u64,
     ) {
-        let Some(since) = self.admitted_in(cx).filter(|since| *since >= dismissed) else { return };
+        let since = self.admitted_in(cx).filter(|since| *since >= dismissed);
         let configuration = self.applied.configuration();
-        if configuration.view > self.view {
+        let is_inherited = configuration.view <= self.inherited_view;
+        if configuration.view > self.view && (since.is_some() || is_inherited) {
             self.view = configuration.view;
             self.events.push_back(Event::View(configuration.to_view()));
         }
+        let Some(since) = since else { return };
         if !proposals.has_run() && self.applied.at().index >= self.replay_end {
             proposals.open_run(cx, since);
         }

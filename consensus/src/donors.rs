@@ -53,6 +53,12 @@ impl Donors {
         self.others.get(&member).copied()
     }
 
+    /// Whether this member's application has no state, and another voter has said that its own has.
+    pub(crate) fn is_state_elsewhere(&self, cx: &Context) -> bool {
+        let has_state = |voter| self.has_state(Key::of(voter)) == Some(true);
+        self.own == Some(false) && cx.log.configuration().electorate().any(has_state)
+    }
+
     /// A new link may lead to a process that has not been told.
     pub(crate) fn handle_connected(&mut self, name: &Name) {
         self.told.remove(name);

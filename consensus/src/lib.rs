@@ -51,5 +51,5 @@ pub use config::{Config, InvalidConfig};
 pub use coordinator::Consensus;
 pub use memory_storage::MemoryStorage;
 pub use ordercast_protocol as protocol;
-pub use storage::{InvalidStored, Request, Response, Stored, Write};
+pub use storage::{BackupPlan, InvalidStored, NoBackup, Request, Response, Stored, Write};
 pub use wire::Message;

@@ -29,7 +29,7 @@ use crate::{
     rivals::Rivals,
     role::{Role, Succession},
     snapshots::Snapshots,
-    storage::{PendingWrites, State, Stored},
+    storage::{BackupPlan, NoBackup, PendingWrites, State, Stored},
     wire::{Call, Peer},
 };
 
@@ -126,6 +126,15 @@ impl Consensus {
         }
     }
 
+    /// What a backup would hold now. After a [barrier](ordercast_protocol::Group::barrier), that
+    /// includes all that any member had delivered before it.
+    ///
+    /// # Errors
+    /// This member's log is no source for a backup.
+    pub fn plan_backup(&self) -> Result<BackupPlan, NoBackup> {
+        BackupPlan::new(&self.cx, self.snapshots.base(), self.application.applied(), &self.donors)
+    }
+
     fn assemble(
         me: Member,
         start: Start,
@@ -145,7 +154,7 @@ impl Consensus {
             levels: Levels::default(),
             snapshots: Snapshots::new(snapshot),
             donors: Donors::default(),
-            application: Application::new(state.commit),
+            application: Application::new(state.commit, state.inherited_view),
             entrance: Entrance::new(start, state.notes.origin.clone(), now),
             rivals: Rivals::default(),
             survivors: Survivors::default(),

@@ -3,16 +3,18 @@
 //! Storage holds three things, all opaque to it: a small state record, a snapshot, and the entries
 //! after the snapshot, by index.
 
+mod backup;
 mod pending;
 mod record;
 mod request;
 mod stored;
 
+pub use self::{
+    backup::{BackupPlan, NoBackup},
+    request::{Request, Response, Write},
+    stored::{InvalidStored, Stored},
+};
 pub(crate) use self::{
     pending::{HardState, PendingWrites, Reader},
     record::State,
-};
-pub use self::{
-    request::{Request, Response, Write},
-    stored::{InvalidStored, Stored},
 };

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use ordercast_protocol::{GroupId, Level, founding::Origin};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::stored::InvalidStored;
 use crate::log::{Entry, Key};
@@ -22,6 +22,10 @@ pub(crate) struct State {
     pub(crate) commit: u64,
     #[serde(skip)]
     pub(crate) notes: Notes,
+    /// The last view of the backup that this storage was restored from, or else 0. Unless it is 0,
+    /// it follows the notes.
+    #[serde(skip)]
+    pub(crate) inherited_view: u64,
 }
 
 /// What follows the state record, unless it is the default. A reader of the record alone skips it.
@@ -39,17 +43,28 @@ impl State {
             Level::FIRST => encode(&(FORMAT, self)),
             level => encode(&(FORMAT_WITH_LEVEL, level, self)),
         };
-        if self.notes != Notes::default() {
+        if self.inherited_view > 0 {
+            record.extend(encode(&(&self.notes, self.inherited_view)));
+        } else if self.notes != Notes::default() {
             record.extend(encode(&self.notes));
         }
         record.into()
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
-        match postcard::take_from_bytes(bytes).ok()? {
-            (state, []) => Some(state),
-            (state, notes) => Some(Self { notes: postcard::from_bytes(notes).ok()?, ..state }),
-        }
+        let (state, rest) = postcard::take_from_bytes(bytes).ok()?;
+        let (notes, rest) = take_optional(rest)?;
+        let (inherited_view, _) = take_optional(rest)?;
+        Some(Self { notes, inherited_view, ..state })
+    }
+}
+
+/// The next part of a record, or its default if the record has ended.
+fn take_optional<T: Default + DeserializeOwned>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    if bytes.is_empty() {
+        Some((T::default(), bytes))
+    } else {
+        postcard::take_from_bytes(bytes).ok()
     }
 }
 

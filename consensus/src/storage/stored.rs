@@ -35,12 +35,14 @@ pub struct Stored {
     pub(crate) log: Log,
     /// The positions of the last committed message, and of the last of all.
     positions: (u64, u64),
+    /// The position of the last message within the snapshot.
+    base_position: u64,
 }
 
 impl Default for Stored {
     fn default() -> Self {
         let log = Log::new(LogId::default(), Configuration::default(), Level::FIRST);
-        Self { state: State::default(), snapshot: None, log, positions: (0, 0) }
+        Self { state: State::default(), snapshot: None, log, positions: (0, 0), base_position: 0 }
     }
 }
 
@@ -67,13 +69,30 @@ impl Stored {
         state: &[u8],
         snapshot: Option<Bytes>,
         entries: impl IntoIterator<Item = impl AsRef<[u8]>>,
-        mut preview: impl FnMut(Event<Bytes, Run>),
+        preview: impl FnMut(Event<Bytes, Run>),
     ) -> Result<Self, InvalidStored> {
         use InvalidStored::Damaged;
         let (level, state) = split_level(state)?;
         let state = State::decode(state)
             .filter(|state: &State| state.term < COUNTER_LIMIT && state.starts < COUNTER_LIMIT)
             .ok_or(Damaged("the state record"))?;
+        let stored = Self::replay(state, snapshot, entries, preview)?;
+        let Self { state, snapshot, log, .. } = &stored;
+        let whole = log.commit().index == state.commit
+            && log.last().term <= state.term
+            && log.level() == level
+            && if snapshot.is_some() { state.group.is_some() } else { log.last().index == 0 };
+        whole.then_some(stored).ok_or(Damaged("the end of the log"))
+    }
+
+    /// Builds the log, and commits as much of it as `state` says.
+    pub(super) fn replay(
+        state: State,
+        snapshot: Option<Bytes>,
+        entries: impl IntoIterator<Item = impl AsRef<[u8]>>,
+        mut preview: impl FnMut(Event<Bytes, Run>),
+    ) -> Result<Self, InvalidStored> {
+        use InvalidStored::Damaged;
         let mut stored = Self { state, ..Self::default() };
         let mut applied = AppliedState::default();
         if let Some(bytes) = snapshot {
@@ -84,10 +103,11 @@ impl Stored {
                 preview(Event::Snapshot { position: Some(applied.position()), state });
             }
             stored.positions = (applied.position(), applied.position());
+            stored.base_position = applied.position();
             stored.snapshot = Some(Snapshot { at: applied.at(), is_empty, bytes });
             stored.log = Log::new(applied.at(), applied.configuration().clone(), applied.level());
         }
-        let Self { state, snapshot, log, positions } = &mut stored;
+        let Self { state, log, positions, .. } = &mut stored;
         for bytes in entries {
             let last = log.last();
             let fits =
@@ -103,16 +123,18 @@ impl Stored {
             log.commit_through(state.commit.min(last.index + 1));
             log.evict(u64::MAX, 0);
         }
-        let whole = log.commit().index == state.commit
-            && log.last().term <= state.term
-            && log.level() == level
-            && if snapshot.is_some() { state.group.is_some() } else { log.last().index == 0 };
-        whole.then_some(stored).ok_or(Damaged("the end of the log"))
+        Ok(stored)
     }
 
     /// The latest membership in the log, unless this member never entered a group.
     pub fn view(&self) -> Option<View> {
         self.snapshot.as_ref().map(|_| self.log.configuration().to_view())
+    }
+
+    /// The position of the first message after the snapshot. It is beyond [`last`](Self::last) if
+    /// the log has no message.
+    pub fn first(&self) -> u64 {
+        self.base_position + 1
     }
 
     /// The position of the last message that is known to be committed.
@@ -151,8 +173,20 @@ impl Stored {
     /// `None` if this member never entered a group. What the old group committed without this
     /// member is lost. Make `group` with [`GroupId::recovered`], so that it prevails over the old.
     pub fn recover(&self, me: &Member, group: GroupId) -> Option<Write> {
+        let origin = Origin::new(self.state.notes.origin.founders.clone(), self.state.group);
+        self.go_on_alone(self.state.clone(), me, group, origin)
+    }
+
+    /// Ends the log with a new term and a view of `me` alone, and commits all of it.
+    pub(super) fn go_on_alone(
+        &self,
+        state: State,
+        me: &Member,
+        group: GroupId,
+        origin: Origin,
+    ) -> Option<Write> {
         let view = self.view()?.id + 1;
-        let term = self.state.term + 1;
+        let term = state.term + 1;
         let voters = vec![Voter { member: me.clone(), since: view }];
         let configuration = Box::new(Configuration { view, voters, ..Configuration::default() });
         let mut at = self.log.last();
@@ -161,9 +195,8 @@ impl Stored {
             Entry { at, body }.encode()
         });
         let (group, vote) = (Some(group), Some(Key::of(me)));
-        let origin = Origin::new(self.state.notes.origin.founders.clone(), self.state.group);
         let notes = Notes { origin, is_old_copy: false };
-        let state = State { group, term, vote, commit: at.index, notes, ..self.state };
+        let state = State { group, term, vote, commit: at.index, notes, ..state };
         let state = state.encode(self.level());
         Some(Write { state, snapshot: None, keep: self.log.last().index, entries: entries.into() })
     }

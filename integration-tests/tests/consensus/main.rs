@@ -1,5 +1,6 @@
 //! Total order by consensus, in the simulator.
 
+mod backups;
 mod campaign;
 mod checkers;
 mod cluster;

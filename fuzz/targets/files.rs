@@ -1,5 +1,5 @@
-//! What the command reads from people and disks: logs for `check`, key files, addresses, names, and
-//! the identity of a data directory.
+//! What the command reads from people and disks: logs for `check`, key files, addresses, names,
+//! backups, and the identity of a data directory.
 #![no_main]
 
 #[expect(dead_code, reason = "the command line is not under test")]
@@ -20,7 +20,7 @@ mod common {
 
 use std::sync::LazyLock;
 
-use ordercast::{Address, Keyring, Name, Order, Recovery};
+use ordercast::{Address, Backup, Keyring, Name, Order, Recovery};
 use ordercast_fuzz::Input;
 use serde_json::json;
 use tempfile::TempDir;
@@ -80,6 +80,29 @@ fn identity(input: &mut Input) {
     assert!(Recovery::open(DIRECTORY.path()).is_err(), "there is no log to recover");
 }
 
+/// Changes the blocks of a stored backup and checksums them again, or no change would get past those.
+fn backup(input: &mut Input) {
+    static DIRECTORY: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
+    let stored = include_bytes!("../../node/tests/fixtures/backup-format-1");
+    let (mut bytes, mut checksum) = (Vec::new(), crc32fast::Hasher::new());
+    let mut block = |content: &[u8]| {
+        checksum.update(content);
+        bytes.extend([content, &checksum.clone().finalize().to_le_bytes()].concat());
+    };
+    block(&stored[..16]);
+    block(&stored[20..24]);
+    let mut rest = &stored[28..];
+    while let Some(length) = rest.first_chunk().map(|it| u32::from_le_bytes(*it) as usize) {
+        let record = splice(input, rest[8..][..length].to_vec());
+        block(&(record.len() as u32).to_le_bytes());
+        block(&record);
+        rest = &rest[length + 12..];
+    }
+    let file = DIRECTORY.path().join("backup");
+    std::fs::write(&file, splice(input, bytes)).unwrap();
+    drop(Backup::inspect(file, drop));
+}
+
 fn words(text: &str) {
     let _ = (Keyring::parse(text), text.parse::<Name>(), text.parse::<Order>());
     if let Ok(address) = text.parse::<Address>() {
@@ -97,6 +120,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             let start = input.pick(&["", "[::1]:7001", "example.org:7001", &key]);
             words(&String::from_utf8_lossy(&splice(input, start.into())));
         }
+        2 => backup(input),
         _ => drop(logs(input)),
     }
 });

@@ -32,6 +32,7 @@
 //! | keep one state at every member | [`Config::start_machine`], [`Machine`], [`Replicated`] |
 //! | the same, with no versions, retries or timers | [`Config::replicate`], [`StateMachine`], [`Replica`] |
 //! | learn why delivery has stopped | [`Sender::status`], [`Remote`] |
+//! | back up a durable group, and restore it | [`Remote::backup`], [`Backup`], [`Inspection`] |
 //! | run many groups on one port | [`Endpoint`] |
 //! | run on a real network | [`Keyring`], [`Tls`] |
 //! | spread news and counts, with no order | [`gossip`] |
@@ -52,7 +53,10 @@ mod labels;
 
 pub use address::{Address, Exposed, InvalidAddress};
 pub use bytes::Bytes;
-pub use datadir::{Recovery, StoreError, StoreFault};
+pub use datadir::{
+    Backup, BackupError, BackupFault, Holdings, Inspection, Progress, Recovery, RestoreError,
+    Stage, StoreError, StoreFault,
+};
 #[cfg(fuzzing)]
 pub use endpoint::fuzzing as fuzzing_tcp;
 pub use endpoint::{BindError, Endpoint, EndpointConfig, Tls, TlsError};

@@ -7,6 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ordercast_protocol::Level;
+
 use super::{Identity, StoreFault, closing};
 
 const LOCK: &str = "lock";
@@ -45,7 +47,8 @@ impl Kind {
 pub(crate) struct Directory {
     path: PathBuf,
     kind: Kind,
-    _lock: File,
+    /// `None` only for a reader of a directory that has lost the file, and so has no member.
+    _lock: Option<File>,
 }
 
 impl Directory {
@@ -72,12 +75,32 @@ impl Directory {
         if kind.is_in(path)? { Self::lock(path, kind) } else { Err(StoreFault::Empty) }
     }
 
+    /// Keeps members out of `path`, which must hold one's data, and creates no file there.
+    pub(super) fn for_reading(path: &Path) -> Result<Self, StoreFault> {
+        closing::wait_for(&path.canonicalize()?);
+        let lock = match File::open(path.join(LOCK)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            opened => Some(opened?),
+        };
+        match lock.as_ref().map_or(Ok(()), File::try_lock_shared) {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Err(StoreFault::Running),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+        for kind in [Kind::CONSENSUS, Kind::GOSSIP] {
+            if kind.is_in(path)? {
+                return Ok(Self { path: path.to_owned(), kind, _lock: lock });
+            }
+        }
+        Err(StoreFault::Empty)
+    }
+
     fn lock(path: &Path, kind: Kind) -> Result<Self, StoreFault> {
         closing::wait_for(&path.canonicalize()?);
         // Windows cannot lock a file that is open only for appending.
         let lock = private().write(true).create(true).truncate(false).open(path.join(LOCK))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), kind, _lock: lock }),
+            Ok(()) => Ok(Self { path: path.to_owned(), kind, _lock: Some(lock) }),
             Err(TryLockError::WouldBlock) => Err(StoreFault::Locked),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
@@ -85,6 +108,10 @@ impl Directory {
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub(super) fn kind(&self) -> Kind {
+        self.kind
     }
 
     pub(crate) fn database(&self) -> PathBuf {
@@ -98,37 +125,69 @@ impl Directory {
     /// The owner that the identity file names, if there is one. Its database must be there too:
     /// without it, a member would vote twice, or start without its values.
     pub(crate) fn identity(&self) -> Result<Option<Identity>, StoreFault> {
-        let identity = match fs::read(self.identity_file()) {
-            Ok(bytes) => {
-                let Kind { identity: file, newest_format, .. } = self.kind;
-                Identity::parse(&String::from_utf8_lossy(&bytes), file, newest_format)?
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Err(error) => return Err(error.into()),
-        };
+        let Some((identity, _)) = self.read_identity()? else { return Ok(None) };
         if self.database().try_exists()? {
             Ok(Some(identity))
+        } else if self.draft(self.kind.database).try_exists()? {
+            Err(StoreFault::PartlyRestored)
         } else {
             Err(StoreFault::missing(self.kind.database))
         }
     }
 
-    /// Puts a new database in place, once `fill` has made it durable.
-    pub(crate) fn create_database(
-        &self,
-        fill: impl FnOnce(File) -> Result<(), StoreFault>,
-    ) -> Result<(), StoreFault> {
-        self.publish(self.kind.database, fill)?;
-        // The directory itself may be new. One whose parent we may not read was made by another.
-        match self.path.canonicalize()?.parent().map_or(Ok(()), sync_directory) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
-            synced => Ok(synced?),
+    /// The format that the identity file states.
+    pub(super) fn format(&self) -> Result<u32, StoreFault> {
+        Ok(self.read_identity()?.ok_or_else(|| StoreFault::missing(self.kind.identity))?.1)
+    }
+
+    fn read_identity(&self) -> Result<Option<(Identity, u32)>, StoreFault> {
+        let Kind { identity: file, newest_format, .. } = self.kind;
+        match fs::read(self.identity_file()) {
+            Ok(bytes) => {
+                Identity::parse(&String::from_utf8_lossy(&bytes), file, newest_format).map(Some)
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error.into()),
         }
+    }
+
+    /// Puts a new database in place, once `fill` has made it durable.
+    pub(crate) fn create_database<E: From<StoreFault>>(
+        &self,
+        fill: impl FnOnce(File) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.publish(self.kind.database, fill)?;
+        // The directory itself may be new.
+        Ok(sync_parent(&self.path).map_err(StoreFault::from)?)
     }
 
     /// This comes after the database, so a crash at any step leaves a directory that still opens.
     pub(crate) fn write_identity(&self, owner: &Identity) -> Result<(), StoreFault> {
         self.publish_identity(owner, FIRST_FORMAT)
+    }
+
+    /// Writes the identity in the oldest format that can hold a log of this level.
+    pub(super) fn write_identity_at(
+        &self,
+        owner: &Identity,
+        level: Level,
+    ) -> Result<(), StoreFault> {
+        let format = if level > Level::FIRST { self.kind.newest_format } else { FIRST_FORMAT };
+        self.publish_identity(owner, format)
+    }
+
+    /// Deletes what a failed restore has written. The identity goes after the database, since the
+    /// two together would start.
+    pub(super) fn discard(&self) {
+        let Kind { identity, database, .. } = self.kind;
+        let drafts = [self.draft(identity), self.draft(database), self.path.join(LOCK)];
+        for path in [self.database(), self.identity_file()].into_iter().chain(drafts) {
+            if let Err(cause) = fs::remove_file(&path)
+                && cause.kind() != io::ErrorKind::NotFound
+            {
+                return tracing::warn!("cannot delete {}: {cause}", path.display());
+            }
+        }
     }
 
     /// Makes earlier releases refuse the directory as newer. It must come before any write that
@@ -160,16 +219,36 @@ impl Directory {
         }
     }
 
-    fn publish(
+    fn publish<E: From<StoreFault>>(
         &self,
         name: &str,
-        fill: impl FnOnce(File) -> Result<(), StoreFault>,
-    ) -> Result<(), StoreFault> {
-        let draft = self.path.join(format!("{name}.new"));
-        fill(private().read(true).write(true).create(true).truncate(true).open(&draft)?)?;
-        fs::rename(draft, self.path.join(name))?;
-        Ok(sync_directory(&self.path)?)
+        fill: impl FnOnce(File) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let draft = self.draft(name);
+        let file = private().read(true).write(true).create(true).truncate(true).open(&draft);
+        fill(file.map_err(StoreFault::from)?)?;
+        let renamed = fs::rename(draft, self.path.join(name));
+        Ok(renamed.and_then(|()| sync_directory(&self.path)).map_err(StoreFault::from)?)
     }
+
+    fn draft(&self, name: &str) -> PathBuf {
+        self.path.join(format!("{name}.new"))
+    }
+}
+
+/// A lock holds no data, and the root of a fresh file system has `lost+found`.
+pub(super) fn require_empty(path: &Path) -> Result<(), StoreFault> {
+    let files = match fs::read_dir(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        files => files?,
+    };
+    for file in files {
+        let name = file?.file_name();
+        if name != LOCK && name != "lost+found" {
+            return Err(StoreFault::NotEmpty(name.into()));
+        }
+    }
+    Ok(())
 }
 
 fn refuse_other_kinds(path: &Path, kind: Kind) -> Result<(), StoreFault> {
@@ -186,6 +265,14 @@ fn private() -> OpenOptions {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options
+}
+
+/// Makes the name of `path` last. A parent that we may write and not read cannot be synced.
+pub(super) fn sync_parent(path: &Path) -> io::Result<()> {
+    match path.canonicalize()?.parent().map_or(Ok(()), sync_directory) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        synced => synced,
+    }
 }
 
 fn sync_directory(path: &Path) -> io::Result<()> {

@@ -62,9 +62,20 @@ pub enum StoreFault {
     /// It holds the data of this other group.
     #[error("it belongs to another group, {0}: use that group, or another directory")]
     OtherGroup(Name),
-    /// There is nothing to recover.
+    /// There is nothing to recover or inspect.
     #[error("it holds no data of a member that has been in a group")]
     Empty,
+    /// It cannot be inspected, since a member runs on it.
+    #[error(
+        "it is locked, because its member is running: stop that first, or ask it for its status"
+    )]
+    Running,
+    /// A backup cannot be restored into it, since it has this file.
+    #[error("it is not empty, as it has {}: restore into a new or empty directory", .0.display())]
+    NotEmpty(PathBuf),
+    /// A restore into it was interrupted.
+    #[error("a restore into it did not finish: empty it, and restore again")]
+    PartlyRestored,
     /// The system refused a read, a write or a sync. Nothing that depends on it was acknowledged.
     #[error("{0}")]
     Io(#[from] io::Error),

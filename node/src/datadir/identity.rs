@@ -28,7 +28,8 @@ impl Identity {
         format!("{}checksum {}\n", self.fields(format), self.checksum(format))
     }
 
-    pub(super) fn parse(text: &str, file: &str, newest: u32) -> Result<Self, StoreFault> {
+    /// Also gives the format that the text states.
+    pub(super) fn parse(text: &str, file: &str, newest: u32) -> Result<(Self, u32), StoreFault> {
         let mut words = text.split_whitespace();
         let mut field = |key| (words.next() == Some(key)).then(|| words.next()).flatten();
         let format = field("format").and_then(|format| format.parse().ok());
@@ -41,7 +42,9 @@ impl Identity {
             let identity = Self { name, group, incarnation };
             (field("checksum")? == identity.checksum(format?)).then_some(identity)
         };
-        rest().ok_or_else(|| StoreFault::Damaged(format!("the file {file} is not valid")))
+        rest()
+            .zip(format)
+            .ok_or_else(|| StoreFault::Damaged(format!("the file {file} is not valid")))
     }
 
     fn fields(&self, format: u32) -> String {

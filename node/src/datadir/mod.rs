@@ -1,12 +1,16 @@
 //! Data directories: what consensus and gossip share, and the store of a consensus member.
 
+mod backup;
 mod closing;
 pub(crate) mod database;
 mod directory;
 mod error;
+pub(crate) mod gossip_tables;
 mod identity;
+mod inspection;
 mod overlay;
 mod recovery;
+mod shared;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -15,29 +19,36 @@ mod worker;
 use std::{
     io,
     path::Path,
+    sync::Arc,
     task::{Context, Poll},
 };
 
 use bytes::Bytes;
 use ordercast_protocol::{Event, Incarnation, Level, Name, Run};
-use ordercast_total::consensus::{Request, Response, Stored};
+use ordercast_total::consensus::{BackupPlan, Request, Response, Stored};
 
-use self::tables::Tables;
+pub use self::{
+    backup::{Backup, BackupError, BackupFault, Progress, RestoreError, Stage},
+    error::{StoreError, StoreFault},
+    inspection::{Holdings, Inspection},
+    recovery::Recovery,
+};
 pub(crate) use self::{
+    backup::{Draft, Export},
     directory::{Directory, Kind},
     identity::Identity,
     worker::Worker,
 };
-pub use self::{
-    error::{StoreError, StoreFault},
-    recovery::Recovery,
-};
+use self::{shared::SharedTables, tables::Tables};
 
 type Answer = Result<Response, StoreError>;
 
 /// Dropping it does not block: its thread ends by itself, and holds the lock until then.
 #[derive(Debug)]
-pub(crate) struct Store(Worker<Request, Response>);
+pub(crate) struct Store {
+    worker: Worker<Request, Response>,
+    tables: Arc<SharedTables>,
+}
 
 impl Store {
     /// Opens `dir` for this member, or sets it up with the `fresh` incarnation. Returns the
@@ -73,30 +84,42 @@ impl Store {
     }
 
     fn serve(directory: Directory, tables: Tables) -> io::Result<Self> {
-        Worker::spawn(directory, (tables, false), |(tables, is_raised), directory, requests| {
+        let (tables, owner) = SharedTables::new(tables);
+        Worker::spawn(directory, (owner, false), |(owner, is_raised), directory, requests| {
             let needs_format_2 =
                 |it: &Request| matches!(it, Request::Write(write) if write.level() > Level::FIRST);
             if !*is_raised && requests.iter().any(needs_format_2) {
                 directory.raise_format()?;
                 *is_raised = true;
             }
-            tables.serve(requests).map_err(StoreFault::from)
+            owner.serve(requests)
         })
-        .map(Self)
+        .map(|worker| Self { worker, tables })
+    }
+
+    /// Starts a backup of the member `name` in `group`. No request may come between `plan` and this.
+    pub(crate) fn export(&self, (name, group): (&Name, &Name), plan: BackupPlan) -> Export {
+        let entries = self.tables.pin(plan.indices.clone());
+        Export::new((name, group), plan, entries)
+    }
+
+    /// How many backups are under way.
+    pub(crate) fn exports(&self) -> usize {
+        self.tables.pin_count()
     }
 
     pub(crate) fn submit(&mut self, request: Request) {
-        self.0.submit(request);
+        self.worker.submit(request);
     }
 
     /// The answer to the oldest request. After an error, no request is ever answered.
     pub(crate) fn poll_response(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
-        self.0.poll_answer(cx)
+        self.worker.poll_answer(cx)
     }
 
     /// Waits, for at most a second, until the last writes are done and the directory is free.
     pub(crate) async fn close(self) {
-        self.0.close().await;
+        self.worker.close().await;
     }
 }
 
@@ -106,7 +129,7 @@ fn claim(path: &Path, me: Identity) -> Result<(Directory, Identity), StoreFault>
     if let Some(owner) = owner(&directory)? {
         return owner.admit(&me).map(|()| (directory, owner));
     }
-    directory.create_database(Tables::create)?;
+    directory.create_database(|file| Ok::<_, StoreFault>(Tables::lay_out(file)?.close()?))?;
     directory.write_identity(&me)?;
     Ok((directory, me))
 }

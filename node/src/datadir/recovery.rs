@@ -95,7 +95,7 @@ impl Recovery {
         let commit = || {
             let group = self.group_id.recovered(crate::random());
             let write = self.stored.recover(&me, group).ok_or(StoreFault::Empty)?;
-            Tables::open(self.file)?.serve(vec![Request::Write(write)])?;
+            Tables::open(self.file)?.serve(vec![Request::Write(write)], None)?;
             Ok(())
         };
         commit().map_err(|fault| StoreError::new(self.directory.path(), fault))

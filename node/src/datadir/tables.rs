@@ -30,17 +30,18 @@ pub(super) struct Tables(Database);
 
 impl Tables {
     /// Lays out empty tables in an empty file, durably.
-    pub(super) fn create(file: File) -> Result<(), StoreFault> {
-        let create = || -> Result<(), Error> {
-            let tables = Self::on(FileBackend::new(file))?;
-            let transaction = database::begin_write(&tables.0)?;
-            transaction.open_table(STATE)?;
-            transaction.open_table(SNAPSHOT)?;
-            transaction.open_table(ENTRIES)?;
-            transaction.commit()?;
-            Ok(tables.0.close()?)
-        };
-        Ok(create()?)
+    pub(super) fn lay_out(file: File) -> Result<Self, Error> {
+        let tables = Self::on(FileBackend::new(file))?;
+        let transaction = database::begin_write(&tables.0)?;
+        transaction.open_table(STATE)?;
+        transaction.open_table(SNAPSHOT)?;
+        transaction.open_table(ENTRIES)?;
+        transaction.commit()?;
+        Ok(tables)
+    }
+
+    pub(super) fn close(self) -> Result<(), Error> {
+        Ok(self.0.close()?)
     }
 
     pub(super) fn on(backend: impl StorageBackend) -> Result<Self, Error> {
@@ -86,13 +87,29 @@ impl Tables {
         failure.map_or(Ok(stored), |error| Err(error.into()))
     }
 
-    /// Serves `requests` in one transaction, which is durable when this returns.
-    pub(super) fn serve(&mut self, requests: Vec<Request>) -> Result<Vec<Response>, Error> {
+    /// As [`Request::Read`], but it neither waits for a write nor holds one up.
+    pub(super) fn read(
+        &self,
+        indices: RangeInclusive<u64>,
+        bytes: usize,
+    ) -> Result<Vec<Bytes>, Error> {
+        read(&self.0.begin_read()?.open_table(ENTRIES)?, indices, bytes)
+    }
+
+    /// Serves `requests` in one transaction, which is durable when this returns. Entries that are
+    /// `pinned` stay, even if a snapshot has replaced them.
+    pub(super) fn serve(
+        &self,
+        requests: Vec<Request>,
+        pinned: Option<RangeInclusive<u64>>,
+    ) -> Result<Vec<Response>, Error> {
         let transaction = database::begin_write(&self.0)?;
         let mut entries = transaction.open_table(ENTRIES)?;
         let serve = |request| match request {
-            Request::Write(change) => write(&transaction, &mut entries, change),
-            Request::Read { indices, bytes } => read(&entries, indices, bytes),
+            Request::Write(change) => write(&transaction, &mut entries, change, pinned.as_ref()),
+            Request::Read { indices, bytes } => {
+                read(&entries, indices, bytes).map(Response::Entries)
+            }
         };
         let responses: Vec<_> = requests.into_iter().map(serve).collect::<Result<_, _>>()?;
         drop(entries);
@@ -109,6 +126,7 @@ fn write(
     transaction: &WriteTransaction,
     entries: &mut Table<'_, u64, &[u8]>,
     write: Write,
+    pinned: Option<&RangeInclusive<u64>>,
 ) -> Result<Response, Error> {
     let mut state = transaction.open_table(STATE)?;
     let mut base = state.get(())?.map_or(0, |row| row.value().0);
@@ -123,10 +141,10 @@ fn write(
     state.insert((), (base, &write.state[..]))?;
     // Deleting half a log at once would stall every member for seconds, and all at one moment.
     let budget = 2 * write.entries.len() + 32;
-    let dead = entries.range(..=base)?.take(budget).last().transpose()?.map(|row| row.0.value());
-    if let Some(dead) = dead {
-        entries.retain_in(..=dead, |_, _| false)?;
+    if let Some(pinned) = pinned {
+        delete_some(entries, 0..=base.min(pinned.start().saturating_sub(1)), budget)?;
     }
+    delete_some(entries, pinned.map_or(0, |pinned| pinned.end() + 1)..=base, budget)?;
     entries.retain_in(write.keep + 1.., |_, _| false)?;
     for (index, entry) in (write.keep + 1..).zip(&write.entries) {
         entries.insert(index, &entry[..])?;
@@ -134,11 +152,25 @@ fn write(
     Ok(Response::Written)
 }
 
+/// Deletes the first `budget` rows among `indices`.
+fn delete_some(
+    entries: &mut Table<'_, u64, &[u8]>,
+    indices: RangeInclusive<u64>,
+    budget: usize,
+) -> Result<(), Error> {
+    if indices.is_empty() {
+        return Ok(());
+    }
+    let first = *indices.start();
+    let last = entries.range(indices)?.take(budget).last().transpose()?.map(|row| row.0.value());
+    last.map_or(Ok(()), |last| Ok(entries.retain_in(first..=last, |_, _| false)?))
+}
+
 fn read(
-    entries: &Table<'_, u64, &[u8]>,
+    entries: &impl ReadableTable<u64, &'static [u8]>,
     indices: RangeInclusive<u64>,
     bytes: usize,
-) -> Result<Response, Error> {
+) -> Result<Vec<Bytes>, Error> {
     let (mut found, mut size) = (Vec::new(), 0);
     for row in entries.range(indices)? {
         let entry = Bytes::copy_from_slice(row?.1.value());
@@ -148,5 +180,5 @@ fn read(
             break;
         }
     }
-    Ok(Response::Entries(found))
+    Ok(found)
 }

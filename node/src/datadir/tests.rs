@@ -18,7 +18,7 @@ use super::*;
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/data-format-1");
 
-fn name(text: &str) -> Name {
+pub(super) fn name(text: &str) -> Name {
     text.parse().unwrap()
 }
 
@@ -73,13 +73,13 @@ fn filled() -> TempDir {
     dir
 }
 
-fn files(dir: &Path) -> BTreeMap<std::ffi::OsString, Vec<u8>> {
+pub(super) fn files(dir: &Path) -> BTreeMap<std::ffi::OsString, Vec<u8>> {
     closing::wait_for(&dir.canonicalize().unwrap());
     let paths = fs::read_dir(dir).unwrap().map(|file| file.unwrap());
     paths.map(|file| (file.file_name(), fs::read(file.path()).unwrap())).collect()
 }
 
-fn copy(dir: &Path) -> TempDir {
+pub(super) fn copy(dir: &Path) -> TempDir {
     let copy = tempdir().unwrap();
     files(dir)
         .into_iter()

@@ -162,7 +162,7 @@ async fn listen(part: Part, settings: Settings, listener: &TcpListener) -> usize
             handshake::dial(&mut route, &settings, me.clone()).await
         }
         Part::Operator => {
-            _ = handshake::ask(&to, &settings, None, |_| Ok("request".into())).await;
+            _ = handshake::ask(&to, &settings, Default::default(), |_| Ok("request".into())).await;
             return 0;
         }
     };

@@ -16,6 +16,7 @@ use super::{
     refusal::Refusal,
     secure::{self, Credentials, Means},
     settings::Settings,
+    transfer::Download,
     wire::{Answer, Greeting, Introduction, Query, Wire},
 };
 use crate::Address;
@@ -108,19 +109,21 @@ pub(super) async fn answer(mut to: Connection, answer: Answer, patience: Duratio
 }
 
 /// Puts an operator's request to a group at `to`. `request` encodes it for the version that is spoken.
+/// The group may take `delay` to answer, and some answers are followed by data.
 pub(crate) async fn ask(
     to: &Address,
     settings: &Settings,
-    group: Option<Name>,
+    (group, delay): (Option<Name>, Duration),
     request: impl FnOnce(Wire) -> Result<Bytes, Refusal>,
-) -> Result<(Wire, Answer), Refusal> {
+) -> Result<(Wire, Answer, Download), Refusal> {
     let mut route = Route::new(to.clone(), settings.resolver.clone());
     let mut connection = open(&mut route, settings, settings.newest_wire).await?;
     let wire = connection.wire;
     let greeting = Greeting::Operator(Query { group, request: request(wire)? });
-    in_time(settings.timeouts.handshake, async {
+    in_time(settings.timeouts.handshake + delay, async {
         connection.write(|to| wire.write_greeting(&greeting, to)).await?;
-        Ok((wire, connection.read(limits::FRAME_BYTES, |it| wire.read_answer(it)).await?))
+        let answer = connection.read(limits::FRAME_BYTES, |it| wire.read_answer(it)).await?;
+        Ok((wire, answer, Download::new(connection)))
     })
     .await
 }

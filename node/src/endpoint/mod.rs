@@ -30,6 +30,7 @@ mod task;
 mod tenant;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod wants;
 pub(crate) mod wire;
 
@@ -43,6 +44,7 @@ pub(crate) use self::{
     refusal::{Refusal, invalid},
     settings::Settings,
     tenant::{Operator, Tenancy, Tenant, Transport, Turn},
+    transfer::Download,
 };
 pub use self::{
     config::{BindError, EndpointConfig},

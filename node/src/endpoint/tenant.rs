@@ -22,6 +22,7 @@ use super::{
     lanes::Dropped,
     limits::{self, Timeouts},
     network::Network,
+    transfer::Upload,
     wants::Wants,
     wire::{Answer, Wire},
 };
@@ -73,6 +74,11 @@ pub(crate) struct Operator {
 impl Operator {
     pub(crate) fn wire(&self) -> Wire {
         self.connection.wire
+    }
+
+    /// Gives a reply that data will follow.
+    pub(crate) async fn upload(self, reply: Bytes) -> std::io::Result<Upload> {
+        Upload::begin(self.connection, reply).await
     }
 }
 

@@ -23,17 +23,14 @@ use tokio::task::spawn_blocking;
 use super::State;
 use crate::{
     StoreError, StoreFault, codec,
-    datadir::{Directory, Identity, Kind, Worker, database},
+    datadir::{
+        Directory, Identity, Kind, Worker, database,
+        gossip_tables::{FORMAT, OWNER, VALUES, VERSION, owner},
+    },
 };
 
-const FORMAT: u32 = 1;
-/// One row: the format.
-const VERSION: TableDefinition<(), u32> = TableDefinition::new("format");
-/// One row: the name, the group and the incarnation.
-const OWNER: TableDefinition<(), (&str, &str, u64)> = TableDefinition::new("owner");
 /// One row: the stamp of the last start. Version 0.1.0 neither writes nor reads it.
 const STAMP: TableDefinition<(), &str> = TableDefinition::new("stamp");
-const VALUES: TableDefinition<&str, &[u8]> = TableDefinition::new("values");
 
 /// A value's encoding, and its key.
 pub(super) type Row = (postcard::Result<Vec<u8>>, Arc<str>);
@@ -92,7 +89,7 @@ fn open<V: State>(path: &Path, mut me: Identity) -> Result<Opened<V>, StoreFault
     // Version 0.1.0 names the owner only in the database.
     directory.identity()?.map_or(Ok(()), |owner| owner.admit(&me))?;
     if !directory.database().try_exists()? {
-        directory.create_database(|file| Ok(create(file, &me)?))?;
+        directory.create_database(|file| create(file, &me).map_err(StoreFault::from))?;
     }
     let (inspected, file) = database::inspect(&directory.database())?;
     let owner = owner(&inspected)??;
@@ -160,20 +157,6 @@ fn save(database: &mut Database, writes: Vec<Vec<Row>>) -> Result<Vec<()>, redb:
     drop(values);
     transaction.commit()?;
     Ok(answers)
-}
-
-fn owner(database: &Database) -> Result<Result<Identity, StoreFault>, redb::Error> {
-    let transaction = database.begin_read()?;
-    let format = transaction.open_table(VERSION)?.get(())?.map(|row| row.value());
-    if let Some(newer) = format.filter(|&format| format > FORMAT) {
-        return Ok(Err(StoreFault::Format(newer)));
-    }
-    let owner = transaction.open_table(OWNER)?.get(())?.and_then(|row| {
-        let (name, group, incarnation) = row.value();
-        let (name, group) = (name.parse().ok()?, group.parse().ok()?);
-        Some(Identity { name, group, incarnation: Incarnation(incarnation) })
-    });
-    Ok(owner.ok_or_else(|| StoreFault::Damaged("it names no owner".to_owned())))
 }
 
 fn last_stamp(database: &Database) -> Result<Option<String>, redb::Error> {

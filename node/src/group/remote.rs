@@ -1,6 +1,7 @@
-//! Asking a running member from outside its group, as `ordercast status`, `remove` and `retire` do.
+//! Asking a running member from outside its group, as `ordercast status`, `remove`, `retire` and
+//! `backup` do.
 
-use std::time::Duration;
+use std::{io, path::Path, time::Duration};
 
 use ordercast_protocol::{MAX_MEMBERS, Member, Name, View};
 use tokio::{
@@ -10,12 +11,13 @@ use tokio::{
 
 use super::{
     remote_error::RemoteError,
-    requests::{Reply, Request},
+    requests::{BACKUP_WAIT, Reply, Request},
     status::Status,
 };
 use crate::{
-    Address, Keyring, Tls,
-    endpoint::{self, Refusal, Settings, wire::Answer},
+    Address, Backup, Keyring, Progress, Tls,
+    datadir::Draft,
+    endpoint::{self, Download, Refusal, Settings, wire::Answer},
 };
 
 const REMOVAL: Duration = Duration::from_secs(10);
@@ -130,6 +132,38 @@ impl Remote {
         }
     }
 
+    /// Copies a durable group's snapshot and retained log to `file`, with at least all that any
+    /// member had delivered before this call. The group goes on meanwhile.
+    ///
+    /// Only its owner can read the file. It takes the place of an existing one once it is whole and
+    /// durable, so an error or a cancellation leaves that as it was. `progress` is called on another
+    /// thread.
+    ///
+    /// # Errors
+    /// The member cannot be reached, has no data directory, or cannot catch up with its group in ten
+    /// seconds. Or the caller is no operator, or the file cannot be written.
+    pub async fn backup(
+        &self,
+        file: impl AsRef<Path>,
+        progress: impl FnMut(Progress) + Send + 'static,
+    ) -> Result<Backup, RemoteError> {
+        let draft = Draft::create(file.as_ref(), progress).await?;
+        let mut download = match self.ask_for_data(Request::Backup, BACKUP_WAIT).await? {
+            (Reply::Backup, download) => download,
+            (Reply::NoBackup(cause), _) => return Err(RemoteError::NoBackup { cause }),
+            _ => return Err(self.unreachable("it answered another question")),
+        };
+        let broken = |cause: io::Error| {
+            self.unreachable(format!(
+                "the backup broke off, and the member's log may say why: {cause}"
+            ))
+        };
+        while let Some(chunk) = download.next_chunk().await.map_err(broken)?
+            && draft.push(chunk).await
+        {}
+        Ok(draft.finish().await?)
+    }
+
     /// Ends once this member has a view, later than `since`, without `leavers`.
     async fn sees_go(self, leavers: Vec<Member>, since: u64) {
         let shows_it =
@@ -140,16 +174,26 @@ impl Remote {
     }
 
     async fn ask(&self, request: Request) -> Result<Reply, RemoteError> {
+        Ok(self.ask_for_data(request, Duration::ZERO).await?.0)
+    }
+
+    /// Also gives what follows the reply, which the member may take `delay` to give.
+    async fn ask_for_data(
+        &self,
+        request: Request,
+        delay: Duration,
+    ) -> Result<(Reply, Download), RemoteError> {
         let encode = |wire| request.encode(wire).ok_or(Refusal::TooOld(wire as u8));
-        let asked = endpoint::ask(&self.address, &self.settings, self.group.clone(), encode).await;
-        let (wire, reply) = match asked.map_err(|refusal| self.unreachable(refusal))? {
-            (wire, Answer::Reply(reply)) => (wire, reply),
-            (_, Answer::Groups(open)) => return Err(RemoteError::NoSuchGroup { open }),
+        let asked =
+            endpoint::ask(&self.address, &self.settings, (self.group.clone(), delay), encode);
+        let (wire, reply, rest) = match asked.await.map_err(|refusal| self.unreachable(refusal))? {
+            (wire, Answer::Reply(reply), rest) => (wire, reply, rest),
+            (_, Answer::Groups(open), _) => return Err(RemoteError::NoSuchGroup { open }),
         };
         match Reply::decode(wire, &reply).map_err(|error| self.unreachable(error))? {
             Reply::Forbidden => Err(RemoteError::Forbidden),
             Reply::Unsupported => Err(self.unreachable(Refusal::TooOld(wire as u8))),
-            reply => Ok(reply),
+            reply => Ok((reply, rest)),
         }
     }
 

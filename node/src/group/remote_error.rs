@@ -3,7 +3,7 @@
 use ordercast_protocol::Name;
 
 use super::status::Status;
-use crate::Address;
+use crate::{Address, BackupError};
 
 /// Why a [`Remote`](crate::Remote) did not do as asked.
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +43,17 @@ pub enum RemoteError {
     /// The member takes this request only from its [operators](crate::EndpointConfig::operator).
     #[error("only an operator may do that, and this side has shown no operator's certificate")]
     Forbidden,
+    /// The member has no data directory, cannot catch up with its group, is busy with other backups,
+    /// or lacks the application's state.
+    #[error("the member gives no backup, because {cause}")]
+    #[non_exhaustive]
+    NoBackup {
+        /// What the member said.
+        cause: String,
+    },
+    /// The backup could not be saved.
+    #[error(transparent)]
+    Backup(#[from] BackupError),
 }
 
 /// What a [`RemoteError`] is about, for a caller that decides whether to try again.
@@ -67,6 +78,10 @@ pub enum RemoteErrorKind {
     NoSuchMember,
     /// The group has no majority, or has not shown that it did as asked.
     Unsettled,
+    /// See [`RemoteError::NoBackup`].
+    NoBackup,
+    /// See [`RemoteError::Backup`].
+    Backup,
 }
 
 impl RemoteError {
@@ -94,6 +109,8 @@ impl RemoteError {
             Self::Pending(_) | Self::NotReady(_) | Self::Unconfirmed(_) => Unsettled,
             Self::NoSuchGroup { .. } => NoSuchGroup,
             Self::Forbidden => Forbidden,
+            Self::NoBackup { .. } => NoBackup,
+            Self::Backup(_) => Backup,
         }
     }
 }

@@ -33,6 +33,9 @@ async fn members_of_both_wire_versions_form_one_group_whichever_dials() {
         }
         let old = Remote::new(members[0].0.local_addr().into(), Some(keys.clone()));
         assert!(old.retire().await.unwrap_err().to_string().contains("upgrade it first"));
+        let dir = tempfile::tempdir().unwrap();
+        let backup = old.backup(dir.path().join("backup"), drop).await;
+        assert!(backup.unwrap_err().to_string().contains("upgrade it first"));
         members[1].0.send(&1).await.unwrap();
         let mut kept = Vec::new();
         for (_, delivered) in &mut members {

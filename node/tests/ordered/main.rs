@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod addresses;
+mod backups;
 mod bad_input;
 mod command;
 mod connections;

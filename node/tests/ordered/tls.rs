@@ -62,7 +62,8 @@ fn a_bad_certificate_is_refused_and_both_sides_say_what_is_wrong_whichever_dials
 
 #[test]
 fn any_certificate_may_ask_for_a_status_and_only_an_operators_may_remove() {
-    let (group, ours) = certified("abc", "--order consensus --operator Admin.example");
+    let flags = "--order consensus --data-dir {dir}/{name} --operator Admin.example";
+    let (group, ours) = certified("abc", flags);
     let [mut a, _b, mut c] = group.form();
     c.kill();
     let flags = |name: &str| ours.certify(name).save(&group.path("caller"), &ours.root);
@@ -71,6 +72,9 @@ fn any_certificate_may_ask_for_a_status_and_only_an_operators_may_remove() {
     for command in ["remove c --via", "retire"] {
         expect(&format!("{command} {} {}", a.address, flags("viewer")), 1, "operator");
     }
+    let backup = format!("backup {} --via {}", group.path("backup").display(), a.address);
+    expect(&format!("{backup} {}", flags("viewer")), 1, "operator");
+    expect(&format!("{backup} {}", flags("admin.example")), 0, "wrote");
     assert_eq!(a.events("view").len(), 1);
     expect(&format!("remove c --via {} {}", a.address, flags("admin.example")), 0, "removed c");
     expect("node --name a --listen 127.0.0.1:0 --operator admin", 2, "--tls-ca");

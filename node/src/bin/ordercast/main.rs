@@ -1,14 +1,17 @@
 //! The `ordercast` command. Each subcommand has a module; `common` holds what they share.
 
+mod backup;
 mod bench;
 mod check;
 mod common;
 mod demo;
 mod gossip;
+mod inspect;
 mod keygen;
 mod node;
 mod recover;
 mod remove;
+mod restore;
 mod retire;
 mod sim;
 mod status;
@@ -49,6 +52,12 @@ enum Command {
     Retire(retire::Args),
     /// Make a consensus member's data a group of one, when its majority is gone for good
     Recover(recover::Args),
+    /// Copy a running durable group's snapshot and log to a file
+    Backup(backup::Args),
+    /// Fill an empty data directory from a backup, as a new group of one
+    Restore(restore::Args),
+    /// Say what a backup or a stopped member's data directory holds
+    Inspect(inspect::Args),
     /// Run the real layers on a simulated network: a fault campaign, or a named scenario
     Sim(sim::Args),
     /// Measure throughput, latency and memory, or failover, with real processes
@@ -70,6 +79,9 @@ impl Command {
             Self::Remove(args) => remove::run(args).await,
             Self::Retire(args) => retire::run(args).await,
             Self::Recover(args) => recover::run(&args),
+            Self::Backup(args) => backup::run(args).await,
+            Self::Restore(args) => restore::run(&args),
+            Self::Inspect(args) => inspect::run(&args),
             Self::Sim(args) => sim::run(&args),
             Self::Bench(args) => bench::run(args).await,
             Self::BenchMember(args) => bench::member::run(args).await,

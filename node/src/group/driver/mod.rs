@@ -4,6 +4,7 @@
 //! Each *turn* gives the layer everything that is ready before asking what it has to send.
 
 mod application;
+mod backups;
 pub(super) mod marker;
 mod naming;
 mod report;
@@ -25,6 +26,7 @@ use tracing::Instrument;
 
 use self::{
     application::Application,
+    backups::Backups,
     marker::Marker,
     naming::{Claim, Dispute},
     stall::Stall,
@@ -79,6 +81,7 @@ pub(super) struct Driver<L, D> {
     calls: mpsc::Receiver<Call>,
     /// Those who wait until the member is ready.
     awaiting_ready: Vec<oneshot::Sender<()>>,
+    backups: Backups,
     phase: Phase,
     /// Whether leaving gives up this member's vote too.
     retires: bool,
@@ -164,6 +167,7 @@ where
         while let Some(operator) = transport.next_operator() {
             self.serve_operator(transport, operator);
         }
+        self.serve_backups(cx, transport);
         self.disk.answer(cx, self.time(), &mut self.layer)?;
         if self.layer.poll_timeout().is_some_and(|due| due <= self.time()) {
             self.layer.handle_timeout(self.time());
@@ -222,6 +226,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
             application: Application::new(handoff, metrics),
             calls,
             awaiting_ready: Vec::new(),
+            backups: Backups::default(),
             phase: Phase::Running,
             retires: false,
             marker,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ordercast_protocol::{Group, Level, Name, Reason};
 
-use super::Driver;
+use super::{Driver, storage::Disk};
 use crate::{
     endpoint::{Operator, Transport},
     group::{
@@ -16,9 +16,12 @@ use crate::{
 };
 
 impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
-    pub(super) fn serve_operator(&mut self, transport: &mut Transport<'_>, operator: Operator) {
+    pub(super) fn serve_operator(&mut self, transport: &mut Transport<'_>, operator: Operator)
+    where
+        D: Disk<L>,
+    {
         let reply = match Request::decode(operator.wire(), &operator.request) {
-            Ok(request) if request.changes_group() && !operator.may_change => {
+            Ok(request) if request.is_privileged() && !operator.may_change => {
                 tracing::warn!("refused {request:?} to a caller that is not an operator");
                 Reply::Forbidden
             }
@@ -30,11 +33,10 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
                 let others = members.filter(|member| member.name != self.profile.name);
                 Reply::Retiring(others.filter_map(|member| transport.locate(member)).collect())
             }
+            Ok(Request::Backup) => return self.request_backup(transport, operator),
             Err(_) => Reply::Unsupported,
         };
-        if let Some(reply) = reply.encode(operator.wire()) {
-            transport.reply(operator, reply);
-        }
+        reply.send(transport, operator);
     }
 
     pub(super) fn status(&mut self, transport: &Transport<'_>) -> Status {

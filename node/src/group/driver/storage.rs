@@ -2,10 +2,13 @@
 
 use std::task::{Context, Poll};
 
-use ordercast_protocol::{Durable, Time};
-use ordercast_total::consensus::Consensus;
+use ordercast_protocol::{Durable, Name, Time};
+use ordercast_total::consensus::{Consensus, NoBackup};
 
-use crate::{RecvError, datadir::Store};
+use crate::{
+    RecvError,
+    datadir::{Export, Store},
+};
 
 pub(crate) trait Disk<L> {
     /// Hands the layer the answers that are ready, and arranges a wake-up for the next.
@@ -13,6 +16,12 @@ pub(crate) trait Disk<L> {
 
     /// Starts on the layer's new requests.
     fn submit(&mut self, layer: &mut L);
+
+    /// How many backups are under way, or `None` if nothing is stored.
+    fn exports(&self) -> Option<usize>;
+
+    /// Starts a backup of what the layer has applied. `owner` is the member's name, and its group's.
+    fn export(&self, layer: &L, owner: (&Name, &Name)) -> Result<Export, NoBackup>;
 
     /// Waits a short while for the last writes, without blocking the runtime.
     fn close(self) -> impl Future<Output = ()> + Send;
@@ -27,6 +36,14 @@ impl<L> Disk<L> for NoDisk {
     }
 
     fn submit(&mut self, _: &mut L) {}
+
+    fn exports(&self) -> Option<usize> {
+        None
+    }
+
+    fn export(&self, _: &L, _: (&Name, &Name)) -> Result<Export, NoBackup> {
+        Err(NoBackup::InMemory)
+    }
 
     async fn close(self) {}
 }
@@ -48,6 +65,14 @@ impl Disk<Consensus> for Store {
         while let Some(request) = layer.poll_storage() {
             Store::submit(self, request);
         }
+    }
+
+    fn exports(&self) -> Option<usize> {
+        Some(Store::exports(self))
+    }
+
+    fn export(&self, layer: &Consensus, owner: (&Name, &Name)) -> Result<Export, NoBackup> {
+        layer.plan_backup().map(|plan| Store::export(self, owner, plan))
     }
 
     async fn close(self) {

@@ -8,19 +8,26 @@ mod replica;
 mod tests;
 mod two;
 
-use std::io;
+use std::{io, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use ordercast_protocol::Name;
 
 use super::status::Status;
-use crate::{Address, endpoint::wire::Wire};
+use crate::{
+    Address,
+    endpoint::{Operator, Transport, wire::Wire},
+};
+
+/// How long a member tries to catch up with its group before it refuses a backup.
+pub(crate) const BACKUP_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Request {
     Status,
     Remove(Name),
     Retire,
+    Backup,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,6 +37,10 @@ pub(crate) enum Reply {
     Removing(bool),
     /// Where the other members can be asked whether it has gone.
     Retiring(Vec<Address>),
+    /// The bytes of a backup follow.
+    Backup,
+    /// Why the member gives none, in words.
+    NoBackup(String),
     /// The caller is not one of the operators.
     Forbidden,
     /// The request is from a later release.
@@ -37,7 +48,8 @@ pub(crate) enum Reply {
 }
 
 impl Request {
-    pub(crate) fn changes_group(&self) -> bool {
+    /// Whether it changes the group or copies its data.
+    pub(crate) fn is_privileged(&self) -> bool {
         *self != Self::Status
     }
 
@@ -60,6 +72,12 @@ impl Request {
 }
 
 impl Reply {
+    pub(crate) fn send(self, transport: &mut Transport<'_>, operator: Operator) {
+        if let Some(reply) = self.encode(operator.wire()) {
+            transport.reply(operator, reply);
+        }
+    }
+
     /// `None` if `wire` has no such reply.
     pub(crate) fn encode(self, wire: Wire) -> Option<Bytes> {
         let mut bytes = BytesMut::new();

@@ -21,13 +21,16 @@ fn requests_and_replies_have_the_bytes_of_wire_version_one() {
 
 #[test]
 fn every_request_and_reply_comes_through_wire_version_two() {
-    for request in [Request::Status, Request::Remove("c".parse().unwrap()), Request::Retire] {
+    for request in
+        [Request::Status, Request::Remove("c".parse().unwrap()), Request::Retire, Request::Backup]
+    {
         let bytes = request.clone().encode(Wire::Two).unwrap();
         assert_eq!(Request::decode(Wire::Two, &bytes).unwrap(), request);
     }
     let retiring = Reply::Retiring(vec!["h:1".parse().unwrap()]);
-    for reply in [status(), Reply::Removing(false), retiring, Reply::Forbidden, Reply::Unsupported]
-    {
+    let others =
+        [Reply::Backup, Reply::NoBackup("why".into()), Reply::Forbidden, Reply::Unsupported];
+    for reply in [status(), Reply::Removing(false), retiring].into_iter().chain(others) {
         let bytes = reply.clone().encode(Wire::Two).unwrap();
         assert_eq!(Reply::decode(Wire::Two, &bytes).unwrap(), reply);
     }

@@ -29,6 +29,8 @@ struct ReplyRecord {
     status: Option<StatusRecord>,
     removing: Option<bool>,
     retiring: Option<Vec<Address>>,
+    backup: bool,
+    no_backup: Option<String>,
     forbidden: bool,
 }
 
@@ -86,6 +88,7 @@ pub(super) fn write_request(request: Request, to: &mut BytesMut) -> io::Result<(
         Request::Status => ("status", None),
         Request::Remove(name) => ("remove", Some(name)),
         Request::Retire => ("retire", None),
+        Request::Backup => ("backup", None),
     };
     write(&RequestRecord { action: action.into(), member }, to)
 }
@@ -96,6 +99,7 @@ pub(super) fn read_request(bytes: &[u8]) -> io::Result<Request> {
         ("status", _) => Ok(Request::Status),
         ("remove", Some(name)) => Ok(Request::Remove(name)),
         ("retire", _) => Ok(Request::Retire),
+        ("backup", _) => Ok(Request::Backup),
         _ => Err(io::ErrorKind::Unsupported.into()),
     }
 }
@@ -106,6 +110,8 @@ pub(super) fn write_reply(reply: Reply, to: &mut BytesMut) -> io::Result<()> {
         Reply::Status(status) => record.status = Some((*status).into()),
         Reply::Removing(known) => record.removing = Some(known),
         Reply::Retiring(others) => record.retiring = Some(others),
+        Reply::Backup => record.backup = true,
+        Reply::NoBackup(cause) => record.no_backup = Some(cause),
         Reply::Forbidden => record.forbidden = true,
         Reply::Unsupported => {}
     }
@@ -117,6 +123,8 @@ pub(super) fn read_reply(bytes: &[u8]) -> io::Result<Reply> {
         ReplyRecord { status: Some(status), .. } => Reply::Status(Box::new(status.try_into()?)),
         ReplyRecord { removing: Some(known), .. } => Reply::Removing(known),
         ReplyRecord { retiring: Some(others), .. } => Reply::Retiring(others),
+        ReplyRecord { backup: true, .. } => Reply::Backup,
+        ReplyRecord { no_backup: Some(cause), .. } => Reply::NoBackup(printable(&cause)),
         ReplyRecord { forbidden: true, .. } => Reply::Forbidden,
         ReplyRecord { .. } => Reply::Unsupported,
     })

@@ -7,6 +7,7 @@ mod failure;
 mod flags;
 mod input;
 mod output;
+mod progress;
 mod signals;
 
 pub(crate) use credentials::{CredentialFlags, RemoteFlags, TlsFlags};
@@ -14,4 +15,5 @@ pub(crate) use failure::{Failure, Outcome};
 pub(crate) use flags::MemberFlags;
 pub(crate) use input::{Line, Lines};
 pub(crate) use output::{Data, Output, print};
+pub(crate) use progress::show_progress;
 pub(crate) use signals::Shutdown;

@@ -4,6 +4,7 @@ use std::{
     error::Error,
     io::{self, BufRead, BufReader, Write},
     net::{SocketAddr, TcpListener},
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::{
         Arc,
@@ -14,7 +15,7 @@ use std::{
 
 use clap::{Parser, ValueEnum};
 use cpu_time::ProcessTime;
-use ordercast::{Endpoint, EndpointConfig, Event, Order, Receiver, Sender};
+use ordercast::{Endpoint, EndpointConfig, Event, Order, Receiver, Remote, Sender};
 use tokio::{task::spawn_blocking, time::sleep};
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
@@ -23,6 +24,9 @@ type Member = (Sender<()>, Receiver<()>);
 const NAMES: [&str; 3] = ["a", "b", "c"];
 const WARM_UP: Duration = Duration::from_secs(1);
 const PING: Duration = Duration::from_millis(1);
+/// For `backup`: the messages that each member has under way, and the log that it keeps.
+const IN_FLIGHT: usize = 100;
+const RETAIN_BYTES: u64 = 8 << 20;
 
 #[derive(Parser)]
 struct Args {
@@ -42,6 +46,8 @@ struct Args {
     member: Option<usize>,
     #[arg(long, hide = true)]
     address: Vec<SocketAddr>,
+    #[arg(long, hide = true)]
+    scratch: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -52,12 +58,14 @@ enum Case {
     Busy,
     /// The latency of one group, while a second is saturated and a third has a reader that has stopped
     Beside,
+    /// The longest pause of the writers in one durable group, without backups and then with them
+    Backup,
 }
 
 fn main() -> Outcome {
     let args = Args::parse();
-    let Some(index) = args.member else { return launch() };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let Some(index) = args.member else { return runtime.block_on(launch(&args)) };
     runtime.block_on(member(&args, index))?;
     // The groups need not leave.
     std::process::exit(0)
@@ -65,7 +73,8 @@ fn main() -> Outcome {
 
 /// Each member prints a line when it is ready, and another with its result. It waits for a line
 /// after each, so that all measure at once, and none ends early.
-fn launch() -> Outcome {
+async fn launch(args: &Args) -> Outcome {
+    let scratch = tempfile::tempdir()?;
     let ports = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0")?.local_addr());
     let ports = ports.into_iter().collect::<io::Result<Vec<_>>>()?;
     let mut members = Vec::new();
@@ -73,6 +82,7 @@ fn launch() -> Outcome {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(std::env::args().skip(1)).arg(format!("--member={index}"));
         command.args(ports.iter().map(|address| format!("--address={address}")));
+        command.arg("--scratch").arg(scratch.path());
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let lines = BufReader::new(child.stdout.take().ok_or("no output")?).lines();
         members.push((child, lines));
@@ -87,9 +97,51 @@ fn launch() -> Outcome {
         for (child, _) in &mut members {
             child.stdin.as_mut().ok_or("no input")?.write_all(b"\n")?;
         }
+        if !is_result && args.case == Case::Backup {
+            back_up(&ports, &scratch.path().join("backup"), Duration::from_secs(args.seconds))
+                .await?;
+        }
     }
     members.iter_mut().try_for_each(|(child, _)| child.wait().map(drop))?;
     Ok(())
+}
+
+/// Leaves the members alone for one `span`, and then asks each in turn for backups for another.
+async fn back_up(members: &[SocketAddr], file: &Path, span: Duration) -> Outcome {
+    sleep(WARM_UP + span).await;
+    let (start, mut count) = (Instant::now(), 0);
+    while start.elapsed() < span {
+        Remote::new(members[count % members.len()].into(), None).backup(file, drop).await?;
+        count += 1;
+    }
+    println!("{count} backups, the last of {} KiB", file.metadata()?.len() >> 10);
+    Ok(())
+}
+
+/// Keeps [`IN_FLIGHT`] messages under way, and times the gaps between their deliveries.
+async fn write(args: &Args, (sender, mut events): Member) -> Outcome<String> {
+    let (payload, span) = (vec![b'x'; args.size], Duration::from_secs(args.seconds));
+    for _ in 0..IN_FLIGHT {
+        sender.send_raw(&payload).await?;
+    }
+    let mut results = Vec::new();
+    for (span, what) in [(WARM_UP, "warming up"), (span, "without backups"), (span, "with them")] {
+        let (start, mut last, mut longest, mut count) =
+            (Instant::now(), Instant::now(), Duration::ZERO, 0);
+        while last - start < span {
+            let event = events.recv_raw().await?.ok_or("it has stopped")?;
+            if matches!(event, Event::Deliver(delivery) if delivery.own) {
+                (longest, last, count) = (longest.max(last.elapsed()), Instant::now(), count + 1);
+                sender.send_raw(&payload).await?;
+            }
+        }
+        results.push(format!(
+            "{what} {longest:.1?}, at {} writes a second",
+            count / span.as_secs().max(1)
+        ));
+    }
+    tokio::spawn(count(events, Arc::default()));
+    Ok(format!("the longest pause {}", results[1..].join("; ")))
 }
 
 async fn report(line: &str) -> Outcome {
@@ -101,9 +153,16 @@ async fn report(line: &str) -> Outcome {
 async fn member(args: &Args, index: usize) -> Outcome {
     let endpoint = EndpointConfig::new(NAMES[index], args.address[index]).bind().await?;
     let (span, before) = (Duration::from_secs(args.seconds), resident_kib()?);
-    let members =
-        open(args, &endpoint, if args.case == Case::Beside { 3 } else { args.groups }).await?;
+    let groups = match args.case {
+        Case::Idle | Case::Busy => args.groups,
+        Case::Beside => 3,
+        Case::Backup => 1,
+    };
+    let mut members = open(args, &endpoint, groups).await?;
     report("ready").await?;
+    if args.case == Case::Backup {
+        return report(&write(args, members.remove(0)).await?).await;
+    }
     let (delivered, payload) = (Arc::new(AtomicU64::new(0)), vec![b'x'; args.size]);
     let (mut unread, mut pings, mut senders) = (Vec::new(), None, Vec::new());
     for (group, (sender, events)) in members.into_iter().enumerate() {
@@ -141,7 +200,11 @@ async fn member(args: &Args, index: usize) -> Outcome {
 async fn open(args: &Args, endpoint: &Endpoint, count: usize) -> Outcome<Vec<Member>> {
     let mut members: Vec<Member> = Vec::new();
     for group in 0..count {
-        let config = endpoint.group(format!("g{group}")).order(args.order).stateless();
+        let mut config = endpoint.group(format!("g{group}")).order(args.order).stateless();
+        if let Some(scratch) = args.scratch.as_ref().filter(|_| args.case == Case::Backup) {
+            let dir = scratch.join(endpoint.name().as_str());
+            config = config.order(Order::Consensus).data_dir(dir).retain_bytes(RETAIN_BYTES);
+        }
         let config =
             NAMES.iter().zip(&args.address).fold(config, |it, (name, at)| it.peer(name, at));
         members.push(config.start().await?);

@@ -53,10 +53,16 @@ impl Donors {
         self.others.get(&member).copied()
     }
 
-    /// Whether this member's application has no state, and another voter has said that its own has.
-    pub(crate) fn is_state_elsewhere(&self, cx: &Context) -> bool {
-        let has_state = |voter| self.has_state(Key::of(voter)) == Some(true);
-        self.own == Some(false) && cx.log.configuration().electorate().any(has_state)
+    /// Whether the state is not this member's empty snapshot, or `None` while a voter that may have
+    /// another has not said.
+    pub(crate) fn is_state_elsewhere(&self, cx: &Context) -> Option<bool> {
+        let others = cx.log.configuration().electorate().filter(|voter| voter.name != cx.me.name);
+        let said: Vec<_> = others.map(|voter| self.has_state(Key::of(voter))).collect();
+        match self.own {
+            Some(true) => Some(false),
+            _ if said.contains(&Some(true)) => Some(true),
+            _ => (!said.contains(&None)).then_some(false),
+        }
     }
 
     /// A new link may lead to a process that has not been told.

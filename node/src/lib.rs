@@ -97,5 +97,7 @@ pub(crate) fn random() -> u64 {
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/endpoints.md")]
 #[doc = include_str!("../../docs/gossip.md")]
+#[doc = include_str!("../../docs/machines.md")]
 #[doc = include_str!("../../docs/replicas.md")]
+#[doc = include_str!("../../docs/versions.md")]
 struct Manual;

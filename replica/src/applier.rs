@@ -50,6 +50,8 @@ pub(crate) struct Noted {
     pub(crate) introduces: bool,
     /// Who is to give a digest of the state at this position, if anyone is.
     pub(crate) voters: Vec<Name>,
+    /// An earlier checkpoint that has been decided without the digests of all.
+    pub(crate) lapsed: Option<(u64, Decision)>,
 }
 
 impl<M: Machine> Applier<M> {
@@ -149,14 +151,16 @@ impl<M: Machine> Applier<M> {
         let State { roster, clock, checkpoints, .. } = &mut self.state;
         let has_new_view = report.view.take().is_some_and(|view| roster.enter(view, position));
         let mut noted = Noted { asks: report.asks, has_new_view, ..Noted::default() };
-        // A joiner has its state from one of the others, so it must not add to that one's vote.
-        let earlier: Vec<_> = roster.replicas.keys().cloned().collect();
+        for (name, allowed) in report.all_allow.drain(..) {
+            roster.note_allowed(name, allowed);
+        }
         if roster.has_member(sender) {
             noted.introduces = report.introduces;
             roster.note(sender, position, &report);
             roster.confirmed_time().into_iter().for_each(|time| clock.confirm(time));
         }
-        let is_worth_comparing = earlier.len() > 1 || checkpoints.disputed_at().is_some();
+        noted.lapsed = checkpoints.lapse(clock.now());
+        let is_worth_comparing = roster.replicas.len() > 1 || checkpoints.disputed_at().is_some();
         let is_due = noted.introduces || is_worth_comparing && checkpoints.is_due(clock.now());
         if from > 0 {
             self.catch_up(false);
@@ -165,9 +169,11 @@ impl<M: Machine> Applier<M> {
             self.state.version = rise.version;
             self.call(None, |machine, context| machine.on_upgrade(from, context));
         }
-        if from > 0 && is_due && !earlier.is_empty() {
-            self.state.checkpoints.open(position, self.state.clock.now(), earlier.clone());
-            noted.voters = earlier;
+        if from > 0 && is_due {
+            let State { roster, clock, checkpoints, .. } = &mut self.state;
+            let trusts: Vec<_> =
+                roster.replicas.iter().map(|(name, it)| (name, it.trust)).collect();
+            noted.voters = checkpoints.open(position, clock.now(), &trusts);
         }
         Ok(noted)
     }

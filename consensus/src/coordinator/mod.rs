@@ -126,6 +126,13 @@ impl Consensus {
         }
     }
 
+    /// Asks the other members for what [`plan_backup`](Self::plan_backup) may need to know of them.
+    pub fn prepare_backup(&mut self) {
+        if self.snapshots.base().is_some_and(|base| base.is_empty && base.at.index > 0) {
+            self.donors.ask_voters(&mut self.cx);
+        }
+    }
+
     /// What a backup would hold now. After a [barrier](ordercast_protocol::Group::barrier), that
     /// includes all that any member had delivered before it.
     ///

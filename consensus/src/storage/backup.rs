@@ -47,6 +47,12 @@ pub enum NoBackup {
     /// Its snapshot is empty, and would pass for the state that another member's application has.
     #[error("its application has no state, and another member's has one: ask that member")]
     Stateless,
+    /// The same may be so, for a voter has not said whether its application has a state.
+    #[error(
+        "its snapshot is empty, and it has not heard whether another member has a state: ask one \
+         that has, or try again once every member runs"
+    )]
+    MayBeStateless,
 }
 
 impl BackupPlan {
@@ -64,7 +70,8 @@ impl BackupPlan {
             applied.configuration().view > 0 && base.at.index <= applied.at().index
         };
         let (base, group) = base.filter(is_applied).zip(cx.group).ok_or(NoBackup::Behind)?;
-        if base.is_empty && base.at.index > 0 && donors.is_state_elsewhere(cx) {
+        let may_lack_state = base.is_empty && base.at.index > 0;
+        if may_lack_state && donors.is_state_elsewhere(cx).ok_or(NoBackup::MayBeStateless)? {
             return Err(NoBackup::Stateless);
         }
         let (start, _) = Snapshot::open(&base.bytes).expect("a log starts from a valid snapshot");

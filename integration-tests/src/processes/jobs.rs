@@ -225,7 +225,27 @@ impl Job {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use ordercast_sim::replica::Campaign;
+
+    use super::{super::queue::Command, *};
+
+    #[test]
+    fn the_queue_passes_in_the_simulator() {
+        Campaign::machine(Queue::default, |queue, dice| match dice.pick(queue.leased.values()) {
+            Some(lease) if dice.chance(0.3) => {
+                Command::Complete { job: lease.job, token: lease.token }
+            }
+            _ if dice.chance(0.5) => {
+                Command::Claim { term: Duration::from_millis(dice.below(5_000)) }
+            }
+            _ => Command::Enqueue { work: dice.number().to_string() },
+        })
+        .invariant("no job both waits and is leased", |queue| {
+            queue.leased.keys().all(|job| !queue.waiting.contains_key(job))
+        })
+        .run(0..20)
+        .unwrap();
+    }
 
     fn call(ledger: &mut Ledger, call: Call, [start, end]: [u64; 2], answer: Option<Answer>) {
         let ticket = ledger.begin(call, Duration::from_secs(start));

@@ -43,8 +43,8 @@ async fn work_on_one(queue: &Replicated<Queue>) -> Outcome {
     let (lease, until) = next_job(queue, TERM).await?;
     println!("working on job {}: {}", lease.job, lease.work);
     timeout_at(until.into(), sleep(Duration::from_secs(3))).await?;
-    let output = queue.execute(&Command::Complete { job: lease.job, token: lease.token }, TERM);
-    println!("job {}: {:?}", lease.job, output.await?);
+    let complete = Command::Complete { job: lease.job, token: lease.token };
+    println!("job {}: {:?}", lease.job, queue.execute(&complete, TERM).await?);
     Ok(())
 }
 

@@ -22,7 +22,7 @@ struct Own {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Voter,
-    /// It has just been given the state, and goes on only if the voters vouch for it.
+    /// It has no vote yet, and goes on only if the voters vouch for it.
     Joiner,
 }
 
@@ -46,7 +46,8 @@ impl Digests {
         self.0.iter_mut().for_each(|own| own.is_sent = false);
     }
 
-    pub(super) fn judge(&mut self, position: u64, decision: Decision) -> Result<(), Stop> {
+    /// Returns whether the majority has this member's digest.
+    pub(super) fn judge(&mut self, position: u64, decision: Decision) -> Result<bool, Stop> {
         let at = self.0.iter().position(|own| own.position == position);
         match (at.and_then(|at| self.0.remove(at)), decision) {
             (Some(own), Decision::Majority(digest)) if own.digest != digest => {
@@ -55,7 +56,7 @@ impl Digests {
             (Some(Own { role: Role::Joiner, .. }), Decision::Disputed) => {
                 Err(Stop::Disputed { position })
             }
-            _ => Ok(()),
+            (own, _) => Ok(own.is_some() && decision != Decision::Disputed),
         }
     }
 }

@@ -27,6 +27,7 @@ use crate::{
     error::Stop,
     record::Record,
     snapshot,
+    state::checkpoints::Decision,
     support::Support,
 };
 
@@ -221,14 +222,24 @@ impl<M: Machine, C> Replicator<M, C> {
             Effect::Report(noted) => {
                 let position = delivery.position.filter(|_| own == Some(Kind::Report));
                 self.reporter.handle_report(&noted, position);
+                if let Some((position, decision)) = noted.lapsed {
+                    self.judge(position, decision)?;
+                }
                 self.take_digest(&noted);
             }
             Effect::Digest { position, decision: Some(decision) } => {
-                self.digests.judge(position, decision)?;
+                self.judge(position, decision)?;
             }
             effect if own == Some(Kind::Command) => self.commands.handle_return(Some(effect)),
             Effect::Foreign => self.foreign_messages += 1,
             _ => {}
+        }
+        Ok(())
+    }
+
+    fn judge(&mut self, position: u64, decision: Decision) -> Result<(), Stop> {
+        if self.digests.judge(position, decision)? {
+            self.reporter.vouch();
         }
         Ok(())
     }

@@ -33,6 +33,7 @@ pub(super) struct Reporter {
     has_shrunk: bool,
     /// The others know this member as it is now, and it has applied all that came before that.
     is_introduced: bool,
+    is_vouched: bool,
     is_owed: bool,
     is_under_way: bool,
     /// When the last report was sent, and its clock.
@@ -51,6 +52,7 @@ impl Reporter {
             view_since: None,
             has_shrunk: false,
             is_introduced: false,
+            is_vouched: false,
             is_owed: false,
             is_under_way: false,
             last: None,
@@ -71,6 +73,11 @@ impl Reporter {
         self.allowed = self.allowed.max(version);
     }
 
+    /// A majority has had this member's digest.
+    pub(super) fn vouch(&mut self) {
+        self.is_owed |= !std::mem::replace(&mut self.is_vouched, true);
+    }
+
     pub(super) fn handle_view(&mut self, view: Option<View>) {
         let size = |view: &Option<View>| view.as_ref().map_or(0, |view| view.members.len());
         self.has_shrunk = size(&view) < size(&self.view);
@@ -79,7 +86,7 @@ impl Reporter {
 
     /// The state has been replaced, or this member's place in the group has.
     pub(super) fn start_over(&mut self) {
-        self.is_introduced = false;
+        (self.is_introduced, self.is_vouched) = (false, false);
         self.estimate.forget_question();
     }
 
@@ -132,6 +139,7 @@ impl Reporter {
         if starts_state {
             clock = state.clock.confirmed();
         }
+        let all_allow = state.roster.replicas.iter().filter(|_| starts_state);
         let (since, count) = self.unanswered.unwrap_or((now.monotonic, 0));
         let report = Report {
             clock,
@@ -139,7 +147,9 @@ impl Reporter {
             asks,
             introduces: !self.is_introduced,
             is_alone: now.monotonic.since(since) >= SOLITUDE.0 && count >= SOLITUDE.1,
+            is_vouched: self.is_vouched,
             allowed: self.allowed,
+            all_allow: all_allow.map(|(name, it)| (name.clone(), it.allowed)).collect(),
             view: (is_new_view || starts_state).then(|| view.clone()),
             rise: rise.map(|version| Header { codec: self.codec.name().into(), version }),
         };

@@ -25,6 +25,17 @@ pub(crate) struct Reported {
     pub(crate) clock: Timestamp,
     pub(crate) seen: u64,
     pub(crate) allowed: u32,
+    pub(crate) trust: Trust,
+}
+
+/// What is known of a replica's state from its digests.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Trust {
+    /// No majority has ever had its digest.
+    New,
+    /// One has, but it has started again or been given a state since.
+    Renewed,
+    Vouched,
 }
 
 impl Default for Roster {
@@ -56,7 +67,12 @@ impl Roster {
 
     pub(crate) fn note(&mut self, sender: &Name, position: u64, report: &Report) {
         let Report { clock, seen, allowed, .. } = *report;
-        self.replicas.insert(sender.clone(), Reported { position, clock, seen, allowed });
+        let trust = match self.replicas.get(sender) {
+            _ if report.is_vouched => Trust::Vouched,
+            Some(before) => before.trust.min(Trust::Renewed),
+            None => Trust::New,
+        };
+        self.replicas.insert(sender.clone(), Reported { position, clock, seen, allowed, trust });
         // Unless members that are no replicas can make up a majority, a group that delivers has a
         // second replica running, and its clock is worth waiting for.
         let members = self.view.members.len();
@@ -66,6 +82,20 @@ impl Roster {
             self.sole = Some(sender.clone());
         } else {
             self.sole.take_if(|sole| sole != sender);
+        }
+    }
+
+    /// Takes another's word for what a member allows, until it reports itself.
+    pub(crate) fn note_allowed(&mut self, name: Name, allowed: u32) {
+        if self.has_member(&name) {
+            let (clock, trust) = (Timestamp::UNIX_EPOCH, Trust::New);
+            self.replicas.entry(name).or_insert(Reported {
+                position: 0,
+                clock,
+                seen: 0,
+                allowed,
+                trust,
+            });
         }
     }
 

@@ -41,8 +41,6 @@ pub(super) enum Note {
     Stopped {
         member: usize,
         stop: Stop,
-        is_vetting: bool,
-        is_replaying: bool,
     },
 }
 

@@ -50,6 +50,7 @@ impl<L: Group<Payload = Bytes>, D: Disk<L>> Driver<L, D> {
                 format!("it is serving {MOST_AT_ONCE} backups already: try again later")
             }
             Some(_) => {
+                self.disk.prepare_export(&mut self.layer);
                 let deadline = self.now + BACKUP_WAIT;
                 return self.backups.waiting.push(Waiter { operator, deadline, is_covered: false });
             }

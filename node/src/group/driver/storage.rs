@@ -20,6 +20,9 @@ pub(crate) trait Disk<L> {
     /// How many backups are under way, or `None` if nothing is stored.
     fn exports(&self) -> Option<usize>;
 
+    /// A backup has been asked for, and is to follow a barrier.
+    fn prepare_export(&self, _layer: &mut L) {}
+
     /// Starts a backup of what the layer has applied. `owner` is the member's name, and its group's.
     fn export(&self, layer: &L, owner: (&Name, &Name)) -> Result<Export, NoBackup>;
 
@@ -69,6 +72,10 @@ impl Disk<Consensus> for Store {
 
     fn exports(&self) -> Option<usize> {
         Some(Store::exports(self))
+    }
+
+    fn prepare_export(&self, layer: &mut Consensus) {
+        layer.prepare_backup();
     }
 
     fn export(&self, layer: &Consensus, owner: (&Name, &Name)) -> Result<Export, NoBackup> {

@@ -114,8 +114,8 @@ async fn upgrade_under_load(order: Order) {
     let count = *acknowledged.borrow();
     for member in &upgraded {
         soon(member.barrier()).await.unwrap();
-        let jobs =
-            member.read(|it| Vec::from_iter(it.jobs.values().map(|it| it.work.parse().unwrap())));
+        let jobs = member
+            .read(|it| Vec::from_iter(it.jobs.values().map(|it| it.work.parse::<u64>().unwrap())));
         // The last may have been applied with its outcome unknown.
         assert!(
             jobs.iter().copied().eq(1..=count) || jobs.iter().copied().eq(1..=count + 1),

@@ -1,4 +1,5 @@
 //! What the simulator reports of applications' machines, and the promises of the library itself.
 
 mod machines;
+mod promises;
 mod upgrades;

@@ -71,7 +71,7 @@ impl World<'_> {
         let stored: Vec<_> = std::iter::once(snapshot.event()).chain(log).collect();
         self.running = (member, snapshot.position);
         if let Err(stop) = process.replica.vet(&stored) {
-            return self.handle_stop(member, stop, true);
+            return self.handle_stop(member, stop);
         }
         (process.cursor, process.replay_end) = (snapshot.cursor, *end);
         let events = std::iter::once(snapshot.event()).chain(self.order.news_at(snapshot.cursor));
@@ -101,16 +101,10 @@ impl World<'_> {
     }
 
     /// An operator answers a refusal at the door. Any other stop is a failure.
-    pub(super) fn handle_stop(
-        &mut self,
-        member: usize,
-        stop: Stop,
-        is_vetting: bool,
-    ) -> Result<(), Fault> {
+    pub(super) fn handle_stop(&mut self, member: usize, stop: Stop) -> Result<(), Fault> {
         let host = &self.hosts[member];
-        let is_replaying = host.process.as_ref().is_some_and(|it| it.cursor < it.replay_end);
         let has_newer_code = host.code + 1 < self.codes.len();
-        self.note(Note::Stopped { member, stop: stop.clone(), is_vetting, is_replaying });
+        self.note(Note::Stopped { member, stop: stop.clone() });
         self.crash(member);
         let (position, cause) = match stop {
             Stop::Incompatible(Incompatible::TooOld { .. }) if has_newer_code => {

@@ -198,7 +198,7 @@ impl<'a> World<'a> {
             self.running = (member, process.replica.position() + u64::from(is_delivery));
             if let Err(stop) = process.replica.handle_event(event.clone()) {
                 process.cursor -= usize::from(is_delivery);
-                return self.handle_stop(member, stop, false);
+                return self.handle_stop(member, stop);
             }
             let (replica, name) = (&*process.replica, me.name.as_str());
             let calls = replica.take_calls();

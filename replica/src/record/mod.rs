@@ -1,10 +1,13 @@
 //! What replicas send each other, and how their snapshots begin. Both are stored, so they never
 //! change: a new kind goes at the end, and waits for a group level of its own.
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 
 use bytes::BytesMut;
-use ordercast_protocol::View;
+use ordercast_protocol::{Name, View};
 use serde::{Deserialize, Serialize};
 
 use crate::{CodecError, CommandId, Timestamp, codec::compact};
@@ -51,8 +54,12 @@ pub(crate) struct Report {
     pub(crate) introduces: bool,
     /// No other replica has reported for a while, though the sender's own reports came back.
     pub(crate) is_alone: bool,
+    /// A majority has had the sender's digest since it last introduced itself.
+    pub(crate) is_vouched: bool,
     /// The highest application version that the sender allows.
     pub(crate) allowed: u32,
+    /// What every member allows, with the rise from version 0, which forgets the earlier reports.
+    pub(crate) all_allow: Vec<(Name, u32)>,
     /// A view that the sender has entered, and that no report has carried yet.
     pub(crate) view: Option<View>,
     /// The version that the group takes from here on.

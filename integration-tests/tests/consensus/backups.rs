@@ -22,13 +22,17 @@ fn a_backup_leaves_out_what_is_stored_and_not_committed() {
 #[test]
 fn an_empty_snapshot_is_no_backup_while_a_member_that_is_down_may_have_the_state() {
     let mut cluster = Cluster::on_disk("abc", Config::default().retain_bytes(300));
-    cluster.with('a', |node, _| node.layer.declare_state(false));
+    let restart_stateless = |cluster: &mut Cluster| {
+        cluster.restart('a');
+        cluster.with('a', |node, _| node.layer.declare_state(false));
+        cluster.run(SECOND);
+    };
+    restart_stateless(&mut cluster);
     cluster.send_numbers('a', 0..200);
     cluster.agree("bc", 200);
     cluster.run(SECOND);
     let [b, c] = ['b', 'c'].map(|member| cluster.kill(member));
-    cluster.restart('a');
-    cluster.run(SECOND);
+    restart_stateless(&mut cluster);
     assert_eq!(cluster.node('a').layer.plan_backup().err(), Some(NoBackup::MayBeStateless));
 
     for node in [b, c] {

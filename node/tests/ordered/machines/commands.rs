@@ -91,7 +91,7 @@ async fn messages_that_are_no_commands_are_counted_and_passed_over() {
     let config = member("other", Order::Consensus).join(a.local_addr()).stateless();
     let (other, mut events) = config.start::<()>().await.unwrap();
     tokio::spawn(async move { while let Ok(Some(_)) = events.recv_raw().await {} });
-    let messages: [&[u8]; 3] = [b"", b"a line of text", b"\xf7\x9eOCR\xc1\xfa\x01\x00cut short"];
+    let messages: [&[u8]; 3] = [b"", b"a line of text", b"\xf7\x9eOCR\xc1\xfa\x01\x00cut"];
     for message in messages {
         other.send_raw(message).await.unwrap();
     }

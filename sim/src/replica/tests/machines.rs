@@ -261,7 +261,7 @@ fn a_broken_invariant_is_named() {
     let is_unique = |queue: &Queue| HashSet::<&u64>::from_iter(&queue.log).len() == queue.log.len();
     let campaign = campaign(Flaw::ClaimsTwice).invariant("no job is claimed twice", is_unique);
     let failure = caught(campaign, Cause::Invariant, "no job is claimed twice");
-    assert_eq!(failure.transcript.matches("is asked").count(), 3);
+    assert_eq!(failure.transcript.matches(" gives ").count(), 3);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use tokio::{net::UdpSocket, sync::mpsc};
 use tracing::Instrument;
 
 use super::{
+    budget::Budget,
     connector::Connector,
     dial::{Resolver, Target, whereabouts::Whereabouts},
     handle::Endpoint,
@@ -164,6 +165,7 @@ impl EndpointConfig {
             peers: Peers::new(traffic.clone()),
             connector: Connector::new(listener, settings, traffic),
             whereabouts: Whereabouts::default(),
+            budget: Budget::default(),
             upkeep_at: Instant::now(),
             have_wants_changed: false,
         };

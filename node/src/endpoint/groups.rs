@@ -120,6 +120,7 @@ impl Groups {
         let lodging = Lodging { channel, wants, operators, upkeep_at: now };
         let (tenant, waker) = (Some(tenant), self.schedule.add(id));
         self.open.insert(id, Group { lodging, tenant, waker, span });
+        network.budget.is_shared = self.open.len() > 1;
     }
 
     #[inline]
@@ -162,6 +163,8 @@ impl Groups {
         let Some(Group { lodging, tenant, span, .. }) = self.open.remove(&channel) else { return };
         self.by_name.remove(&lodging.channel.terms.group);
         self.schedule.remove(channel);
+        network.budget.release(channel);
+        network.budget.is_shared = self.open.len() > 1;
         lodging.channel.withdraw(&mut network.peers);
         network.note_new_wants(now);
         let (free, freed) = oneshot::channel();

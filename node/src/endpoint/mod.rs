@@ -3,6 +3,7 @@
 //! It knows nothing of orders: a group is a [`Tenant`] that takes and gives bytes.
 
 mod admission;
+mod budget;
 mod channel;
 mod config;
 mod connection;

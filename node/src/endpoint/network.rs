@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use super::{
-    connector::Connector, dial::whereabouts::Whereabouts, hello::Hello, peers::Peers,
-    wants::Outlook,
+    budget::Budget, connector::Connector, dial::whereabouts::Whereabouts, hello::Hello,
+    peers::Peers, wants::Outlook,
 };
 
 pub(super) struct Network {
@@ -12,6 +12,7 @@ pub(super) struct Network {
     pub(super) peers: Peers,
     pub(super) connector: Connector,
     pub(super) whereabouts: Whereabouts,
+    pub(super) budget: Budget,
     /// When the links and the targets are next looked at.
     pub(super) upkeep_at: Instant,
     /// Some group wants other addresses dialled than at the last upkeep.

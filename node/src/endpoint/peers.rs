@@ -102,6 +102,12 @@ impl Peers {
         namesakes.any(|peer| peer.is_fellow() && peer.is_heard_within(now, span))
     }
 
+    /// The [round trip](super::lanes::Lanes::round_trip) to the farthest fellow member.
+    pub(super) fn longest_round_trip(&self) -> Duration {
+        let lanes = self.links().map(|(_, link)| &link.lanes).filter(|lanes| !lanes.is_empty());
+        lanes.map(|lanes| lanes.round_trip()).max().unwrap_or_default()
+    }
+
     /// Where the fellow members listen that advertise a wildcard.
     pub(super) fn sightings(&self) -> impl Iterator<Item = Sighting> {
         self.links().filter(|(_, link)| !link.lanes.is_empty()).filter_map(|(hello, link)| {

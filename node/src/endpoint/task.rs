@@ -246,7 +246,8 @@ impl Task {
         if mem::take(&mut self.network.have_wants_changed) {
             self.gather_wants();
         }
-        let Network { peers, connector, whereabouts, .. } = &mut self.network;
+        let Network { peers, connector, whereabouts, budget, .. } = &mut self.network;
+        budget.round_trip = peers.longest_round_trip();
         peers.inspect(self.now, &connector.settings.credentials, connector.settings.timeouts);
         let sightings: Vec<_> = peers.sightings().collect();
         if self.now >= self.sightings_at && !sightings.is_empty() {
@@ -312,7 +313,10 @@ impl Task {
     fn sleep(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let mut due = self.network.upkeep_at;
         if let Some(timer) = self.groups.schedule.next_timer() {
-            let slack = if self.groups.len() < MANY_GROUPS { Duration::ZERO } else { TIMER_SLACK };
+            // Busy groups have small shares, and so wait for each delayed acknowledgement.
+            let is_urgent =
+                self.groups.len() < MANY_GROUPS || self.network.budget.has_busy_groups();
+            let slack = if is_urgent { Duration::ZERO } else { TIMER_SLACK };
             due = due.min(timer + slack);
         }
         // Waking early is harmless, and cheaper than moving the timer for every message.

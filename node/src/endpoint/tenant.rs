@@ -111,6 +111,25 @@ impl Transport<'_> {
         }
     }
 
+    /// Whether the endpoint has other groups.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.network.budget.is_shared
+    }
+
+    /// Counts this group as busy, and gives the bytes that it may have under way.
+    pub(crate) fn claim_share(&mut self) -> usize {
+        self.network.budget.claim(self.now, self.lodging.channel.id)
+    }
+
+    pub(crate) fn release_share(&mut self) {
+        self.network.budget.release(self.lodging.channel.id);
+    }
+
+    /// Says that this group has traffic, which a busy one is to leave time for.
+    pub(crate) fn note_delivery(&mut self) {
+        self.network.budget.note_delivery(self.now, self.lodging.channel.id);
+    }
+
     /// Above the first level, peers of wire 1 are refused. Any other that is too low is left to the
     /// group, which can tell it why.
     pub(crate) fn set_level(&mut self, level: Level) {

@@ -10,7 +10,7 @@ mod window;
 use std::{
     collections::{BTreeMap, VecDeque},
     io,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use bytes::{Bytes, BytesMut};
@@ -97,6 +97,11 @@ impl Lanes {
 
     pub(super) fn is_empty(&self) -> bool {
         self.open.is_empty()
+    }
+
+    /// That of the empty path, or [`Duration::MAX`] if the peer has echoed no mark.
+    pub(super) fn round_trip(&self) -> Duration {
+        self.window.as_ref().map_or(Duration::MAX, Window::quickest)
     }
 
     pub(super) fn is_open(&self, ours: ChannelId) -> bool {

@@ -3,7 +3,7 @@
 //! What has been written to a socket can no longer be passed. So the groups' messages wait here,
 //! where each gets its turn, and only enough is written to keep the path busy. The sender puts
 //! marks among its frames, and the peer echoes them. The window grows while they come back promptly,
-//! and shrinks when they show a queue, as in TCP Vegas.
+//! and shrinks when they show a queue, as in TCP Vegas. As in CoDel, only a queue that stands counts.
 
 use std::{
     collections::VecDeque,
@@ -14,6 +14,9 @@ const SMALLEST: u64 = 64 * 1024;
 const LARGEST: u64 = 16 * 1024 * 1024;
 /// The delay that one group may cause another, beyond half the path's own round trip.
 const TOLERANCE: Duration = Duration::from_millis(2);
+/// Echoes that are late for less than this may only show that either end was off the processor.
+/// A smaller window would not hasten them, and would leave the peer idle when it is back.
+const STANDING: Duration = Duration::from_millis(50);
 
 pub(super) struct Window {
     /// Both count the bytes of messages since the link was made.
@@ -24,20 +27,34 @@ pub(super) struct Window {
     size: u64,
     /// The quickest round trip so far, which is taken for that of the empty path.
     quickest: Duration,
+    /// Since when every echo has been late.
+    late_since: Option<Instant>,
     /// Whether anything has had to wait since the last echo.
     was_full: bool,
 }
 
 impl Default for Window {
     fn default() -> Self {
-        let (written, echoed, marks, was_full) = Default::default();
-        Self { written, echoed, marks, size: SMALLEST, quickest: Duration::MAX, was_full }
+        let (written, echoed, marks, late_since, was_full) = Default::default();
+        Self {
+            written,
+            echoed,
+            marks,
+            size: SMALLEST,
+            quickest: Duration::MAX,
+            late_since,
+            was_full,
+        }
     }
 }
 
 impl Window {
     pub(super) fn has_room(&self) -> bool {
         self.written - self.echoed < self.size
+    }
+
+    pub(super) fn quickest(&self) -> Duration {
+        self.quickest
     }
 
     /// Counts a message, and gives the mark from which on it has arrived.
@@ -70,9 +87,14 @@ impl Window {
         let (round_trip, arrived) = (now - since, mark - self.echoed);
         self.quickest = self.quickest.min(round_trip);
         if round_trip > self.quickest * 3 / 2 + TOLERANCE {
-            self.size = self.size.saturating_sub(arrived / 4).max(SMALLEST);
-        } else if self.was_full {
-            self.size = (self.size + arrived / 2).min(LARGEST);
+            if now - *self.late_since.get_or_insert(now) >= STANDING {
+                self.size = self.size.saturating_sub(arrived / 4).max(SMALLEST);
+            }
+        } else {
+            self.late_since = None;
+            if self.was_full {
+                self.size = (self.size + arrived / 2).min(LARGEST);
+            }
         }
         (self.echoed, self.was_full) = (mark, false);
         true

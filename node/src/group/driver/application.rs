@@ -18,6 +18,8 @@ pub(super) struct Application {
     /// Own messages that have not come back. The layer has taken the first `in_layer` of them.
     outstanding: VecDeque<Bytes>,
     in_layer: usize,
+    /// What the layer has taken since the driver last looked.
+    pub(super) fed_bytes: usize,
     claims: VecDeque<Claim>,
     /// Own messages come back in the order they were sent, so counting them pairs them with claims.
     returned: u64,
@@ -43,6 +45,7 @@ impl Application {
             metrics,
             outstanding: VecDeque::new(),
             in_layer: 0,
+            fed_bytes: 0,
             claims: VecDeque::new(),
             returned: 0,
             at_gap: false,
@@ -74,8 +77,10 @@ impl Application {
             self.handoff.take_outbox(&mut self.outstanding, &mut self.claims);
         }
         let waiting = self.outstanding.range(self.in_layer..);
-        let fed = waiting.take_while(|&next| layer.broadcast(next.clone()).is_ok()).count();
+        let taken = waiting.take_while(|&next| layer.broadcast(next.clone()).is_ok());
+        let (fed, bytes) = taken.fold((0, 0), |(fed, bytes), next| (fed + 1, bytes + next.len()));
         self.in_layer += fed;
+        self.fed_bytes = self.fed_bytes.saturating_add(bytes);
         if fed > 0 {
             self.metrics.sent.increment(fed as u64);
         }

@@ -10,6 +10,7 @@ mod naming;
 mod report;
 mod stall;
 pub(super) mod storage;
+mod usage;
 
 use std::{
     mem,
@@ -31,6 +32,7 @@ use self::{
     naming::{Claim, Dispute},
     stall::Stall,
     storage::Disk,
+    usage::Usage,
 };
 use super::{bulletin::Bulletin, call::Call, handoff::Handoff, metrics::Ordering, order::Order};
 use crate::{
@@ -86,6 +88,7 @@ pub(super) struct Driver<L, D> {
     /// Whether leaving gives up this member's vote too.
     retires: bool,
     marker: Option<Marker>,
+    usage: Usage,
     stall: Stall,
     dispute: Dispute,
     /// The moment that the layer knows as [`Time::ZERO`].
@@ -199,7 +202,12 @@ where
             if self.is_marker_due() {
                 break;
             }
-            let moved = self.application.deliver(&mut self.layer) | self.feed();
+            let delivered = self.application.deliver(&mut self.layer);
+            if delivered {
+                transport.note_delivery();
+            }
+            let is_within_share = self.is_within_share(transport, round == 0 || delivered);
+            let moved = delivered | self.feed(is_within_share);
             let time = self.time();
             while let Some(Transmit { to, message }) = self.layer.poll_transmit(time) {
                 transport.send(&to, message);
@@ -210,6 +218,20 @@ where
             }
         }
         true
+    }
+
+    /// Whether the layer may be given another outbox. One that leaves must take all that it can.
+    fn is_within_share(&mut self, transport: &mut Transport<'_>, may_have_freed: bool) -> bool {
+        let added = mem::take(&mut self.application.fed_bytes);
+        let is_sharing = transport.is_shared() && !D::SYNCS && self.phase == Phase::Running;
+        if is_sharing && (may_have_freed || added > 0) {
+            self.usage.update(self.now, added, || self.layer.status().buffered_bytes);
+        }
+        let Some(bytes) = self.usage.busy_bytes(self.now).filter(|_| is_sharing) else {
+            transport.release_share();
+            return true;
+        };
+        bytes < transport.claim_share()
     }
 }
 
@@ -230,6 +252,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
             phase: Phase::Running,
             retires: false,
             marker,
+            usage: Usage::new(now),
             stall: Stall::default(),
             started: now,
             now,
@@ -316,8 +339,9 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         self.layer.remove(self.time(), member)
     }
 
-    fn feed(&mut self) -> bool {
-        let fed = self.phase != Phase::Leaving && self.application.feed(&mut self.layer);
+    fn feed(&mut self, is_within_share: bool) -> bool {
+        let may_feed = is_within_share && self.phase != Phase::Leaving;
+        let fed = may_feed && self.application.feed(&mut self.layer);
         let Phase::Draining { until } = self.phase else { return fed };
         if self.now >= until || !(fed || self.application.is_refused()) {
             self.phase = Phase::Leaving;

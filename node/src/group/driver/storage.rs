@@ -11,6 +11,9 @@ use crate::{
 };
 
 pub(crate) trait Disk<L> {
+    /// Whether messages wait for a sync, which costs as much for a small batch as for a large one.
+    const SYNCS: bool;
+
     /// Hands the layer the answers that are ready, and arranges a wake-up for the next.
     fn answer(&mut self, cx: &mut Context<'_>, now: Time, layer: &mut L) -> Result<(), RecvError>;
 
@@ -34,6 +37,8 @@ pub(crate) trait Disk<L> {
 pub(crate) struct NoDisk;
 
 impl<L> Disk<L> for NoDisk {
+    const SYNCS: bool = false;
+
     fn answer(&mut self, _: &mut Context<'_>, _: Time, _: &mut L) -> Result<(), RecvError> {
         Ok(())
     }
@@ -52,6 +57,8 @@ impl<L> Disk<L> for NoDisk {
 }
 
 impl Disk<Consensus> for Store {
+    const SYNCS: bool = true;
+
     fn answer(
         &mut self,
         cx: &mut Context<'_>,

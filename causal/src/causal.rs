@@ -151,6 +151,11 @@ impl<T: Payload> CausalOrder for Causal<T> {}
 /// and that part includes whatever a member whose report it covers had delivered or sent.
 impl<T: Payload> Stack for Causal<T> {
     const TOTAL: bool = false;
+    const CAUSAL_ONLY: bool = true;
+
+    fn send_causal_only(&mut self, payload: T) -> Result<(), SendError<T>> {
+        self.broadcast(payload)
+    }
 
     fn seat(&self) -> Seat {
         self.fifo.seat()

@@ -120,6 +120,10 @@ impl OpenBatch {
         self.spent.push_back(spent);
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.buffer.is_empty()
+    }
+
     pub(crate) fn seal(&mut self) -> Option<Chunk> {
         let batch = (!self.buffer.is_empty()).then(|| Batch(self.buffer.split().freeze()))?;
         Some(Chunk(Content::Batch(batch)))

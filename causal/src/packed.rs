@@ -19,18 +19,30 @@ pub struct Packed<L> {
     inner: L,
     max_message_bytes: usize,
     open: OpenBatch,
+    /// A chunk holds messages of one kind.
+    open_kind: Kind,
     /// Chunks that the layer below has refused so far. No more are made until it has taken them.
-    sealed: VecDeque<Chunk>,
+    sealed: VecDeque<(Chunk, Kind)>,
     /// The chunks that it has taken, from the first part of the oldest message that it has not
     /// released, and how many own messages came before those. Safe delivery needs neither.
     passed: VecDeque<Chunk>,
     settled: u64,
     /// The rest of the batch that is being delivered, and its sender.
     unpacking: (MemberId, Batch),
+    /// Whether the last chunk that was delivered had a position.
+    is_ordered: bool,
     /// By sender: the parts of its unfinished message, and how many messages were delivered.
     parts: Vec<BytesMut>,
     delivered: Vec<u64>,
     position: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Kind {
+    /// In the stack's own order.
+    Plain,
+    CausalOnly,
+    Marker,
 }
 
 /// What the next chunks held.
@@ -49,10 +61,12 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
             inner,
             max_message_bytes,
             open: OpenBatch::default(),
+            open_kind: Kind::Plain,
             sealed: VecDeque::new(),
             passed: VecDeque::new(),
             settled: 0,
             unpacking: (seat.me(), Batch::default()),
+            is_ordered: false,
             parts: vec![BytesMut::new(); seat.size()],
             delivered: vec![0; seat.size()],
             position: 0,
@@ -61,9 +75,14 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
 
     /// Passes the sealed chunks down, and says whether all were taken.
     fn pass_down(&mut self) -> bool {
-        while let Some(chunk) = self.sealed.pop_front() {
-            if self.inner.broadcast(chunk.clone()).is_err() {
-                self.sealed.push_front(chunk);
+        while let Some((chunk, kind)) = self.sealed.pop_front() {
+            let outcome = match kind {
+                Kind::Plain => self.inner.broadcast(chunk.clone()),
+                Kind::CausalOnly => self.inner.send_causal_only(chunk.clone()),
+                Kind::Marker => self.inner.send_marker(chunk.clone()),
+            };
+            if outcome.is_err() {
+                self.sealed.push_front((chunk, kind));
                 return false;
             }
             self.passed.push_back(chunk);
@@ -87,26 +106,49 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
     /// to have taken. If this member loses its place now, the group may discard them.
     pub fn unsettled(&mut self) -> Vec<Bytes> {
         self.forget_released();
-        let (mut messages, mut parts) = (Vec::new(), BytesMut::new());
-        for Chunk(content) in &self.passed {
-            match content {
-                Content::Batch(batch) => messages.extend(batch.clone()),
-                Content::Part { bytes, last } => {
-                    parts.extend_from_slice(bytes);
-                    messages.extend(last.then(|| parts.split().freeze()));
-                }
-                Content::Mark => {}
-            }
-        }
+        let mut messages = unpack(&self.passed);
         let delivered = self.delivered[self.inner.seat().me().index()];
         messages.truncate(delivered.saturating_sub(self.settled) as usize);
         messages
     }
 
+    /// Whether every application was known, at the last poll, to have taken every own message.
+    pub fn is_drained(&self) -> bool {
+        self.open.is_empty() && self.sealed.is_empty() && self.passed.is_empty()
+    }
+
+    /// The own messages, sent or not, that some member's application is not known to have taken.
+    /// With safe delivery it gives only those that have not been sent.
+    pub fn undrained(&mut self) -> Vec<Bytes> {
+        self.forget_released();
+        self.sealed.extend(self.open.seal().map(|chunk| (chunk, self.open_kind)));
+        unpack(self.passed.iter().chain(self.sealed.iter().map(|(chunk, _)| chunk)))
+    }
+
+    #[inline]
+    fn send(&mut self, mut message: Bytes, kind: Kind) -> Result<(), SendError<Bytes>> {
+        if message.len() > self.max_message_bytes {
+            return Err(SendError::TooLarge { payload: message, limit: self.max_message_bytes });
+        }
+        if (!self.open.fits(&message) || self.open_kind != kind) && !self.seal() {
+            return Err(SendError::Full(message));
+        }
+        self.open_kind = kind;
+        if self.open.fits(&message) {
+            self.open.push(&message);
+            return Ok(());
+        }
+        while !message.is_empty() {
+            let bytes = message.split_to(message.len().min(CHUNK_BYTES));
+            self.sealed.push_back((Chunk(Content::Part { bytes, last: message.is_empty() }), kind));
+        }
+        Ok(())
+    }
+
     /// Seals the open batch, unless older chunks still wait, in which case it may as well grow.
     fn seal(&mut self) -> bool {
         self.pass_down() && {
-            self.sealed.extend(self.open.seal());
+            self.sealed.extend(self.open.seal().map(|chunk| (chunk, self.open_kind)));
             self.pass_down()
         }
     }
@@ -116,6 +158,7 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
     fn poll_chunk(&mut self) -> Option<Opened> {
         loop {
             let Some(chunk) = self.inner.poll_event()?.into_delivery() else { continue };
+            self.is_ordered = chunk.position.is_some();
             match chunk.payload.0 {
                 Content::Batch(batch) if batch.is_empty() => {}
                 Content::Batch(batch) => {
@@ -140,10 +183,26 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
     fn deliver(&mut self, sender: MemberId, message: Bytes) -> Event<Bytes> {
         let seq = &mut self.delivered[sender.index()];
         *seq += 1;
-        self.position += 1;
-        let delivery = Delivery::new(sender, *seq, message).at(L::TOTAL.then_some(self.position));
+        self.position += u64::from(self.is_ordered);
+        let delivery =
+            Delivery::new(sender, *seq, message).at(self.is_ordered.then_some(self.position));
         Event::Deliver(delivery.own(sender == self.inner.seat().me()))
     }
+}
+
+fn unpack<'a>(chunks: impl IntoIterator<Item = &'a Chunk>) -> Vec<Bytes> {
+    let (mut messages, mut parts) = (Vec::new(), BytesMut::new());
+    for Chunk(content) in chunks {
+        match content {
+            Content::Batch(batch) => messages.extend(batch.clone()),
+            Content::Part { bytes, last } => {
+                parts.extend_from_slice(bytes);
+                messages.extend(last.then(|| parts.split().freeze()));
+            }
+            Content::Mark => {}
+        }
+    }
+    messages
 }
 
 impl<L: Stack<Payload = Chunk>> Protocol for Packed<L> {
@@ -179,22 +238,8 @@ impl<L: Stack<Payload = Chunk>> Broadcast for Packed<L> {
     type Sender = MemberId;
 
     #[inline]
-    fn broadcast(&mut self, mut message: Bytes) -> Result<(), SendError<Bytes>> {
-        if message.len() > self.max_message_bytes {
-            return Err(SendError::TooLarge { payload: message, limit: self.max_message_bytes });
-        }
-        if !self.open.fits(&message) && !self.seal() {
-            return Err(SendError::Full(message));
-        }
-        if self.open.fits(&message) {
-            self.open.push(&message);
-            return Ok(());
-        }
-        while !message.is_empty() {
-            let bytes = message.split_to(message.len().min(CHUNK_BYTES));
-            self.sealed.push_back(Chunk(Content::Part { bytes, last: message.is_empty() }));
-        }
-        Ok(())
+    fn broadcast(&mut self, message: Bytes) -> Result<(), SendError<Bytes>> {
+        self.send(message, Kind::Plain)
     }
 
     #[inline(always)]
@@ -222,6 +267,14 @@ impl<L: Stack<Payload = Chunk> + TotalOrder> TotalOrder for Packed<L> {}
 /// Own messages that were not passed down whole before the freeze are delivered nowhere.
 impl<L: Stack<Payload = Chunk>> Stack for Packed<L> {
     const TOTAL: bool = L::TOTAL;
+    const CAUSAL_ONLY: bool = L::CAUSAL_ONLY;
+
+    fn send_causal_only(&mut self, message: Bytes) -> Result<(), SendError<Bytes>> {
+        match L::CAUSAL_ONLY {
+            true => self.send(message, Kind::CausalOnly),
+            false => Err(SendError::Unsupported(message)),
+        }
+    }
 
     fn seat(&self) -> Seat {
         self.inner.seat()
@@ -255,7 +308,7 @@ impl<L: Stack<Payload = Chunk>> Stack for Packed<L> {
     fn mark(&mut self) -> bool {
         let room = self.seal();
         if room {
-            self.sealed.push_back(Chunk(Content::Mark));
+            self.sealed.push_back((Chunk(Content::Mark), Kind::Marker));
         }
         room
     }

@@ -48,13 +48,17 @@ pub enum SendError<T> {
     /// This member has left the group, or is leaving.
     #[error("this member has left the group")]
     Closed(T),
+    /// The layer cannot order a message in that way, or not at its group's level.
+    #[error("this group cannot order a message in that way")]
+    Unsupported(T),
 }
 
 impl<T> SendError<T> {
     /// The refused message.
     pub fn into_payload(self) -> T {
         match self {
-            Self::Full(payload) | Self::TooLarge { payload, .. } | Self::Closed(payload) => payload,
+            Self::Full(payload) | Self::Closed(payload) | Self::Unsupported(payload) => payload,
+            Self::TooLarge { payload, .. } => payload,
         }
     }
 
@@ -66,6 +70,7 @@ impl<T> SendError<T> {
                 SendError::TooLarge { payload: convert(payload), limit }
             }
             Self::Closed(payload) => SendError::Closed(convert(payload)),
+            Self::Unsupported(payload) => SendError::Unsupported(convert(payload)),
         }
     }
 }

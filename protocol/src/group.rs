@@ -3,7 +3,9 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 
 use crate::standing::Standing;
-use crate::{Broadcast, GroupId, Level, Member, Name, Run, SnapshotId, Time};
+use crate::{
+    Broadcast, GroupId, Ineligible, Level, Member, Name, Office, Run, SendError, SnapshotId, Time,
+};
 
 /// How a member with no stored state enters its group.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -100,4 +102,36 @@ pub trait Group: Broadcast<Peer = Name, Sender = Run> {
 
     /// Raises the highest level that this member allows. A lower one than before is ignored.
     fn allow_level(&mut self, _now: Time, _highest: Level) {}
+
+    /// Like [`broadcast`](Broadcast::broadcast), for a message that follows its causes and takes no
+    /// position. It comes back, and is delivered within a view, like any other.
+    ///
+    /// # Errors
+    /// The message was not accepted. A sequencer needs [`Level::SECOND`] for it.
+    fn broadcast_causal_only(
+        &mut self,
+        payload: Self::Payload,
+    ) -> Result<(), SendError<Self::Payload>> {
+        Err(SendError::Unsupported(payload))
+    }
+
+    /// The sequencer or leader, while this member knows of one that can order messages.
+    fn leader(&self) -> Option<Name> {
+        self.status().leader
+    }
+
+    /// Asks the group to give `member` an office. A later view, or [`leader`](Self::leader), shows
+    /// the outcome. The request is repeated to each leader, and lapses at `until`.
+    ///
+    /// # Errors
+    /// Nothing was asked.
+    fn appoint(
+        &mut self,
+        _now: Time,
+        _member: &Name,
+        _office: Office,
+        _until: Time,
+    ) -> Result<(), Ineligible> {
+        Err(Ineligible::Unsupported)
+    }
 }

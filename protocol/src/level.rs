@@ -13,8 +13,10 @@ pub struct Level(pub u16);
 impl Level {
     /// The level of version 0.1, which knows nothing of levels.
     pub const FIRST: Self = Self(1);
+    /// It adds machines, causal-only and direct messages, requests, observers and appointments.
+    pub const SECOND: Self = Self(2);
     /// The highest level that this version supports.
-    pub const NEWEST: Self = Self(2);
+    pub const NEWEST: Self = Self::SECOND;
 }
 
 impl Default for Level {

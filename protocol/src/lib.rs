@@ -58,6 +58,7 @@ mod group;
 mod halt;
 mod level;
 mod member;
+mod office;
 mod payload;
 mod protocol;
 mod stack;
@@ -75,6 +76,7 @@ pub use member::{
     GroupId, Incarnation, InvalidName, InvalidSeat, MAX_MEMBERS, Member, MemberId, Name, Run,
     RunId, Seat, View,
 };
+pub use office::{Ineligible, Office};
 pub use payload::Payload;
 pub use protocol::{Durable, InvalidMessage, Protocol, Storage, Transmit, Versioned};
 pub use stack::{Carrier, Stack};

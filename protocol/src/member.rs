@@ -245,11 +245,26 @@ pub struct View {
     pub id: u64,
     /// The members, oldest first, and founders by name.
     pub members: Vec<Member>,
+    /// Under consensus, those that deliver and send but have no vote. They are not among `members`.
+    /// The serialized form of a view is fixed, and leaves them out.
+    #[serde(skip)]
+    pub observers: Vec<Member>,
 }
 
 impl View {
     /// Describes a view.
     pub fn new(id: u64, members: Vec<Member>) -> Self {
-        Self { id, members }
+        Self { id, members, observers: Vec::new() }
+    }
+
+    /// Sets [`observers`](Self::observers).
+    #[must_use]
+    pub fn with_observers(self, observers: Vec<Member>) -> Self {
+        Self { observers, ..self }
+    }
+
+    /// The member or observer called `name`.
+    pub fn find(&self, name: &Name) -> Option<&Member> {
+        self.members.iter().chain(&self.observers).find(|member| member.name == *name)
     }
 }

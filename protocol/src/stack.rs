@@ -1,6 +1,6 @@
 use alloc::vec::Vec;
 
-use crate::{Delivery, FifoOrder, MemberId, Seat};
+use crate::{Delivery, FifoOrder, MemberId, Seat, SendError};
 
 /// An ordered layer for one fixed membership, which a view change can wind up.
 ///
@@ -10,6 +10,27 @@ use crate::{Delivery, FifoOrder, MemberId, Seat};
 pub trait Stack: FifoOrder<Peer = MemberId, Sender = MemberId> {
     /// Whether deliveries carry positions.
     const TOTAL: bool;
+
+    /// Whether it takes [causal-only](Self::send_causal_only) messages.
+    const CAUSAL_ONLY: bool = false;
+
+    /// Like [`broadcast`](crate::Broadcast::broadcast), for a message that follows its causes and
+    /// takes no position.
+    ///
+    /// # Errors
+    /// The message was not accepted.
+    fn send_causal_only(&mut self, payload: Self::Payload) -> Result<(), SendError<Self::Payload>> {
+        Err(SendError::Unsupported(payload))
+    }
+
+    /// Like [`broadcast`](crate::Broadcast::broadcast), for the marker of a barrier. With safe
+    /// delivery it comes back only after all that any member has delivered so far.
+    ///
+    /// # Errors
+    /// The marker was not accepted.
+    fn send_marker(&mut self, marker: Self::Payload) -> Result<(), SendError<Self::Payload>> {
+        self.broadcast(marker)
+    }
 
     /// This member's place in the group.
     fn seat(&self) -> Seat;

@@ -12,7 +12,7 @@
 use ordercast_causal::Chunk;
 use ordercast_protocol::founding::StateDigest;
 use ordercast_protocol::{
-    GroupId, InvalidMessage, Level, Member, MemberId, Name, Seat, Stack, Time, View,
+    Broadcast, GroupId, InvalidMessage, Level, Member, MemberId, Name, Seat, Stack, Time, View,
 };
 
 use crate::Config;
@@ -37,6 +37,7 @@ pub(crate) struct Current<L> {
     pub(crate) view: View,
     pub(crate) level: Level,
     pub(crate) numbered: Numbered<L>,
+    pub(crate) sequencer: Option<MemberId>,
     pub(crate) peers: Peers,
     /// How the view before ended, for those that missed it.
     pub(crate) previous: Option<Decision>,
@@ -69,6 +70,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Current<L> {
             view,
             level,
             opening: numbered.counts.clone(),
+            sequencer: numbered.stack.status().leader,
             numbered,
             peers,
             previous: None,

@@ -43,6 +43,7 @@ mod candidates;
 mod config;
 mod current;
 mod decision;
+pub mod direct;
 mod entrance;
 mod message;
 mod numbered;

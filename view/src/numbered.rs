@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::decision::Decision;
 
-/// How many messages have been delivered: in all, and of each member of a view.
+/// How many messages have been delivered: in the order, and of each member of a view.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Counts {
     pub(crate) position: u64,
@@ -54,14 +54,15 @@ impl<L: Stack<Payload = Chunk> + Clone> Numbered<L> {
     /// Gives an event of the stack its place in the whole history.
     #[inline(always)]
     pub(crate) fn number(&mut self, event: Event<Bytes>) -> Event<Bytes, Run> {
-        let Event::Deliver(Delivery { sender, own, payload, .. }) = event else {
+        let Event::Deliver(Delivery { sender, own, position, payload, .. }) = event else {
             return Event::Barrier;
         };
         let seq = &mut self.counts.by_member[sender.index()];
         *seq = seq.saturating_add(1);
-        self.counts.position = self.counts.position.saturating_add(1);
+        let counts = !L::TOTAL || position.is_some();
+        self.counts.position = self.counts.position.saturating_add(counts.into());
         let delivery = Delivery::new(self.runs[sender.index()].clone(), *seq, payload);
-        Event::Deliver(delivery.at(L::TOTAL.then_some(self.counts.position)).own(own))
+        Event::Deliver(delivery.at(position.and(Some(self.counts.position))).own(own))
     }
 
     /// Ends the stack at `cut`. The next view must not wait for the application to read the rest,

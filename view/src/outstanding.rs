@@ -10,10 +10,27 @@ use crate::numbered::Remainder;
 /// The stack limits their bytes. This limits what tiny messages cost beyond their bytes.
 const MAX_MESSAGES: usize = 32_768;
 
+/// An own message, and the order that it asks for.
+#[derive(Debug, Clone)]
+pub(crate) struct Own {
+    pub(crate) payload: Bytes,
+    pub(crate) is_causal_only: bool,
+}
+
+impl Own {
+    #[inline]
+    fn hand_to(&self, stack: &mut impl Stack<Payload = Bytes>) -> Result<(), SendError<Bytes>> {
+        match self.is_causal_only {
+            true => stack.send_causal_only(self.payload.clone()),
+            false => stack.broadcast(self.payload.clone()),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Outstanding {
     /// Own undelivered messages, oldest first, and how many of them the current stack has.
-    messages: VecDeque<Bytes>,
+    messages: VecDeque<Own>,
     handed: usize,
     /// The same for barriers.
     barriers: usize,
@@ -25,14 +42,14 @@ impl Outstanding {
     pub(crate) fn send(
         &mut self,
         stack: &mut impl Stack<Payload = Bytes>,
-        message: Bytes,
+        message: Own,
     ) -> Result<(), SendError<Bytes>> {
         // A barrier takes the next room, or a sender that never pauses would take it all.
         let is_overtaking = self.handed < self.messages.len() || self.marked < self.barriers;
         if is_overtaking || self.handed >= MAX_MESSAGES {
-            return Err(SendError::Full(message));
+            return Err(SendError::Full(message.payload));
         }
-        stack.broadcast(message.clone())?;
+        message.hand_to(stack)?;
         self.messages.push_back(message);
         self.handed += 1;
         Ok(())
@@ -44,11 +61,7 @@ impl Outstanding {
 
     /// Hands the stack what an earlier one did not deliver, and any new barriers.
     pub(crate) fn feed(&mut self, stack: &mut impl Stack<Payload = Bytes>) {
-        while self
-            .messages
-            .get(self.handed)
-            .is_some_and(|next| stack.broadcast(next.clone()).is_ok())
-        {
+        while self.messages.get(self.handed).is_some_and(|next| next.hand_to(stack).is_ok()) {
             self.handed += 1;
         }
         while self.marked < self.barriers && stack.mark() {
@@ -80,7 +93,7 @@ impl Outstanding {
     /// Gives up on the messages, whose outcome is unknown. Barriers wait for the next view.
     pub(crate) fn abandon(&mut self) -> impl Iterator<Item = Bytes> {
         (self.handed, self.marked) = (0, 0);
-        self.messages.drain(..)
+        self.messages.drain(..).map(|message| message.payload)
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -8,6 +8,7 @@
 
 mod causes;
 mod entry;
+mod markers;
 
 use std::collections::VecDeque;
 
@@ -20,6 +21,7 @@ use ordercast_protocol::{
 use self::causes::Causes;
 pub use self::entry::Sequenced;
 use self::entry::{Assignment, Assignments, Entry, Terms};
+use self::markers::Markers;
 use crate::backlog::Backlog;
 
 const SEQUENCER: MemberId = MemberId(0);
@@ -38,6 +40,7 @@ pub struct Sequencer<T, L = Causal<Sequenced<T>>> {
     draft: Assignments,
     causes: Causes,
     causal_only_held: usize,
+    markers: Markers,
     closed: bool,
 }
 
@@ -52,6 +55,11 @@ impl<T: Payload, L: Carrier<Payload = Sequenced<T>>> Sequencer<T, L> {
         }
         if let Some(&(sender, count)) = self.orders.front() {
             if self.is_free(sender, true) {
+                if sender == self.lower.seat().me()
+                    && !(self.closed || self.markers.lets_pass(self.backlog.delivered(sender) + 1))
+                {
+                    return None;
+                }
                 self.orders[0].1 = count - 1;
                 self.orders.pop_front_if(|(_, left)| *left == 0);
                 return Some((sender, true));
@@ -84,6 +92,7 @@ impl<T: Payload, L: Carrier<Payload = Sequenced<T>>> Sequencer<T, L> {
             draft: Assignments::new(),
             causes: Causes::new(seat.size()),
             causal_only_held: 0,
+            markers: Markers::new(seat.size()),
             closed: false,
         }
     }
@@ -101,6 +110,7 @@ impl<T: Payload, L: Carrier<Payload = Sequenced<T>>> Sequencer<T, L> {
         let unwrap = |entry: Sequenced<T>| entry.into_payload().expect("it was just put in");
         self.lower.broadcast(entry).map_err(|refusal| refusal.map(unwrap))?;
         self.causes.named(ordered);
+        self.markers.note_sent();
         self.absorb();
         Ok(())
     }
@@ -109,6 +119,7 @@ impl<T: Payload, L: Carrier<Payload = Sequenced<T>>> Sequencer<T, L> {
     /// below until they are ordered would keep the order out.
     fn absorb(&mut self) {
         while let Some(Delivery { sender, seq, own, payload, .. }) = self.lower.take() {
+            self.markers.note_taken(sender, seq);
             match payload.0 {
                 Entry::Message { stamp, terms, payload } => {
                     let (taken, ordered) = (Delivery::new(sender, seq, payload), terms.ordered);
@@ -258,6 +269,22 @@ impl<T: Payload, L: Carrier<Payload = Sequenced<T>>> TotalOrder for Sequencer<T,
 /// delivers the unordered rest by (stamp, sender), which is the same causal order everywhere.
 impl<T: Payload, L: Carrier<Payload = Sequenced<T>>> Stack for Sequencer<T, L> {
     const TOTAL: bool = true;
+    const CAUSAL_ONLY: bool = L::CAUSAL_ONLY;
+
+    fn send_causal_only(&mut self, payload: T) -> Result<(), SendError<T>> {
+        if L::CAUSAL_ONLY {
+            self.send(payload, false)
+        } else {
+            Err(SendError::Unsupported(payload))
+        }
+    }
+
+    fn send_marker(&mut self, marker: T) -> Result<(), SendError<T>> {
+        let held = (L::CAUSAL_ONLY && self.lower.is_safe()).then(|| self.lower.held());
+        self.send(marker, true)?;
+        held.into_iter().for_each(|held| self.markers.mark(held));
+        Ok(())
+    }
 
     fn is_blocked_by(&self, member: MemberId) -> bool {
         self.lower.is_blocked_by(member) || self.wait().is_some_and(|wait| wait.member == member)

@@ -26,7 +26,7 @@ use crate::decision::Decision;
 use crate::entrance::Entrance;
 use crate::message::{Body, InView, Outbox};
 use crate::numbered::Numbered;
-use crate::outstanding::Outstanding;
+use crate::outstanding::{Outstanding, Own};
 use crate::transfer::{Download, Offer};
 use crate::{Config, Message};
 
@@ -144,6 +144,22 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         }
     }
 
+    #[inline]
+    fn send(&mut self, message: Own) -> Result<(), SendError<Bytes>> {
+        let limit = self.config.max_message_bytes;
+        match &mut self.phase {
+            _ if self.leaving.is_some() => Err(SendError::Closed(message.payload)),
+            _ if message.payload.len() > limit => {
+                Err(SendError::TooLarge { payload: message.payload, limit })
+            }
+            Phase::Inside(current) if self.open => {
+                self.outstanding.send(&mut current.numbered.stack, message)
+            }
+            Phase::Gone => Err(SendError::Closed(message.payload)),
+            _ => Err(SendError::Full(message.payload)),
+        }
+    }
+
     #[cold]
     fn poll_unread(&mut self) -> Option<Event<Bytes, Run>> {
         loop {
@@ -239,16 +255,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Broadcast for Views<L> {
 
     #[inline]
     fn broadcast(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
-        let limit = self.config.max_message_bytes;
-        match &mut self.phase {
-            _ if self.leaving.is_some() => Err(SendError::Closed(payload)),
-            _ if payload.len() > limit => Err(SendError::TooLarge { payload, limit }),
-            Phase::Inside(current) if self.open => {
-                self.outstanding.send(&mut current.numbered.stack, payload)
-            }
-            Phase::Gone => Err(SendError::Closed(payload)),
-            _ => Err(SendError::Full(payload)),
-        }
+        self.send(Own { payload, is_causal_only: false })
     }
 
     // An event is 11 words. Copying it from call to call costs more than all else on this path.
@@ -367,6 +374,21 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
             current.repeat_notices(&mut self.outbox);
         }
         self.needs_advance = true;
+    }
+
+    fn broadcast_causal_only(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
+        // Version 0.1 would give it a position.
+        let is_too_low = self.open && L::TOTAL && self.level < Level::SECOND;
+        if !L::CAUSAL_ONLY || is_too_low {
+            return Err(SendError::Unsupported(payload));
+        }
+        self.send(Own { payload, is_causal_only: true })
+    }
+
+    fn leader(&self) -> Option<Name> {
+        let Phase::Inside(current) = &self.phase else { return None };
+        let leads = self.unread_views == 0 && current.peers.has_majority();
+        current.sequencer.filter(|_| leads).map(|member| current.name(member).clone())
     }
 
     /// The marker is delivered only once every member of the view holds it, so this member was not

@@ -148,9 +148,9 @@ impl Application {
         }
     }
 
-    /// The view that admitted this member, if the applied configuration has it as a voter.
+    /// The view that admitted this member, if the applied configuration has it.
     pub(crate) fn admitted_in(&self, cx: &Context) -> Option<u64> {
-        self.applied.configuration().voter(cx.key).map(|voter| voter.since)
+        self.applied.configuration().member(cx.key).map(|me| me.since)
     }
 
     /// Announces the applied view and opens a run in it, if this member is in that view and has not

@@ -23,7 +23,7 @@ pub(crate) struct AppliedState {
     at: LogId,
     position: u64,
     configuration: Configuration,
-    /// The latest run of each voter, so the filter is no larger than the group.
+    /// The latest run of each member, so the filter is no larger than the group.
     streams: BTreeMap<Key, Stream>,
     #[serde(skip)]
     level: Level,
@@ -107,7 +107,7 @@ impl AppliedState {
         match body {
             Body::Term(_) => None,
             Body::Configuration(configuration) => {
-                self.streams.retain(|key, _| configuration.voter(*key).is_some());
+                self.streams.retain(|key, _| configuration.member(*key).is_some());
                 self.configuration = *configuration;
                 None
             }
@@ -119,10 +119,10 @@ impl AppliedState {
         }
     }
 
-    /// Applies `batch` if it is the next of a voter's latest run.
+    /// Applies `batch` if it is the next of a member's latest run.
     fn apply_batch(&mut self, batch: Batch) -> Option<Deliveries> {
         let Batch { sender, epoch, run, number, piece } = batch;
-        let voter = self.configuration.voter(sender).filter(|voter| voter.since == epoch.since)?;
+        let admitted = self.configuration.member(sender).filter(|it| it.since == epoch.since)?;
         if number == 0 && self.streams.get(&sender).is_none_or(|stream| stream.epoch < epoch) {
             let stream = Stream { epoch, run, batches: 0, messages: 0, fragments: Vec::new() };
             self.streams.insert(sender, stream);
@@ -143,7 +143,7 @@ impl AppliedState {
         stream.batches += 1;
         stream.messages += count;
         self.position += count;
-        let run = Run { name: voter.member.name.clone(), id: run };
+        let run = Run { name: admitted.member.name.clone(), id: run };
         Some(Deliveries { run, seq, position, own: false, pack, large })
     }
 }

@@ -20,6 +20,7 @@ pub struct Config {
     pub(crate) after: Option<u64>,
     pub(crate) founding: Policy,
     pub(crate) highest_level: Level,
+    pub(crate) observer: bool,
 }
 
 /// A setting that cannot work.
@@ -53,6 +54,7 @@ impl Default for Config {
             after: None,
             founding: Policy::default(),
             highest_level: Level::FIRST,
+            observer: false,
         }
     }
 }
@@ -137,6 +139,14 @@ impl Config {
     #[must_use]
     pub fn highest_level(self, level: Level) -> Self {
         Self { highest_level: level.max(Level::FIRST), ..self }
+    }
+
+    /// Makes this member join as an observer, which never founds a group. That needs
+    /// [`Level::SECOND`]: until then, [`lacking`](ordercast_protocol::Group::lacking) names the
+    /// members that keep it out. A member that the group already lists keeps its office.
+    #[must_use]
+    pub fn observer(self, observer: bool) -> Self {
+        Self { observer, ..self }
     }
 
     /// About how long a member may be silent before the group has gone on without it.

@@ -21,6 +21,8 @@ pub(crate) struct Context {
     pub(crate) config: Config,
     /// Whether the group needs no founding and never changes.
     pub(crate) is_fixed: bool,
+    /// Whether the last view with this member that the log has had lists it as an observer.
+    pub(crate) was_observer: bool,
     pub(crate) now: Time,
     pub(crate) rng: ChaCha8Rng,
 
@@ -55,6 +57,12 @@ impl Context {
     pub(crate) fn check_group(&self, group: GroupId) -> Result<(), InvalidMessage> {
         let is_ours = self.group.is_none_or(|ours| ours == group);
         InvalidMessage::unless(is_ours, "the sender belongs to another group")
+    }
+
+    /// Call this before the log forgets anything, so that a dropped observer comes back as one.
+    pub(crate) fn note_office(&mut self) {
+        let last = self.log.configurations().rfind(|it| it.member(self.key).is_some());
+        self.was_observer = last.map_or(self.was_observer, |it| !it.votes(self.key));
     }
 
     /// Drops the entries after `index`, in memory and in storage, but not in the engine.
@@ -120,7 +128,13 @@ impl Context {
 
     /// Asks `to` to let this member into `group`, or into whichever group it is in.
     pub(crate) fn send_join(&mut self, to: Name, group: Option<GroupId>) {
-        self.send(to, Kind::join(self.me.clone(), group, self.config.highest_level));
+        self.note_office();
+        let (member, highest) = (self.me.clone(), self.config.highest_level);
+        let join = match self.config.observer || self.was_observer {
+            true => Kind::JoinAsObserver { member, group, highest },
+            false => Kind::join(member, group, highest),
+        };
+        self.send(to, join);
     }
 
     pub(crate) fn call(&mut self, to: &Peer, call: Call) {

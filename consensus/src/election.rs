@@ -272,7 +272,7 @@ fn turn(cx: &Context, absent: Option<&Name>) -> Duration {
 fn retract_own_removal(cx: &mut Context) {
     let index = cx.log.configuration_index();
     if index > cx.log.commit().index
-        && cx.log.configuration().find(cx.key).is_none()
+        && !cx.is_voter()
         && cx.log.configuration_at(index - 1).1.votes(cx.key)
     {
         cx.truncate(index - 1);

@@ -9,7 +9,7 @@ use noraft::{
     Action, ClusterConfig, LogEntries, LogEntry, LogIndex, LogPosition, Message, Node, NodeId, Term,
 };
 
-use crate::log::{Body, Configuration, Key, Log, LogId, Voter};
+use crate::log::{Admitted, Body, Configuration, Key, Log, LogId};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Engine(Node);
@@ -157,7 +157,7 @@ fn entry(body: &Body) -> LogEntry {
 }
 
 fn cluster_config(configuration: &Configuration) -> ClusterConfig {
-    let ids = |side: &[Voter]| side.iter().map(|voter| id(voter.key())).collect();
+    let ids = |side: &[Admitted]| side.iter().map(|voter| id(voter.key())).collect();
     let non_voters = configuration.learners.iter().map(|learner| id(Key::of(learner))).collect();
     ClusterConfig {
         voters: ids(&configuration.voters),

@@ -1,4 +1,4 @@
-//! Leaving cleanly. A member in memory has itself removed, and a durable one stays a voter.
+//! Leaving cleanly. A member in memory has itself removed, and a durable one stays listed.
 
 use std::time::Duration;
 
@@ -79,7 +79,7 @@ impl Leave {
         }
         let next_step = if is_past_grace { until } else { leaving.since + GRACE };
         leaving.retry = next_step.min(cx.now + cx.config.heartbeat);
-        if self.is_drained() && !self.stays_voter(cx) {
+        if self.is_drained() && !self.stays_listed(cx) {
             membership.request_own_removal(cx, last_view_to_leave(cx));
         }
         false
@@ -104,13 +104,13 @@ impl Leave {
     /// Whether the group needs nothing more of this member. `has_heir` says that it leads and could
     /// hand over, and `dismissed` is the latest view that is known to go on without it.
     pub(crate) fn may_go(&self, cx: &Context, has_heir: bool, dismissed: u64) -> bool {
-        if self.stays_voter(cx) {
+        if self.stays_listed(cx) {
             return !has_heir;
         }
         let (latest, committed) = (cx.log.configuration(), cx.log.committed_configuration());
         let is_last = latest.electorate().all(|member| member.name == cx.me.name);
-        let is_dropped = latest.voter(cx.key).is_none_or(|voter| voter.since < dismissed)
-            && dismissed > latest.view;
+        let is_dropped =
+            latest.member(cx.key).is_none_or(|me| me.since < dismissed) && dismissed > latest.view;
         let is_stranger = latest.find(cx.key).is_none() && committed.find(cx.key).is_none();
         is_dropped
             || is_stranger
@@ -121,7 +121,7 @@ impl Leave {
         self.0.as_ref()?.drained_at
     }
 
-    fn stays_voter(&self, cx: &Context) -> bool {
+    fn stays_listed(&self, cx: &Context) -> bool {
         let retires = self.0.as_ref().is_some_and(|leaving| leaving.retires);
         cx.is_durable() && !retires || cx.is_fixed
     }
@@ -130,7 +130,7 @@ impl Leave {
 /// A member with storage may join again under the same key, and that must not be undone.
 fn last_view_to_leave(cx: &Context) -> u64 {
     let configurations = [cx.log.committed_configuration(), cx.log.configuration()];
-    let voters = configurations.into_iter().flat_map(|it| it.voters.iter().chain(&it.next));
-    let since = voters.filter(|voter| voter.key() == cx.key).map(|voter| voter.since).max();
+    let members = configurations.into_iter().flat_map(|it| it.members().chain(&it.next));
+    let since = members.filter(|it| it.key() == cx.key).map(|me| me.since).max();
     if cx.is_durable() { since.unwrap_or(0) } else { u64::MAX }
 }

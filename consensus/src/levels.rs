@@ -26,6 +26,8 @@ pub(crate) struct Levels {
     declared: BTreeMap<Key, (Level, Time)>,
     next_declaration: Time,
     query: Option<Query>,
+    /// Whom a leader has named as keeping this member from observing.
+    keeping_out: Vec<Name>,
 }
 
 /// A leader's request that all confirm `level`.
@@ -129,7 +131,14 @@ impl Levels {
         }
     }
 
+    pub(crate) fn handle_lacking(&mut self, names: Vec<Name>) {
+        self.keeping_out = names;
+    }
+
     pub(crate) fn lacking(&self, cx: &Context, level: Level) -> Vec<Name> {
+        if cx.log.is_blank() {
+            return self.keeping_out.clone();
+        }
         let members = cx.log.configuration().everyone();
         let lacking = members.filter(|it| self.highest(cx, Key::of(it)).max(cx.level()) < level);
         let names: BTreeSet<_> = lacking.map(|member| member.name.clone()).collect();

@@ -23,6 +23,7 @@
 // `coordinator` holds one of each part, and `docs/consensus.md` has a table of the parts.
 mod application;
 mod applied;
+mod appointments;
 mod config;
 mod context;
 mod coordinator;

@@ -3,44 +3,56 @@
 //! A joiner is first a learner, which gets the log and has no vote. Once it has caught up, and is
 //! in touch with every voter that the leader hears, a joint configuration admits it. The same step
 //! drops any earlier incarnation of its name.
+//!
+//! A learner that has asked to observe is admitted once it has a log. No majority changes, so that
+//! needs no joint configuration, and neither does dropping an observer.
 
 use std::collections::BTreeMap;
 
-use ordercast_protocol::{Level, MAX_MEMBERS, Member, Name};
+use ordercast_protocol::{Level, MAX_MEMBERS, Member, Name, Office};
 
 use crate::{
+    appointments::Appointments,
     context::Context,
-    log::{Body, Configuration, Key, Voter},
+    log::{Admitted, Body, Configuration, Key},
     replication::{Progress, Replication},
     wire::{Call, Kind, Peer},
 };
 
-/// How many election timeouts a learner may be silent before it is forgotten.
-const LEARNER_TIMEOUTS: u32 = 8;
+/// How many election timeouts a learner or an observer may be silent before it is dropped.
+const SILENT_TIMEOUTS: u32 = 8;
 
 /// The changes that have been asked for, and are not yet in the log.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Membership {
-    /// Each with the highest level that it allows.
-    joiners: Vec<(Member, Level)>,
+    joiners: Vec<Joiner>,
     /// Members to drop, each unless it was admitted after the view given.
     removals: BTreeMap<Key, u64>,
 }
 
+/// A request to join.
+#[derive(Debug, Clone)]
+pub(crate) struct Joiner {
+    pub(crate) member: Member,
+    /// The highest level that it allows.
+    pub(crate) highest: Level,
+    pub(crate) observes: bool,
+}
+
 impl Membership {
     pub(crate) fn joiners(&self) -> impl Iterator<Item = &Member> {
-        self.joiners.iter().map(|(joiner, _)| joiner)
+        self.joiners.iter().map(|joiner| &joiner.member)
     }
 
     pub(crate) fn is_removing(&self, member: Key) -> bool {
         self.removals.contains_key(&member)
     }
 
-    pub(crate) fn handle_join(&mut self, member: Member, highest: Level, is_leader: bool) {
+    pub(crate) fn handle_join(&mut self, joiner: Joiner, is_leader: bool) {
         // The joiner asks again, but the sooner the better when many come at once.
-        self.joiners.retain(|(joiner, _)| joiner.name != member.name);
+        self.joiners.retain(|it| it.member.name != joiner.member.name);
         if is_leader && self.joiners.len() < MAX_MEMBERS {
-            self.joiners.push((member, highest));
+            self.joiners.push(joiner);
         }
     }
 
@@ -59,7 +71,7 @@ impl Membership {
         }
     }
 
-    /// Notes that the other voter called `name` in `applied` is to go. Returns false if there is
+    /// Notes that the other member called `name` in `applied` is to go. Returns false if there is
     /// none.
     pub(crate) fn request_removal(
         &mut self,
@@ -67,11 +79,11 @@ impl Membership {
         applied: &Configuration,
         name: &Name,
     ) -> bool {
-        let voter = applied.voters.iter().find(|voter| voter.member.name == *name);
-        let Some(voter) = voter.filter(|_| *name != cx.me.name && !cx.is_fixed) else {
+        let member = applied.members().find(|it| it.member.name == *name);
+        let Some(member) = member.filter(|_| *name != cx.me.name && !cx.is_fixed) else {
             return false;
         };
-        self.removals.insert(voter.key(), applied.view);
+        self.removals.insert(member.key(), applied.view);
         true
     }
 
@@ -94,14 +106,21 @@ impl Membership {
     }
 
     /// As the leader, appends the next change, if any is wanted and the last is over.
-    pub(crate) fn start_next_change(&mut self, cx: &mut Context, replication: &Replication) {
+    pub(crate) fn start_next_change(
+        &mut self,
+        cx: &mut Context,
+        replication: &Replication,
+        appointments: &Appointments,
+    ) {
         if cx.is_fixed || !is_settled(cx) {
             return;
         }
         self.forget_done_removals(cx);
         let change = self
             .removal(cx, replication)
-            .or_else(|| self.promotion(cx, replication))
+            .or_else(|| self.admission(cx, replication))
+            .or_else(|| self.promotion(cx, replication, appointments))
+            .or_else(|| demotion(cx, replication, appointments))
             .or_else(|| self.enrolment(cx, replication));
         if let Some(configuration) = change {
             cx.engine.propose(Body::Configuration(Box::new(configuration)), &mut cx.log);
@@ -112,79 +131,165 @@ impl Membership {
     pub(crate) fn removal(&self, cx: &Context, replication: &Replication) -> Option<Configuration> {
         let current = cx.log.configuration();
         let others = self.removals.keys().filter(|key| **key != cx.key);
-        others.filter(|key| current.voter(**key).is_some()).find_map(|key| {
-            let stay = current.voters.iter().filter(|voter| voter.key() != *key);
-            joint(cx, replication, stay.cloned().collect())
+        others
+            .filter(|key| current.voter(**key).is_some())
+            .find_map(|key| without(cx, replication, *key))
+    }
+
+    /// Gives a learner its vote. For one that is to observe, it drops a voter that has its name.
+    fn admission(&self, cx: &Context, replication: &Replication) -> Option<Configuration> {
+        let current = cx.log.configuration();
+        current.learners.iter().find_map(|learner| {
+            let key = Key::of(learner);
+            let stay = current.voters.iter().filter(|voter| voter.member.name != learner.name);
+            if current.abstainers.contains(&key) {
+                let is_due = stay.clone().count() < current.voters.len()
+                    && self.can_observe(cx, replication, key);
+                is_due.then(|| joint(cx, replication, stay.cloned().collect()))?
+            } else {
+                let new = || Admitted { member: learner.clone(), since: current.view + 1 };
+                let next = || joint(cx, replication, stay.cloned().chain([new()]).collect());
+                self.can_vote(cx, replication, key).then(next)?
+            }
         })
     }
 
-    fn promotion(&self, cx: &Context, replication: &Replication) -> Option<Configuration> {
+    /// An observer keeps its admission when it gets a vote, so its messages are not disturbed.
+    fn promotion(
+        &self,
+        cx: &Context,
+        replication: &Replication,
+        appointments: &Appointments,
+    ) -> Option<Configuration> {
         let current = cx.log.configuration();
+        appointments.wanted(Office::Voter).find_map(|key| {
+            let observer = current.observers.iter().find(|observer| observer.key() == key)?;
+            let next = current.voters.iter().chain([observer]).cloned();
+            self.can_vote(cx, replication, key).then(|| joint(cx, replication, next.collect()))?
+        })
+    }
+
+    fn can_vote(&self, cx: &Context, replication: &Replication, key: Key) -> bool {
         // A voter that only the leader can reach would be a liability as soon as the leader fails.
         let has_met_all = |learner: &Progress| {
             let heard = replication.heard(cx.now, cx.config.election).map(Progress::peer);
-            let mut voters = heard.filter(|peer| current.votes(peer.key));
+            let mut voters = heard.filter(|peer| cx.log.configuration().votes(peer.key));
             voters.all(|voter| voter.name == learner.peer().name || learner.has_met(&voter.name))
         };
-        let is_ready = |learner: &&Member| {
-            let key = Key::of(learner);
-            !self.is_removing(key)
-                && replication.follower(key).is_some_and(|learner| {
-                    learner.is_heard(cx.now, cx.config.heartbeat * 3)
-                        && has_met_all(learner)
-                        && learner.has_caught_up(cx)
-                })
-        };
-        current.learners.iter().filter(is_ready).find_map(|learner| {
-            let stay = current.voters.iter().filter(|voter| voter.member.name != learner.name);
-            let new = Voter { member: learner.clone(), since: current.view + 1 };
-            joint(cx, replication, stay.cloned().chain([new]).collect())
-        })
+        self.can_observe(cx, replication, key)
+            && replication.follower(key).is_some_and(|it| has_met_all(it) && it.has_caught_up(cx))
     }
 
-    /// The configuration with joiners as learners, without silent learners, and with new addresses.
+    fn can_observe(&self, cx: &Context, replication: &Replication, key: Key) -> bool {
+        let is_there = |it: &Progress| it.is_heard(cx.now, cx.config.heartbeat * 3);
+        !self.is_removing(key)
+            && replication.follower(key).is_some_and(|it| is_there(it) && it.is_following())
+    }
+
+    /// All that changes no majority: who learns, who observes, and at which addresses.
     fn enrolment(&mut self, cx: &Context, replication: &Replication) -> Option<Configuration> {
         let current = cx.log.configuration();
-        if self.joiners.is_empty() && current.learners.is_empty() && !has_moved(cx) {
+        let patience = cx.config.election * SILENT_TIMEOUTS;
+        let stays = |key: Key| {
+            replication.follower(key).is_none_or(|it| it.silence(cx.now) < patience)
+                && !self.is_removing(key)
+        };
+        let has_leavers = current.observers.iter().any(|observer| !stays(observer.key()));
+        if self.joiners.is_empty() && current.learners.is_empty() && !has_leavers && !has_moved(cx)
+        {
             return None;
         }
         let mut next = current.clone();
-        let patience = cx.config.election * LEARNER_TIMEOUTS;
-        next.learners.retain(|learner| {
+        next.retain_learners(|learner| stays(Key::of(learner)));
+        next.observers.retain(|observer| stays(observer.key()));
+        for learner in &current.learners {
             let key = Key::of(learner);
-            replication.follower(key).is_none_or(|learner| learner.silence(cx.now) < patience)
-                && !self.is_removing(key)
-        });
-        // A rise counts as soon as it is in the log, since it did not wait for these joiners.
-        let able = self.joiners.drain(..).filter(|(_, highest)| *highest >= cx.log.level());
-        for joiner in able.map(|(joiner, _)| joiner).chain([cx.me.clone()]) {
-            let key = Key::of(&joiner);
-            if let Some(voter) = next.voters.iter_mut().find(|voter| voter.key() == key) {
-                voter.member = joiner;
-            } else if !next.learners.contains(&joiner) {
-                next.learners.retain(|learner| learner.name != joiner.name);
-                next.learners.push(joiner);
+            if next.abstainers.contains(&key) && self.can_observe(cx, replication, key) {
+                admit_observer(&mut next, learner);
             }
         }
-        next.view += u64::from(next.voters != current.voters);
+        // A rise counts as soon as it is in the log, since it did not wait for these joiners.
+        let able = self.joiners.drain(..).filter(|joiner| joiner.highest >= cx.log.level());
+        for Joiner { member, observes, .. } in able {
+            if !relist(&mut next, &member) && (!observes || cx.level() >= Level::SECOND) {
+                enrol(&mut next, member, observes);
+            }
+        }
+        relist(&mut next, &cx.me);
+        next.view +=
+            u64::from(next.voters != current.voters || next.observers != current.observers);
         (next != *current && next.is_valid()).then_some(next)
     }
 
     fn forget_done_removals(&mut self, cx: &Context) {
         let (latest, committed) = (cx.log.configuration(), cx.log.committed_configuration());
-        self.removals.retain(|key, view| match committed.voter(*key) {
-            Some(voter) => voter.since <= *view,
+        self.removals.retain(|key, view| match committed.member(*key) {
+            Some(member) => member.since <= *view,
             // Only a leaver in memory, which never comes back, asks for all views.
             None => *view == u64::MAX && latest.find(*key).is_some(),
         });
     }
 }
 
+/// Takes the vote of another member. The leader hands over before its own is taken.
+pub(crate) fn demotion(
+    cx: &Context,
+    replication: &Replication,
+    appointments: &Appointments,
+) -> Option<Configuration> {
+    let current = cx.log.configuration();
+    appointments.wanted(Office::Observer).filter(|key| *key != cx.key).find_map(|key| {
+        let (demoted, mut joint) = (current.voter(key)?.clone(), without(cx, replication, key)?);
+        joint.observers.push(demoted);
+        Some(joint)
+    })
+}
+
+/// The joint configuration that drops `voter`, if the members that are heard could commit it.
+pub(crate) fn without(
+    cx: &Context,
+    replication: &Replication,
+    voter: Key,
+) -> Option<Configuration> {
+    let stay = cx.log.configuration().voters.iter().filter(|it| it.key() != voter);
+    joint(cx, replication, stay.cloned().collect())
+}
+
+/// Gives a voter or an observer its present address. Returns false if `member` is neither.
+fn relist(next: &mut Configuration, member: &Member) -> bool {
+    let (key, mut listed) = (Key::of(member), next.voters.iter_mut().chain(&mut next.observers));
+    listed.find(|it| it.key() == key).map(|it| it.member.clone_from(member)).is_some()
+}
+
+/// Makes `member` a learner, in place of any other of its name.
+fn enrol(next: &mut Configuration, member: Member, observes: bool) {
+    let key = Key::of(&member);
+    if !next.learners.contains(&member) || next.abstainers.contains(&key) != observes {
+        next.retain_learners(|learner| learner.name != member.name);
+        next.learners.push(member);
+        next.abstainers.extend(observes.then_some(key));
+    }
+}
+
+/// Makes `learner` an observer, in place of any other of its name, unless a voter has that name or
+/// the group is full.
+fn admit_observer(next: &mut Configuration, learner: &Member) {
+    let is_other = |it: &Admitted| it.member.name != learner.name;
+    if next.voters.iter().all(is_other)
+        && next.members().filter(|it| is_other(it)).count() < MAX_MEMBERS
+    {
+        next.retain_learners(|it| it != learner);
+        next.observers.retain(is_other);
+        next.observers.push(Admitted { member: learner.clone(), since: next.view + 1 });
+    }
+}
+
 /// The joint configuration that leads to `next`, if the members that are heard could commit it.
-fn joint(cx: &Context, replication: &Replication, next: Vec<Voter>) -> Option<Configuration> {
-    let mut joint = Configuration { next, ..cx.log.configuration().clone() };
-    joint.learners.retain(|learner| joint.next.iter().all(|voter| voter.member != *learner));
-    (joint.is_valid() && replication.hears_quorum(cx, &joint)).then_some(joint)
+fn joint(cx: &Context, replication: &Replication, next: Vec<Admitted>) -> Option<Configuration> {
+    let mut joint = cx.log.configuration().clone();
+    joint.retain_learners(|learner| next.iter().all(|voter| voter.member != *learner));
+    joint.next = next;
+    (joint.is_joint() && joint.is_valid() && replication.hears_quorum(cx, &joint)).then_some(joint)
 }
 
 /// Whether the last change is over. Before a leader has committed an entry of its own, an earlier
@@ -209,12 +314,13 @@ pub(crate) fn refer(cx: &mut Context, to: Name, ticket: Option<u64>) {
     }
 }
 
-/// Tells the voters that the committed configuration has dropped who is in the group now.
+/// Tells the members that the committed configuration has dropped who is in the group now.
 pub(crate) fn refer_dropped(cx: &mut Context) {
     let (index, committed) = cx.log.configuration_at(cx.log.commit().index);
-    let before = cx.log.configuration_at(index.saturating_sub(1)).1.electorate();
-    let dropped = before.filter(|member| !committed.votes(Key::of(member)));
-    for name in dropped.map(|member| member.name.clone()).collect::<Vec<_>>() {
+    let before = &cx.log.configuration_at(index.saturating_sub(1)).1;
+    let is_gone = |key: Key| !committed.votes(key) && committed.member(key).is_none();
+    let dropped = before.members().chain(&before.next).filter(|it| is_gone(it.key()));
+    for name in dropped.map(|it| it.member.name.clone()).collect::<Vec<_>>() {
         refer(cx, name, None);
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The survivor with the best log does what recovery does on disk: it commits all that it holds,
 //! and becomes a new group of one, which the others then join. What only the restarted voters had
-//! delivered is lost, which is why this is an opt-in.
+//! delivered is lost, which is why this is an opt-in. An observer is the best only if no voter is left.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use rand::Rng;
 use crate::{
     context::Context,
     engine::Engine,
-    log::{Body, Configuration, Key, LogId, Voter},
+    log::{Admitted, Body, Configuration, Key, LogId},
 };
 
 /// Election timeouts for which a request to join shows who has a name.
@@ -33,7 +33,7 @@ pub(crate) struct Survivors {
 
 impl Survivors {
     pub(crate) fn note_request(&mut self, cx: &Context, member: &Member) {
-        if is_allowed(cx) && cx.log.configuration().electorate().any(|it| it.name == member.name) {
+        if is_allowed(cx) && cx.log.configuration().everyone().any(|it| it.name == member.name) {
             if self.requests.len() > 2 * MAX_MEMBERS {
                 *self = Self::default();
             }
@@ -55,6 +55,16 @@ impl Survivors {
         }
         let configuration = cx.log.configuration();
         let is_recent = |at: Time| cx.now.since(at) < cx.config.election * REQUEST_TIMEOUTS;
+        // Observers do not compare their logs, so the oldest that is heard goes first.
+        let is_heard = |it: &Admitted| {
+            self.requests
+                .get(&it.member.name)
+                .is_some_and(|(key, at)| *key == it.key() && is_recent(*at))
+        };
+        let mut older = configuration.observers.iter().take_while(|it| it.key() != cx.key);
+        if !cx.is_voter() && older.any(is_heard) {
+            return false;
+        }
         let mut alive = vec![cx.key];
         for voter in configuration.electorate().filter(|voter| voter.name != cx.me.name) {
             match self.requests.get(&voter.name).filter(|(_, at)| is_recent(*at)) {
@@ -77,7 +87,7 @@ impl Survivors {
         let current = cx.log.configuration();
         let (view, term) = (current.view.max(dismissed) + 2, cx.engine.term() + 1);
         let since = current.voter(cx.key).map(|voter| voter.since).filter(|it| *it >= dismissed);
-        let voters = vec![Voter { member: cx.me.clone(), since: since.unwrap_or(view) }];
+        let voters = vec![Admitted { member: cx.me.clone(), since: since.unwrap_or(view) }];
         let alone = Configuration { view, voters, ..Configuration::default() };
         cx.log.push(Body::Term(term));
         cx.log.push(Body::Configuration(Box::new(alone)));

@@ -103,6 +103,7 @@ impl Snapshots {
             if !is_due || is_needed || !cx.engine.compact(at, &cx.log) {
                 return;
             }
+            cx.note_office();
             cx.log.compact(at);
             self.base = self.waiting.pop_front();
             if let Some(writes) = &mut cx.writes {
@@ -117,6 +118,7 @@ impl Snapshots {
             writes.truncate(cx.log.commit().index);
             writes.save_snapshot();
         }
+        cx.note_office();
         cx.log = Log::new(snapshot.at, applied.configuration().clone(), applied.level());
         *self = Self::new(Some(snapshot));
         cx.restart_engine();

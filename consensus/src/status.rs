@@ -6,7 +6,7 @@ use crate::{
     application::Application,
     context::Context,
     entrance::Entrance,
-    log::{Body, Log, Piece, Voter},
+    log::{Admitted, Body, Log, Piece},
     proposals::Proposals,
     replication::Progress,
     role::Role,
@@ -23,10 +23,9 @@ pub(crate) fn describe(
     let (applied, load) = (application.applied().at().index, proposals.load());
     status.held_back = messages_after(&cx.log, applied) as usize;
     (status.buffered_messages, status.buffered_bytes) = (load.messages, load.bytes);
-    let followed = role.followed().map(|leader| &leader.name);
-    status.leader = role.is_leader().then_some(&cx.me.name).or(followed).cloned();
-    let others = cx.log.configuration().voters.iter().filter(|voter| voter.key() != cx.key);
-    status.peers = others.map(|voter| describe_peer(cx, role, voter)).collect();
+    status.leader = role.leader(cx).cloned();
+    let others = cx.log.configuration().members().filter(|peer| peer.key() != cx.key);
+    status.peers = others.map(|peer| describe_peer(cx, role, peer)).collect();
     status.waits = waits_for_peers(cx, role, proposals, entrance);
     if !cx.is_all_written() {
         status.waits.push(Wait::new(cx.me.name.clone(), Reason::Storage));
@@ -37,14 +36,14 @@ pub(crate) fn describe(
     status
 }
 
-fn describe_peer(cx: &Context, role: &Role, voter: &Voter) -> PeerStatus<Name> {
-    let progress = role.replication().and_then(|replication| replication.follower(voter.key()));
+fn describe_peer(cx: &Context, role: &Role, peer: &Admitted) -> PeerStatus<Name> {
+    let progress = role.replication().and_then(|replication| replication.follower(peer.key()));
     let lag = progress.map_or(0, |progress| messages_after(&cx.log, progress.acked().index));
     let heard = match role {
-        Role::Follower(follower) if follower.leader().key == voter.key() => Some(follower.heard()),
+        Role::Follower(follower) if follower.leader().key == peer.key() => Some(follower.heard()),
         _ => progress.and_then(Progress::heard),
     };
-    PeerStatus::new(voter.member.name.clone(), lag, heard)
+    PeerStatus::new(peer.member.name.clone(), lag, heard)
 }
 
 /// Counts each entry that is not in memory as one message.
@@ -79,7 +78,7 @@ fn waits_for_peers(
             let reason = |it: &Progress| {
                 if it.has_room() { Reason::Acknowledgement } else { Reason::Application }
             };
-            let awaited = leader.replication().followers().filter(is_awaited);
+            let awaited = leader.replication().awaited().filter(is_awaited);
             awaited.map(|follower| wait(&follower.peer().name, reason(follower))).collect()
         }
         Role::Follower(follower) => {
@@ -92,7 +91,8 @@ fn waits_for_peers(
         Role::Leaderless => {
             let known =
                 if cx.log.is_blank() { entrance.referred() } else { cx.log.configuration() };
-            let reason = if known.votes(cx.key) { Reason::Majority } else { Reason::Admission };
+            let is_in = known.votes(cx.key) || known.member(cx.key).is_some();
+            let reason = if is_in { Reason::Majority } else { Reason::Admission };
             let voters = known.voters.iter().map(|voter| &voter.member.name);
             voters.filter(|name| **name != cx.me.name).map(|name| wait(name, reason)).collect()
         }

@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    GroupId, Incarnation, Level, MAX_MEMBERS, Member, Name, RunId, Versioned,
+    GroupId, Incarnation, Level, MAX_MEMBERS, Member, Name, Office, RunId, Versioned,
     founding::{Charter, Hello, Origin, StateDigest},
 };
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,11 @@ impl Versioned for Message {
     #[inline]
     fn for_wire_1(self) -> Option<Self> {
         match self.0 {
-            Kind::Origin { .. } => None,
+            Kind::Origin { .. } | Kind::JoinAsObserver { .. } => None,
+            Kind::Refer { group, mut configuration, ticket } => {
+                (configuration.observers, configuration.abstainers) = (Vec::new(), Vec::new());
+                Some(Self(Kind::Refer { group, configuration, ticket }))
+            }
             Kind::Call { ref call, .. } if call.needs_wire_2() => None,
             Kind::JoinWithLevel { member, group, .. } => Some(Self(Kind::Join { member, group })),
             kind => Some(Self(kind.split().0)),
@@ -76,6 +80,11 @@ pub(crate) enum Kind {
     },
     /// A request to join from a process that allows more than the first level.
     JoinWithLevel {
+        member: Member,
+        group: Option<GroupId>,
+        highest: Level,
+    },
+    JoinAsObserver {
         member: Member,
         group: Option<GroupId>,
         highest: Level,
@@ -176,6 +185,15 @@ pub(crate) enum Call {
     LevelQuery(u64),
     /// The receiver has asked to join with less than the group's level, which is this.
     BelowLevel(Level),
+    /// The receiver has asked to observe, and these members keep the group below the level for it.
+    Lacking(Vec<Name>),
+    /// Asks the leader to give `member` an office. It counts only in this term and in `view`, so
+    /// that a late copy undoes no later appointment.
+    Appoint {
+        member: Key,
+        office: Office,
+        view: u64,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -228,7 +246,7 @@ pub(crate) struct Chunk {
 impl Call {
     fn needs_wire_2(&self) -> bool {
         match self {
-            Self::Append(append) => append.rise().is_some(),
+            Self::Append(append) => append.bodies.iter().any(Body::is_beyond_first_level),
             // Without the first chunk, a member takes none of the others.
             Self::Chunk(chunk) => chunk.offset == 0 && Snapshot::states_level(&chunk.bytes),
             Self::Superseded(_)
@@ -237,7 +255,9 @@ impl Call {
             | Self::HasState(_)
             | Self::Highest { .. }
             | Self::LevelQuery(_)
-            | Self::BelowLevel(_) => true,
+            | Self::BelowLevel(_)
+            | Self::Lacking(_)
+            | Self::Appoint { .. } => true,
             _ => false,
         }
     }
@@ -263,7 +283,7 @@ impl Call {
                 Self::Chunk(Chunk { at, total, offset, bytes, .. }) => {
                     reached(at) && offset.saturating_add(bytes.len() as u64) <= *total
                 }
-                Self::Met(names) => names.len() <= MAX_MEMBERS,
+                Self::Met(names) | Self::Lacking(names) => names.len() <= MAX_MEMBERS,
                 _ => true,
             }
     }

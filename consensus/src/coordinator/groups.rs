@@ -107,9 +107,10 @@ impl Consensus {
     pub(super) fn regroup_if_due(&mut self) {
         let is_due = !self.leave.has_begun() && self.survivors.should_regroup(&self.cx);
         let Some(old) = self.cx.group.filter(|_| is_due) else { return };
+        let voters = self.cx.log.configuration().to_view().members;
         let group = self.survivors.regroup(&mut self.cx, old, self.entrance.dismissed());
         self.application.push_event(Event::Regrouped(group));
-        self.entrance.succeed(&mut self.cx, old);
+        self.entrance.succeed(&mut self.cx, old, voters);
         self.membership.cancel_removals();
         self.campaign(self.cx.now);
     }
@@ -125,9 +126,10 @@ impl Consensus {
         self.application.push_event(Event::Regrouped(successor));
         let (mut me, mut config, now) = (self.cx.me.clone(), self.cx.config.clone(), self.cx.now);
         (me.incarnation.0, config.after) = (self.cx.rng.next_u64(), None);
+        self.cx.note_office();
         let fresh = Self::assemble(me, Start::Join, config, self.cx.rng.next_u64(), now, None);
         let old = std::mem::replace(self, fresh);
-        self.cx.group = Some(successor);
+        (self.cx.group, self.cx.was_observer) = (Some(successor), old.cx.was_observer);
         self.entrance = old.entrance.into_rejoining(old.cx.log.committed_configuration(), now);
         self.application = old.application.into_rejoining();
         self.donors = old.donors.into_rejoining();

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Broadcast, CausalOrder, Durable, Event, FifoOrder, Group, GroupId, InvalidMessage, Level,
-    Member, Name, Protocol, Run, SendError, SnapshotId, Status, Time, TotalOrder, Transmit,
-    founding::Founding, standing::Standing,
+    Broadcast, CausalOrder, Durable, Event, FifoOrder, Group, GroupId, Ineligible, InvalidMessage,
+    Level, Member, Name, Office, Protocol, Run, SendError, SnapshotId, Status, Time, TotalOrder,
+    Transmit, founding::Founding, standing::Standing,
 };
 
 use super::Consensus;
@@ -164,7 +164,7 @@ impl Group for Consensus {
         self.levels.forget(&self.cx, peer);
         self.election.suspect(&self.cx, &mut self.role, peer);
         if let Some(replication) = self.role.replication_mut() {
-            replication.suspect(peer);
+            replication.suspect(self.cx.now, peer);
         }
     }
 
@@ -257,5 +257,24 @@ impl Group for Consensus {
     fn allow_level(&mut self, now: Time, highest: Level) {
         self.touch(now);
         self.levels.allow(&mut self.cx, highest);
+    }
+
+    fn leader(&self) -> Option<Name> {
+        self.role.leader(&self.cx).cloned()
+    }
+
+    fn appoint(
+        &mut self,
+        now: Time,
+        member: &Name,
+        office: Office,
+        until: Time,
+    ) -> Result<(), Ineligible> {
+        self.touch(now);
+        self.appointments.request(&self.cx, member, (office, until))?;
+        if let Some(leader) = self.role.followed() {
+            self.appointments.repeat(&mut self.cx, &self.role, leader);
+        }
+        Ok(())
     }
 }

@@ -13,6 +13,7 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::{
     application::Application,
+    appointments::Appointments,
     config::Config,
     context::Context,
     donors::Donors,
@@ -45,6 +46,7 @@ pub struct Consensus {
     election: Election,
     proposals: Proposals,
     membership: Membership,
+    appointments: Appointments,
     levels: Levels,
     snapshots: Snapshots,
     donors: Donors,
@@ -151,6 +153,7 @@ impl Consensus {
         stored: Option<Stored>,
     ) -> Self {
         let is_durable = stored.is_some();
+        let start = if config.observer { Start::Join } else { start };
         let Stored { state, snapshot, log, .. } = stored.unwrap_or_default();
         let (key, state) = (Key::of(&me), State { starts: state.starts + 1, ..state });
         Self {
@@ -158,6 +161,7 @@ impl Consensus {
             election: Election::new(now),
             proposals: Proposals::new(state.starts, state.commit),
             membership: Membership::default(),
+            appointments: Appointments::default(),
             levels: Levels::default(),
             snapshots: Snapshots::new(snapshot),
             donors: Donors::default(),
@@ -172,6 +176,7 @@ impl Consensus {
                 key,
                 config,
                 is_fixed: false,
+                was_observer: false,
                 now,
                 // Members that are given one seed must still time out at different moments.
                 rng: ChaCha8Rng::seed_from_u64(seed ^ key.0),
@@ -199,7 +204,18 @@ impl Consensus {
         if !std::mem::take(&mut self.needs_advance) || self.leave.is_done() {
             return;
         }
-        let Self { cx, proposals, membership, snapshots, donors, application, leave, .. } = self;
+        self.appointments.prune(&self.cx, &self.role);
+        let Self {
+            cx,
+            proposals,
+            membership,
+            appointments,
+            snapshots,
+            donors,
+            application,
+            leave,
+            ..
+        } = self;
         if !self.role.is_leader() {
             membership.forget_joiners();
         }
@@ -214,7 +230,7 @@ impl Consensus {
             }
             Role::Leader(leader) => {
                 leader.append_proposals(cx, proposals, snapshots, application);
-                leader.change_configuration(cx, membership);
+                leader.change_configuration(cx, membership, appointments);
                 if !leader.is_handing_over() {
                     self.levels.raise_if_confirmed(cx);
                 }
@@ -224,7 +240,7 @@ impl Consensus {
                 let was_handing_over = leader.is_handing_over();
                 let heir = leader.advance_handover(
                     cx,
-                    Succession { membership, donors, leave },
+                    Succession { membership, appointments, donors, leave },
                     application,
                 );
                 // A handover makes more entries urgent.
@@ -269,10 +285,13 @@ impl Consensus {
 
     /// The voter best placed to lead next, if this member leads.
     fn heir(&self) -> Option<Peer> {
-        let Self { cx, role: Role::Leader(leader), membership, donors, leave, .. } = self else {
+        let Self {
+            cx, role: Role::Leader(leader), membership, appointments, donors, leave, ..
+        } = self
+        else {
             return None;
         };
-        leader.heir(cx, Succession { membership, donors, leave })
+        leader.heir(cx, Succession { membership, appointments, donors, leave })
     }
 
     fn hand_over(&mut self, heir: &Peer) {
@@ -283,6 +302,7 @@ impl Consensus {
     /// Repeats to `leader` the changes of configuration that this member waits for.
     fn repeat_requests(&mut self, leader: &Peer) {
         self.membership.repeat_removals(&mut self.cx, leader);
+        self.appointments.repeat(&mut self.cx, &self.role, leader);
         if membership::has_moved(&self.cx) {
             self.entrance.introduce(&mut self.cx, leader.name.clone());
         }

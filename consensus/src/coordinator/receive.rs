@@ -1,12 +1,13 @@
 //! Routes each message to the parts that it concerns.
 
-use ordercast_protocol::{GroupId, Halt, InvalidMessage, Level, Member, Name};
+use ordercast_protocol::{GroupId, Halt, InvalidMessage, Level, MAX_MEMBERS, Member, Name};
 
 use super::Consensus;
 use crate::{
     entrance::Referral,
     levels,
     log::{Configuration, Key},
+    membership::Joiner,
     old_copy,
     replication::Follower,
     role::Role,
@@ -43,11 +44,15 @@ impl Consensus {
             }
             Kind::Join { member, group } => {
                 is_sender(&member)?;
-                self.handle_join(member, group, Level::FIRST)?;
+                self.handle_join(Joiner { member, highest: Level::FIRST, observes: false }, group)?;
             }
             Kind::JoinWithLevel { member, group, highest } => {
                 is_sender(&member)?;
-                self.handle_join(member, group, highest)?;
+                self.handle_join(Joiner { member, highest, observes: false }, group)?;
+            }
+            Kind::JoinAsObserver { member, group, highest } => {
+                is_sender(&member)?;
+                self.handle_join(Joiner { member, highest, observes: true }, group)?;
             }
             Kind::Refer { group, configuration, ticket } => {
                 let referral = entrance.handle_refer(cx, from, group, *configuration, ticket)?;
@@ -66,18 +71,20 @@ impl Consensus {
 
     fn handle_join(
         &mut self,
-        member: Member,
+        joiner: Joiner,
         group: Option<GroupId>,
-        highest: Level,
     ) -> Result<(), InvalidMessage> {
         group.map_or(Ok(()), |group| self.cx.check_group(group))?;
-        self.notice(&member);
-        self.entrance.answer_join(&mut self.cx, &member, group.is_some());
-        let level = self.cx.level();
-        if highest < level {
-            self.cx.call(&Peer::of(&member), Call::BelowLevel(level));
+        self.notice(&joiner.member);
+        self.entrance.answer_join(&mut self.cx, &joiner.member, group.is_some());
+        let (level, peer) = (self.cx.level(), Peer::of(&joiner.member));
+        if joiner.highest < level {
+            self.cx.call(&peer, Call::BelowLevel(level));
+        } else if joiner.observes && self.role.is_leader() {
+            let lacking = self.levels.lacking(&self.cx, Level::SECOND);
+            self.cx.call(&peer, Call::Lacking(lacking.into_iter().take(MAX_MEMBERS).collect()));
         }
-        self.membership.handle_join(member, highest, self.role.is_leader());
+        self.membership.handle_join(joiner, self.role.is_leader());
         Ok(())
     }
 
@@ -118,6 +125,12 @@ impl Consensus {
             Call::BelowLevel(level) => {
                 if let Err(reason) = levels::check(cx, level) {
                     self.halt(reason);
+                }
+            }
+            Call::Lacking(names) => self.levels.handle_lacking(names),
+            Call::Appoint { member, office, view } => {
+                if role.is_leader() && term == cx.engine.term() {
+                    self.appointments.handle_appoint(cx, member, office, view);
                 }
             }
             Call::StateQuery => self.donors.handle_state_query(cx, from),

@@ -64,7 +64,7 @@ impl Directory {
         from: Name,
         configuration: Configuration,
     ) -> bool {
-        if configuration.voter(cx.key).is_none() {
+        if configuration.member(cx.key).is_none() {
             self.dismissed = self.dismissed.max(configuration.view);
         }
         if configuration.view >= self.referred.view {

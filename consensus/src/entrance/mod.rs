@@ -174,7 +174,7 @@ impl Entrance {
         })
     }
 
-    /// As a learner, greets the voters that have not answered, and tells the leader who has.
+    /// Without a vote, greets the voters that have not answered, and tells the leader who has.
     pub(crate) fn meet_voters(&self, cx: &mut Context, leader: &Peer) {
         if !cx.is_voter() {
             self.directory.unmet(cx).into_iter().for_each(|name| self.introduce(cx, name));
@@ -246,9 +246,12 @@ impl Entrance {
         Ok(())
     }
 
-    /// Notes that this member's group has just taken over from `old`.
-    pub(crate) fn succeed(&mut self, cx: &mut Context, old: GroupId) {
-        self.origin.set(cx, Origin::new(self.origin().founders.clone(), Some(old)));
+    /// Notes that this member's group has just taken over from `old`. If it has never learned who
+    /// founded that, it keeps dialling the old `voters`, which could otherwise found a second group
+    /// that never meets this one.
+    pub(crate) fn succeed(&mut self, cx: &mut Context, old: GroupId, voters: Vec<Member>) {
+        let founders = Some(self.origin().founders.clone()).filter(|it| !it.is_empty());
+        self.origin.set(cx, Origin::new(founders.unwrap_or(voters), Some(old)));
         self.directory.set_referred(Configuration::default());
     }
 }
@@ -303,6 +306,6 @@ impl Entrance {
 /// Whether `reported` has admitted another process under this name since the last view known here.
 fn has_namesake(cx: &Context, reported: &Configuration) -> bool {
     let known = cx.log.committed_configuration().view;
-    let namesake = reported.voters.iter().find(|voter| voter.member.name == cx.me.name);
+    let namesake = reported.members().find(|it| it.member.name == cx.me.name);
     !cx.log.is_blank() && namesake.is_some_and(|it| it.key() != cx.key && it.since > known)
 }

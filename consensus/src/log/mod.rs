@@ -2,6 +2,7 @@
 
 mod batch;
 mod configuration;
+mod configuration_form;
 
 use std::collections::VecDeque;
 
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
     batch::{Batch, Epoch, Pack, Piece},
-    configuration::{Configuration, Key, Voter},
+    configuration::{Admitted, Configuration, Key},
 };
 use crate::config::COUNTER_LIMIT;
 
@@ -73,6 +74,14 @@ impl Body {
             Self::Configuration(configuration) => configuration.is_valid(),
             Self::Batch(batch) => batch.is_valid(),
             Self::Level(level) => *level > Level::FIRST,
+        }
+    }
+
+    /// Whether version 0.1 could not read it.
+    pub(crate) fn is_beyond_first_level(&self) -> bool {
+        match self {
+            Self::Configuration(configuration) => configuration.has_observers(),
+            _ => self.rise().is_some(),
         }
     }
 
@@ -148,6 +157,11 @@ impl Log {
     /// The latest configuration, which counts as soon as it is in the log.
     pub(crate) fn configuration(&self) -> &Configuration {
         &self.configuration_at(u64::MAX).1
+    }
+
+    /// From the one in force at the base to the latest.
+    pub(crate) fn configurations(&self) -> impl DoubleEndedIterator<Item = &Configuration> {
+        self.configurations.iter().map(|(_, configuration)| configuration)
     }
 
     pub(crate) fn configuration_index(&self) -> u64 {

@@ -44,14 +44,15 @@ impl Stream {
 }
 
 impl Intake {
-    /// Takes a voter's proposal. `first` is the sender's oldest batch that has not come back to it.
+    /// Takes a member's proposal. `first` is the sender's oldest batch that has not come back to it.
     pub(crate) fn offer(&mut self, cx: &Context, first: u64, batch: Batch) {
         let configuration = cx.log.configuration();
         // Correct senders never fill this: each has at most one buffer under way.
         let window = usize::try_from(cx.config.window()).unwrap_or(usize::MAX);
         let each = cx.config.max_message_bytes.saturating_add(window);
-        let is_flooded = self.weight / (2 * configuration.voters.len()) > each;
-        if !is_flooded && configuration.voter(batch.sender).is_some() {
+        let senders = configuration.voters.len() + configuration.observers.len();
+        let is_flooded = self.weight / (2 * senders) > each;
+        if !is_flooded && configuration.member(batch.sender).is_some() {
             self.put_in_order(first, batch, window.saturating_mul(2));
         }
     }

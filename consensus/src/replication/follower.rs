@@ -92,7 +92,7 @@ impl Follower {
                 cx.call(&self.leader, Call::ChunkAck { round, received, gap });
                 None
             }
-            Received::Whole(snapshot, applied) => Some((snapshot, applied)),
+            Received::Whole(snapshot, applied) => Some((snapshot, *applied)),
         })
     }
 

@@ -66,7 +66,7 @@ pub(super) enum Received {
         received: u64,
         gap: bool,
     },
-    Whole(Snapshot, AppliedState),
+    Whole(Snapshot, Box<AppliedState>),
 }
 
 impl Download {
@@ -87,6 +87,6 @@ impl Download {
         let (applied, state) = Snapshot::open(&bytes)
             .filter(|(applied, _)| applied.at() == at)
             .ok_or(InvalidMessage::new("a snapshot does not decode"))?;
-        Ok(Received::Whole(Snapshot { at, is_empty: state.is_empty(), bytes }, applied))
+        Ok(Received::Whole(Snapshot { at, is_empty: state.is_empty(), bytes }, Box::new(applied)))
     }
 }

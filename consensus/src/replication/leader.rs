@@ -31,7 +31,9 @@ impl Replication {
         let start = before_last.map(|entry| entry.at).filter(|at| *at < cx.log.last());
         let start = start.unwrap_or(cx.log.commit());
         for peer in configuration.everyone().map(Peer::of).filter(|peer| peer.key != cx.key) {
-            self.followers.entry(peer.key).or_insert_with(|| Progress::new(peer, start, cx.now));
+            let (key, new) = (peer.key, || Progress::new(peer, start, cx.now));
+            let follower = self.followers.entry(key).or_insert_with(new);
+            follower.set_observer(configuration.only_observes(key));
         }
         true
     }
@@ -83,8 +85,8 @@ impl Replication {
     }
 
     /// Acts on a hint that the process known as `name` is gone.
-    pub(crate) fn suspect(&mut self, name: &Name) {
-        self.named(name).for_each(Progress::suspect);
+    pub(crate) fn suspect(&mut self, now: Time, name: &Name) {
+        self.named(name).for_each(|follower| follower.suspect(now));
     }
 
     /// Counts the followers that hold the whole log as gaining ground. Call it before the log
@@ -113,6 +115,11 @@ impl Replication {
         self.followers.values()
     }
 
+    /// All followers but the observers.
+    pub(crate) fn awaited(&self) -> impl Iterator<Item = &Progress> {
+        self.followers().filter(|follower| !follower.is_observer())
+    }
+
     /// The followers that have answered within `span`.
     pub(crate) fn heard(&self, now: Time, span: Duration) -> impl Iterator<Item = &Progress> {
         self.followers().filter(move |follower| follower.is_heard(now, span))
@@ -132,14 +139,14 @@ impl Replication {
             .is_quorum(|key| key == cx.key || self.follower(key).is_none_or(answers))
     }
 
-    /// Whether every follower that is heard can deliver up to `index` without this leader.
+    /// Whether each awaited follower that is heard can deliver up to `index` without this leader.
     pub(crate) fn is_commit_known(&self, cx: &Context, index: u64) -> bool {
-        !self.heard(cx.now, cx.config.election).any(|follower| follower.lacks_commit(index))
+        !self.awaited().any(|it| it.is_heard(cx.now, cx.config.election) && it.lacks_commit(index))
     }
 
     /// How far the slowest follower is that still gains ground. The log is kept for it.
     pub(crate) fn slowest_awaited(&self, cx: &Context) -> Option<LogId> {
-        self.followers().filter(|follower| follower.is_gaining(cx)).map(Progress::acked).min()
+        self.awaited().filter(|follower| follower.is_gaining(cx)).map(Progress::acked).min()
     }
 
     /// A voter and the learner that is to replace it have one name.

@@ -29,6 +29,9 @@ pub(crate) struct Progress {
     matched: u64,
     /// Entries up to this index are sent even if it has no room.
     urgent: u64,
+    /// Nobody waits for an observer. It gets entries only once they are committed, which takes one
+    /// packet where a voter takes two.
+    is_observer: bool,
     /// The commit index that it has been sent, and the one that it has confirmed.
     commit_sent: u64,
     commit: u64,
@@ -52,7 +55,7 @@ pub(crate) struct Progress {
 pub(crate) enum SnapshotNeed {
     /// A joiner starts from the present: this index or a later one.
     AtLeast(u64),
-    /// Any other member skips as little as it can.
+    /// A voter skips as little as it can.
     Base,
 }
 
@@ -64,6 +67,10 @@ impl Progress {
 
     pub(crate) fn acked(&self) -> LogId {
         self.acked
+    }
+
+    pub(crate) fn is_observer(&self) -> bool {
+        self.is_observer
     }
 
     /// Whether its application keeps up.
@@ -92,12 +99,15 @@ impl Progress {
         self.blank || self.sent.index < log.base().index
     }
 
+    /// Whether it has a log, and takes entries from this leader.
+    pub(crate) fn is_following(&self) -> bool {
+        self.gained.is_some() && self.upload.is_none() && !self.blank
+    }
+
     /// Whether it has the latest configuration and level, and is within a window of the commit
     /// index.
     pub(crate) fn has_caught_up(&self, cx: &Context) -> bool {
-        self.gained.is_some()
-            && self.upload.is_none()
-            && !self.blank
+        self.is_following()
             && self.acked.index >= cx.log.configuration_index().max(cx.log.level_index())
             && cx.log.commit().bytes_since(self.acked) <= cx.config.window()
     }
@@ -124,6 +134,7 @@ impl Progress {
             acked: start,
             matched: 0,
             urgent: 0,
+            is_observer: false,
             commit_sent: 0,
             commit: 0,
             room: true,
@@ -136,6 +147,13 @@ impl Progress {
             present: None,
             upload: None,
             fetched: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn set_observer(&mut self, is_observer: bool) {
+        if std::mem::replace(&mut self.is_observer, is_observer) != is_observer {
+            // Without a vote, it may have forgotten entries that it had acknowledged.
+            self.matched = 0;
         }
     }
 
@@ -199,7 +217,11 @@ impl Progress {
         self.heard = self.heard.and(Some(now));
     }
 
-    pub(super) fn suspect(&mut self) {
+    pub(super) fn suspect(&mut self, now: Time) {
+        if self.is_observer && self.heard.is_some() {
+            // It keeps its place for as long as a silent one, and so through a restart.
+            self.since = now;
+        }
         (self.heard, self.gained) = (None, None);
     }
 
@@ -229,6 +251,9 @@ impl Progress {
         }
         Some(if self.blank && !cx.log.configuration().votes(self.peer.key) {
             SnapshotNeed::AtLeast(*self.present.get_or_insert(cx.log.configuration_index()))
+        } else if self.is_observer {
+            // The log is not kept for it, so from the base it would fall off again.
+            SnapshotNeed::AtLeast(0)
         } else {
             SnapshotNeed::Base
         })
@@ -243,7 +268,8 @@ impl Progress {
     /// Sends what the window allows. If the next commit may need this follower, it gets the entries
     /// up to `urgent` even if it has no room. `taken` answers its proposals.
     pub(super) fn replicate(&mut self, cx: &mut Context, urgent: u64, taken: Option<(RunId, u64)>) {
-        self.urgent = if self.acked.index >= cx.log.commit().index { urgent } else { 0 };
+        let is_needed = !self.is_observer && self.acked.index >= cx.log.commit().index;
+        self.urgent = if is_needed { urgent } else { 0 };
         if self.upload.is_some() {
             while let Some(chunk) = self.next_chunk(&cx.config) {
                 cx.call(&self.peer, Call::Chunk(chunk));
@@ -254,7 +280,7 @@ impl Progress {
             cx.call(&self.peer, Call::Append(append));
         }
         let on_disk = cx.log.base().index..cx.log.uncached().index;
-        if self.may_send(&cx.config) && on_disk.contains(&self.sent.index) {
+        if self.may_send(&cx.log, &cx.config) && on_disk.contains(&self.sent.index) {
             cx.read(Reader::Follower(self.peer.key), self.sent.index);
         }
     }
@@ -281,7 +307,9 @@ impl Progress {
     /// The entries for the next append, as far as they are at hand and the window allows.
     fn next_bodies(&mut self, log: &Log, config: &Config) -> Vec<Body> {
         let (prev, mut bodies) = (self.sent, Vec::new());
-        while self.may_send(config) && self.sent.bytes_since(prev) < 2 * config.piece_bytes as u64 {
+        while self.may_send(log, config)
+            && self.sent.bytes_since(prev) < 2 * config.piece_bytes as u64
+        {
             let index = self.sent.index;
             let fetched = self.fetched.pop_front().filter(|entry| entry.at.index == index + 1);
             let Some(entry) = fetched.or_else(|| log.after(index).next().cloned()) else {
@@ -294,8 +322,9 @@ impl Progress {
         bodies
     }
 
-    fn may_send(&self, config: &Config) -> bool {
+    fn may_send(&self, log: &Log, config: &Config) -> bool {
         (self.room || self.sent.index < self.urgent)
+            && (!self.is_observer || self.sent.index < log.commit().index)
             && !self.blank
             && self.sent.bytes_since(self.acked) < config.window()
     }

@@ -1,13 +1,15 @@
 //! Leadership transfer (Ongaro, 3.10).
 //!
-//! A leader hands over if it is leaving, if its application holds up the group, or if it has no
-//! state to give. It stops appending, lets its heir catch up, and then asks the heir to campaign.
+//! A leader hands over if it is asked to, if it is leaving or losing its vote, if its application
+//! holds up the group, or if it has no state to give. It stops appending, lets its heir catch up,
+//! and then asks the heir to campaign.
 
 use std::time::Duration;
 
-use ordercast_protocol::Time;
+use ordercast_protocol::{Office, Time};
 
 use crate::{
+    appointments::Appointments,
     context::Context,
     donors::Donors,
     leave::Leave,
@@ -33,6 +35,7 @@ struct Attempt {
 #[derive(Clone, Copy)]
 pub(crate) struct Succession<'a> {
     pub(crate) membership: &'a Membership,
+    pub(crate) appointments: &'a Appointments,
     pub(crate) donors: &'a Donors,
     pub(crate) leave: &'a Leave,
 }
@@ -64,10 +67,10 @@ impl Handover {
         succession: Succession,
         is_stalled: bool,
     ) -> Option<Peer> {
-        let Succession { membership, donors, leave } = succession;
+        let Succession { membership, donors, leave, .. } = succession;
         let is_unfit = is_stalled || self.lacks_state_for(cx, donors).is_some();
         let resigns = wants_to_resign(cx, replication, succession);
-        if !is_unfit && !resigns {
+        if !is_unfit && !resigns && appointed(cx, replication, succession).is_none() {
             return None;
         }
         let heir = self.heir(cx, replication, succession)?;
@@ -89,8 +92,9 @@ impl Handover {
         &self,
         cx: &Context,
         replication: &'a Replication,
-        Succession { membership, donors, leave }: Succession,
+        succession: Succession,
     ) -> Option<&'a Progress> {
+        let Succession { membership, donors, leave, .. } = succession;
         let waited = self.lacks_state_for(cx, donors);
         // One that does not answer the question may speak only wire version 1.
         let may_have_state = |heir: &Progress, waited| {
@@ -103,7 +107,9 @@ impl Handover {
                     || heir.has_room() && waited.is_none_or(|it| may_have_state(heir, it)))
         };
         let rank = |heir: &&Progress| (!membership.is_removing(heir.peer().key), heir.acked());
-        replication.heard(cx.now, cx.config.heartbeat * 3).filter(is_able).max_by_key(rank)
+        let best =
+            || replication.heard(cx.now, cx.config.heartbeat * 3).filter(is_able).max_by_key(rank);
+        appointed(cx, replication, succession).filter(is_able).or_else(best)
     }
 
     /// For how long a follower has waited for a state that this leader is known not to have.
@@ -112,10 +118,32 @@ impl Handover {
     }
 }
 
+/// The voter that has been asked to lead, once it is so close that the group will hardly pause.
+fn appointed<'a>(
+    cx: &Context,
+    replication: &'a Replication,
+    Succession { membership, appointments, .. }: Succession,
+) -> Option<&'a Progress> {
+    let key = appointments.wanted(Office::Leader).next()?;
+    replication.follower(key).filter(|heir| {
+        membership::is_settled(cx)
+            && cx.log.configuration().votes(key)
+            && !membership.is_removing(key)
+            && heir.is_heard(cx.now, cx.config.heartbeat * 3)
+            && heir.has_room()
+            && heir.has_caught_up(cx)
+    })
+}
+
 /// Whether this leader is on its way out. It first removes the others that are leaving, or members
 /// that all leave at once would pass the lead around for ever.
 fn wants_to_resign(cx: &Context, replication: &Replication, succession: Succession) -> bool {
-    let Succession { membership, leave, .. } = succession;
+    let Succession { membership, appointments, leave, .. } = succession;
     let is_going = membership.is_removing(cx.key) || leave.is_drained();
-    is_going && membership::is_settled(cx) && membership.removal(cx, replication).is_none()
+    let is_demoted = appointments.wanted(Office::Observer).any(|key| key == cx.key)
+        && membership::demotion(cx, replication, appointments).is_none()
+        && membership::without(cx, replication, cx.key).is_some();
+    (is_going || is_demoted)
+        && membership::is_settled(cx)
+        && membership.removal(cx, replication).is_none()
 }

@@ -4,6 +4,7 @@
 use super::handover::{Handover, Succession};
 use crate::{
     application::Application,
+    appointments::Appointments,
     context::Context,
     donors::Donors,
     log::{Batch, Body},
@@ -72,9 +73,14 @@ impl Leader {
         }
     }
 
-    pub(crate) fn change_configuration(&mut self, cx: &mut Context, membership: &mut Membership) {
+    pub(crate) fn change_configuration(
+        &mut self,
+        cx: &mut Context,
+        membership: &mut Membership,
+        appointments: &Appointments,
+    ) {
         if !self.is_handing_over() {
-            membership.start_next_change(cx, &self.replication);
+            membership.start_next_change(cx, &self.replication, appointments);
         }
         self.track_configuration(cx);
     }

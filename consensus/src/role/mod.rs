@@ -3,6 +3,8 @@
 mod handover;
 mod leader;
 
+use ordercast_protocol::Name;
+
 pub(crate) use self::{handover::Succession, leader::Leader};
 use crate::{
     context::Context,
@@ -27,6 +29,11 @@ impl Role {
     /// The leader, if this member is its follower.
     pub(crate) fn followed(&self) -> Option<&Peer> {
         if let Self::Follower(follower) = self { Some(follower.leader()) } else { None }
+    }
+
+    /// The leader, whether that is this member or another.
+    pub(crate) fn leader<'a>(&'a self, cx: &'a Context) -> Option<&'a Name> {
+        self.is_leader().then_some(&cx.me.name).or(self.followed().map(|leader| &leader.name))
     }
 
     /// The followers, if this member is their leader.

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     applied::{AppliedState, Snapshot},
     config::COUNTER_LIMIT,
-    log::{Body, Configuration, Entry, Key, Log, LogId, Voter},
+    log::{Admitted, Body, Configuration, Entry, Key, Log, LogId},
 };
 
 /// Stored bytes that this version did not write.
@@ -187,7 +187,7 @@ impl Stored {
     ) -> Option<Write> {
         let view = self.view()?.id + 1;
         let term = state.term + 1;
-        let voters = vec![Voter { member: me.clone(), since: view }];
+        let voters = vec![Admitted { member: me.clone(), since: view }];
         let configuration = Box::new(Configuration { view, voters, ..Configuration::default() });
         let mut at = self.log.last();
         let entries = [Body::Term(term), Body::Configuration(configuration)].map(|body| {

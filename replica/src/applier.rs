@@ -9,7 +9,6 @@ use crate::{
     CommandError, Context, Machine,
     codec::Form,
     error::Stop,
-    plain::position_of,
     record::{Envelope, Header, Record, Report},
     snapshot,
     state::{State, checkpoints::Decision, sessions::Verdict},
@@ -46,8 +45,9 @@ pub(crate) enum Effect<O> {
 pub(crate) struct Noted {
     pub(crate) asks: bool,
     pub(crate) has_new_view: bool,
-    /// It introduced its sender.
     pub(crate) introduces: bool,
+    /// Its sender is among the members, as an observer never is.
+    pub(crate) counts: bool,
     /// Who is to give a digest of the state at this position, if anyone is.
     pub(crate) voters: Vec<Name>,
     /// An earlier checkpoint that has been decided without the digests of all.
@@ -82,7 +82,9 @@ impl<M: Machine> Applier<M> {
         &mut self,
         delivery: &Delivery<Bytes, Run>,
     ) -> Result<Effect<M::Output>, Stop> {
-        let (position, sender) = (position_of(delivery), &delivery.sender.name);
+        // Each member has a causal-only message at another place.
+        let Some(position) = delivery.position else { return Ok(Effect::Foreign) };
+        let sender = &delivery.sender.name;
         let before = std::mem::replace(&mut self.state.position, position);
         let is_skipped = self.skipped.contains(&position);
         let effect = match Record::read(&delivery.payload) {
@@ -150,18 +152,20 @@ impl<M: Machine> Applier<M> {
         }
         let State { roster, clock, checkpoints, .. } = &mut self.state;
         let has_new_view = report.view.take().is_some_and(|view| roster.enter(view, position));
-        let mut noted = Noted { asks: report.asks, has_new_view, ..Noted::default() };
+        let (asks, introduces, counts) =
+            (report.asks, report.introduces, roster.has_member(sender));
+        let mut noted = Noted { asks, has_new_view, introduces, counts, ..Noted::default() };
         for (name, allowed) in report.all_allow.drain(..) {
             roster.note_allowed(name, allowed);
         }
-        if roster.has_member(sender) {
-            noted.introduces = report.introduces;
+        if counts {
             roster.note(sender, position, &report);
             roster.confirmed_time().into_iter().for_each(|time| clock.confirm(time));
         }
         noted.lapsed = checkpoints.lapse(clock.now());
-        let is_worth_comparing = roster.replicas.len() > 1 || checkpoints.disputed_at().is_some();
-        let is_due = noted.introduces || is_worth_comparing && checkpoints.is_due(clock.now());
+        let is_worth_comparing =
+            roster.replicas.len() > 1 || !counts || checkpoints.disputed_at().is_some();
+        let is_due = report.introduces || is_worth_comparing && checkpoints.is_due(clock.now());
         if from > 0 {
             self.catch_up(false);
         }
@@ -208,7 +212,7 @@ impl<M: Machine> Applier<M> {
                 snapshot::read::<M>(0, state).map(|(_, state)| version = state.version)
             }
             Event::Deliver(delivery) => {
-                let position = position_of(delivery);
+                let Some(position) = delivery.position else { return Ok(()) };
                 if version == 0 {
                     Support::of::<M>().check("", 0)?;
                 }

@@ -27,7 +27,7 @@ impl Context<'_> {
         self.sender
     }
 
-    /// The members of the group.
+    /// The members of the group. It lists no observers.
     pub fn view(&self) -> &View {
         self.view
     }

@@ -2,7 +2,7 @@
 //!
 //! An application implements [`Machine`], or the simpler [`StateMachine`]. The `ordercast` crate runs
 //! it on a network, and `ordercast-sim` under simulated faults. Both go through [`driver`], which
-//! touches no socket, file or clock.
+//! touches no socket, file or clock. A [`map`] and [`locks`] are ready-made.
 //!
 //! ```
 //! use std::time::Duration;
@@ -45,9 +45,13 @@
 mod applier;
 mod codec;
 mod context;
+mod deadlines;
+mod embeds;
 mod error;
 mod id;
+pub mod locks;
 mod machine;
+pub mod map;
 mod plain;
 mod record;
 mod replicator;
@@ -59,6 +63,7 @@ mod timestamp;
 
 pub use codec::{Codec, CodecError, Reader, Writer, digest};
 pub use context::Context;
+pub use embeds::Embeds;
 pub use error::{CommandError, Incompatible};
 pub use id::{CommandId, InvalidCommandId, Session};
 pub use machine::Machine;

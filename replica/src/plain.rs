@@ -74,15 +74,17 @@ impl<M: StateMachine> Follower<M> {
         }
     }
 
-    /// Applies the next message, and gives its output unless it was passed over.
+    /// Applies the next message, and gives its output unless it was passed over. One without a
+    /// position always is, since each member has it at another place.
     ///
     /// # Errors
     /// The replica must stop.
     #[inline]
     pub fn apply(&mut self, delivery: &Delivery<Bytes, Run>) -> Result<Option<M::Output>, Stop> {
-        let command = read_command::<M>(delivery, &self.skipped)?;
+        let Some(position) = delivery.position else { return Ok(None) };
+        let command = read_command::<M>(position, &delivery.payload, &self.skipped)?;
         let output = command.map(|command| self.machine.apply(command));
-        self.position = position_of(delivery);
+        self.position = position;
         Ok(output)
     }
 
@@ -108,8 +110,8 @@ impl<M: StateMachine> Follower<M> {
     pub fn vetter(&self) -> impl FnMut(&Event<Bytes, Run>) -> Result<(), Stop> + Clone + use<M> {
         let (skipped, after) = (self.skipped.clone(), Some(self.position).filter(|it| *it > 0));
         move |event| match event {
-            Event::Deliver(delivery) if delivery.position > after => {
-                read_command::<M>(delivery, &skipped).map(drop)
+            Event::Deliver(Delivery { position: Some(at), payload, .. }) if Some(*at) > after => {
+                read_command::<M>(*at, payload, &skipped).map(drop)
             }
             Event::Snapshot { position, state } if *position > after => {
                 read_snapshot::<M>(state).map(drop)
@@ -119,24 +121,20 @@ impl<M: StateMachine> Follower<M> {
     }
 }
 
-pub(crate) fn position_of(delivery: &Delivery<Bytes, Run>) -> u64 {
-    delivery.position.expect("a replica's order is total")
-}
-
 /// Gives `None` for a skipped position, even if its command decodes: it may not at another member.
 #[inline]
 fn read_command<M: StateMachine>(
-    delivery: &Delivery<Bytes, Run>,
+    position: u64,
+    message: &[u8],
     skipped: &BTreeSet<u64>,
 ) -> Result<Option<M::Command>, Stop> {
-    let position = position_of(delivery);
-    if let Some((record, _)) = Record::read(&delivery.payload) {
+    if let Some((record, _)) = Record::read(message) {
         return pass_over(record).map(|()| None);
     }
     if skipped.contains(&position) {
         return Ok(None);
     }
-    let command = compact::decode(&delivery.payload);
+    let command = compact::decode(message);
     command.map(Some).map_err(|cause| Stop::Command { position, cause })
 }
 

@@ -22,7 +22,7 @@ struct Own {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Voter,
-    /// It has no vote yet, and goes on only if the voters vouch for it.
+    /// It has no vote yet, or is an observer, and goes on only if the voters vouch for it.
     Joiner,
 }
 

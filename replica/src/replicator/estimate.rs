@@ -101,8 +101,11 @@ impl Estimate {
         let is_settled = state.roster.sole.as_ref() == Some(me)
             || answers().any(|answer| agrees(answer.clock))
             || answers().count() >= 2;
+        // An observer's own clock confirms nothing, so it needs one answer more.
+        let counts = state.roster.has_member(me);
+        let is_settled = is_settled && (counts || state.roster.has_clocks_after(position));
         let is_hopeless = self.has_waited
-            || state.roster.view.members.len() == 2
+            || counts && state.roster.view.members.len() == 2
             || now.monotonic.since(sent.monotonic) >= PATIENCE;
         if is_settled || is_hopeless && answers().next().is_some() {
             self.has_waited = !is_settled;

@@ -203,9 +203,9 @@ impl<M: Machine, C> Replicator<M, C> {
                 Some(Kind::Report) => self.reporter.handle_return(None),
                 Some(Kind::Digest) | None => self.digests.send_again(),
             },
-            Event::View(view) => self.reporter.handle_view(Some(view)),
+            Event::View(view) => self.reporter.handle_view(Some(view), &self.name),
             Event::Excluded => {
-                self.reporter.handle_view(None);
+                self.reporter.handle_view(None, &self.name);
                 self.reporter.start_over();
             }
             Event::Regrouped(_) => self.reporter.start_over(),

@@ -1,15 +1,18 @@
 //! When a member reports, and what it says.
+//!
+//! An observer's clock and version count for nothing, so it reports only to introduce itself, to ask
+//! for the time, and to have a lone replica compare digests with it.
 
 use std::time::Duration;
 
-use ordercast_protocol::{Time, View};
+use ordercast_protocol::{Name, Time, View};
 
 use super::estimate::{Estimate, Now};
 use crate::{
     Codec, Timestamp,
     applier::Noted,
     record::{Header, Report},
-    state::State,
+    state::{State, checkpoints::INTERVAL},
 };
 
 /// Half of the lead that a command may have, so that an idle group's time is always fresh enough.
@@ -31,6 +34,7 @@ pub(super) struct Reporter {
     /// When that view came, and whether it is smaller than the one before.
     view_since: Option<Time>,
     has_shrunk: bool,
+    is_observer: bool,
     /// The others know this member as it is now, and it has applied all that came before that.
     is_introduced: bool,
     is_vouched: bool,
@@ -51,6 +55,7 @@ impl Reporter {
             view: None,
             view_since: None,
             has_shrunk: false,
+            is_observer: false,
             is_introduced: false,
             is_vouched: false,
             is_owed: false,
@@ -78,10 +83,16 @@ impl Reporter {
         self.is_owed |= !std::mem::replace(&mut self.is_vouched, true);
     }
 
-    pub(super) fn handle_view(&mut self, view: Option<View>) {
+    pub(super) fn handle_view(&mut self, view: Option<View>, me: &Name) {
+        let is_observer = view.iter().flat_map(|view| &view.observers).any(|it| it.name == *me);
+        if std::mem::replace(&mut self.is_observer, is_observer) != is_observer {
+            self.start_over();
+        }
         let size = |view: &Option<View>| view.as_ref().map_or(0, |view| view.members.len());
-        self.has_shrunk = size(&view) < size(&self.view);
-        (self.view, self.view_since) = (view, None);
+        if view.as_ref().map(|it| &it.members) != self.view.as_ref().map(|it| &it.members) {
+            (self.has_shrunk, self.view_since) = (size(&view) < size(&self.view), None);
+        }
+        self.view = view;
     }
 
     /// The state has been replaced, or this member's place in the group has.
@@ -94,10 +105,11 @@ impl Reporter {
         self.is_owed |= noted.has_new_view || noted.asks && own_position.is_none();
         match own_position {
             Some(_) => {
-                self.is_introduced |= noted.introduces;
+                self.is_introduced |= noted.introduces && (noted.counts || self.is_observer);
                 self.handle_return(own_position);
             }
-            None => self.unanswered = None,
+            None if noted.counts => self.unanswered = None,
+            None => {}
         }
     }
 
@@ -120,9 +132,18 @@ impl Reporter {
         let view = self.view.as_ref().filter(|_| !self.is_under_way)?;
         let (mut clock, estimate) = (self.estimate.reading(now), &self.estimate);
         let asks = !estimate.is_asking() && (needs_time || !estimate.has_verdict());
-        let is_new_view = view.id > state.roster.view.id;
+        if self.is_observer && self.is_introduced && !asks {
+            let due = self
+                .last
+                .map(|(at, _)| at + INTERVAL)
+                .filter(|_| state.roster.replicas.len() == 1)?;
+            if now.monotonic < due {
+                return Some(due);
+            }
+        }
+        let is_new_view = view.id > state.roster.view.id && !self.is_observer;
         let is_settled = now.monotonic >= view_since + GRACE;
-        let rise = self.rise(state, is_settled).filter(|_| !is_new_view);
+        let rise = self.rise(state, is_settled).filter(|_| !is_new_view && !self.is_observer);
         let is_urgent = self.is_owed || asks || is_new_view || rise.is_some();
 
         if let Some((at, reported)) = self.last {

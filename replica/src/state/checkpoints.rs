@@ -18,7 +18,7 @@ use super::roster::Trust;
 use crate::Timestamp;
 
 /// Between two checkpoints, and how long one waits for the digests of all.
-const INTERVAL: Duration = Duration::from_secs(5);
+pub(crate) const INTERVAL: Duration = Duration::from_secs(5);
 /// How many may be open at once. One for which too few digests come is dropped in the end.
 pub(crate) const MOST_OPEN: usize = 16;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Delivery, Event, Group, GroupId, Halt, Name, Run, SnapshotId, Time, View,
+    Delivery, Event, Group, GroupId, Halt, Name, Run, SendError, SnapshotId, Time, View,
 };
 
 use super::record::{Id, Process, Record, Step};
@@ -88,10 +88,35 @@ impl Applications {
     where
         G: Group<Payload = Bytes>,
     {
+        self.offer((process, now), layer, size, G::broadcast)
+    }
+
+    pub(super) fn send_causal_only<G>(
+        &mut self,
+        process: usize,
+        layer: &mut G,
+        now: Time,
+        size: usize,
+    ) -> Option<Id>
+    where
+        G: Group<Payload = Bytes>,
+    {
+        let id = self.offer((process, now), layer, size, G::broadcast_causal_only)?;
+        self.record.causal_only.insert(id);
+        Some(id)
+    }
+
+    fn offer<G: Group>(
+        &mut self,
+        (process, now): (usize, Time),
+        layer: &mut G,
+        size: usize,
+        broadcast: fn(&mut G, Bytes) -> Result<(), SendError<Bytes>>,
+    ) -> Option<Id> {
         let id = self.payloads.len();
         let filler = (ID_BYTES..size).map(|at| (at * 31 + id) as u8);
         let payload: Bytes = (id as u32).to_le_bytes().into_iter().chain(filler).collect();
-        layer.broadcast(payload.clone()).ok()?;
+        broadcast(layer, payload.clone()).ok()?;
         self.note_group(process, layer);
         self.payloads.push(payload);
         self.all[process].awaited += 1;

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Broadcast, Durable, Event, Group, GroupId, Level, Member, Name, SendError, SnapshotId, Status,
-    Storage, Time, standing::Standing,
+    Broadcast, Durable, Event, Group, GroupId, Ineligible, Level, Member, Name, Office, SendError,
+    SnapshotId, Status, Storage, Time, standing::Standing,
 };
 
 use crate::WithDisk;
@@ -92,5 +92,26 @@ impl<L: Group + Durable, S: Storage<L>> Group for WithDisk<L, S> {
 
     fn allow_level(&mut self, now: Time, highest: Level) {
         self.layer.allow_level(now, highest);
+    }
+
+    fn broadcast_causal_only(
+        &mut self,
+        payload: Self::Payload,
+    ) -> Result<(), SendError<Self::Payload>> {
+        self.layer.broadcast_causal_only(payload)
+    }
+
+    fn leader(&self) -> Option<Name> {
+        self.layer.leader()
+    }
+
+    fn appoint(
+        &mut self,
+        now: Time,
+        member: &Name,
+        office: Office,
+        until: Time,
+    ) -> Result<(), Ineligible> {
+        self.layer.appoint(now, member, office, until)
     }
 }

@@ -55,6 +55,8 @@ pub struct Campaign {
     regroups: bool,
     /// The least and the most that a process allows.
     levels: (Level, Level),
+    has_causal_only: bool,
+    has_offices: bool,
 }
 
 /// What a new process is made from.
@@ -77,6 +79,8 @@ pub struct Boot<G> {
     pub recovers: bool,
     /// For the layer's settings, if the campaign has [levels](WideCampaign::levels).
     pub highest_level: Level,
+    /// For the layer's settings, if the campaign has [offices](WideCampaign::offices).
+    pub is_observer: bool,
 }
 
 /// What a run that passed went through. Summed over seeds, it shows that the faults had an effect.
@@ -127,6 +131,14 @@ pub struct Outcome {
     pub rises: usize,
     /// Processes that stopped because they were below their group's level.
     pub below_level: usize,
+    /// Deliveries of messages that asked for causal order only.
+    pub causal_only: usize,
+    /// Deliveries at members that were observers then.
+    pub observed: usize,
+    /// Changes of view in which an observer got a vote.
+    pub promotions: usize,
+    /// Changes of view in which a voter became an observer.
+    pub demotions: usize,
     /// The [fingerprint](crate::Tally::fingerprint) of the traffic.
     pub fingerprint: u64,
     /// The sends, deliveries, views and crashes, if the campaign is [traced](Campaign::traced).
@@ -174,6 +186,8 @@ impl Campaign {
             wide: false,
             regroups: false,
             levels: (Level::FIRST, Level::FIRST),
+            has_causal_only: false,
+            has_offices: false,
         }
     }
 
@@ -217,6 +231,11 @@ impl Campaign {
     #[must_use]
     pub fn traced(self, traced: bool) -> Self {
         Self { traced, ..self }
+    }
+
+    /// Whether the member with this index starts as an observer. Below level 2 it might never get in.
+    fn observes(&self, slot: usize) -> bool {
+        self.has_offices && self.levels.0 >= Level::SECOND && slot >= self.founders && slot % 3 != 1
     }
 
     fn names(&self) -> impl Iterator<Item = Name> + use<> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ordercast_protocol::Office;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -70,6 +71,10 @@ pub enum Action {
     Throttle { from: Option<Target>, bytes_per_second: u32 },
     /// In a wide campaign, its application takes only so many events.
     Slow { member: Target, events_per_second: u32 },
+    /// Like `Send`, in causal order only.
+    SendCausal { from: Target, count: usize, size: usize },
+    /// In a wide campaign, `by` asks the group to give `member` an `office`.
+    Appoint { by: Target, member: Target, office: Office },
 }
 
 struct Draw<'a> {
@@ -99,6 +104,13 @@ impl Campaign {
                 draw.fault(at);
             }
             at += draw.span(self.faults_for / 30);
+        }
+        // These are drawn last, so that a seed has the same faults with and without them.
+        if self.has_causal_only {
+            draw.add_causal_only();
+        }
+        if self.has_offices {
+            draw.add_appointments();
         }
         draw.plan.sort_by_key(|(at, _)| *at);
         draw.plan
@@ -131,6 +143,33 @@ impl Draw<'_> {
             _ => Action::Send { from, count: 1, size: self.rng.random_range(0..=largest / 50) },
         };
         self.plan.push((at, action));
+    }
+
+    /// Each follows a total message closely, so that it often has that as a cause without a position.
+    fn add_causal_only(&mut self) {
+        for (at, action) in self.plan.clone() {
+            if let Action::Send { from, count, size } = action {
+                let from = if self.rng.random() { from } else { self.target() };
+                let at = at + self.span(self.campaign.faults_for / 300);
+                self.plan.push((at, Action::SendCausal { from, count, size }));
+            }
+        }
+    }
+
+    fn add_appointments(&mut self) {
+        let (offices, everyone) = (
+            [Office::Leader, Office::Voter, Office::Observer],
+            self.campaign.founders + self.campaign.joiners,
+        );
+        for _ in 0..self.rng.random_range(0..30) {
+            let at = self.rng.random_range(Duration::ZERO..self.campaign.faults_for);
+            let (by, office) = (self.target(), offices[self.rng.random_range(0..3)]);
+            let member = match office {
+                Office::Observer => self.target(),
+                _ => Target::Member(self.rng.random_range(0..everyone)),
+            };
+            self.plan.push((at, Action::Appoint { by, member, office }));
+        }
     }
 
     fn fault(&mut self, at: Duration) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use ordercast_protocol::{GroupId, Halt, Level, Name, Run, Time, View};
+use ordercast_protocol::{GroupId, Halt, Level, Name, Office, Run, Time, View};
 
 /// A message's number among all that were accepted in a run.
 pub(super) type Id = usize;
@@ -35,6 +35,8 @@ pub(super) enum Step {
     Excluded,
     Regrouped(GroupId),
     Halted(Halt),
+    /// Its request that a member have an office has been accepted.
+    Appoints(Name, Office),
     BarrierAsked,
     Barrier,
     Left,
@@ -59,6 +61,8 @@ pub(super) struct Record {
     pub(super) survivors: Vec<usize>,
     /// The groups that took over from another, and so deliver messages that were sent in that.
     pub(super) successors: BTreeSet<GroupId>,
+    /// The messages that asked for causal order only.
+    pub(super) causal_only: BTreeSet<Id>,
     /// When a member of one group reached a member of another, with no fault in the network.
     pub(super) meetings: Vec<(Time, [GroupId; 2])>,
     /// A process that founded a group, and a member of another that had long been able to reach it.
@@ -85,7 +89,11 @@ impl fmt::Display for Record {
                 Step::Snapshot { state, .. } => writeln!(f, "Snapshot of {} messages", state.len()),
                 Step::View(view) => {
                     let members = view.members.iter().map(|m| (&m.name, m.incarnation.0));
-                    writeln!(f, "View {} {:?}", view.id, members.collect::<Vec<_>>())
+                    write!(f, "View {} {:?}", view.id, members.collect::<Vec<_>>())?;
+                    view.observers
+                        .iter()
+                        .try_for_each(|it| write!(f, " +{}/{}", it.name, it.incarnation.0))?;
+                    writeln!(f)
                 }
                 Step::Delivered { id, run, seq, position, .. } => {
                     writeln!(f, "Delivered({id}), number {seq} of {}, at {position:?}", run.name)

@@ -58,6 +58,22 @@ impl WideCampaign {
         Self(Campaign { levels: (least.min(most), most), ..self.0 })
     }
 
+    /// Whether about half of the messages ask for causal order only. Those must take no position, and
+    /// are held to all other guarantees.
+    #[must_use]
+    pub fn causal_only(self, has_causal_only: bool) -> Self {
+        Self(Campaign { has_causal_only, ..self.0 })
+    }
+
+    /// Whether members are appointed to lead, vote and observe. If every process allows level 2, most
+    /// joiners also start [as observers](Boot::is_observer).
+    ///
+    /// No view may give a member an office that it neither started with nor was appointed to.
+    #[must_use]
+    pub fn offices(self, has_offices: bool) -> Self {
+        Self(Campaign { has_offices, ..self.0 })
+    }
+
     /// The names of the founders, and then of the members that may join.
     pub fn names(&self) -> impl Iterator<Item = Name> + use<> {
         self.0.names()

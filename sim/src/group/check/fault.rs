@@ -53,4 +53,6 @@ pub enum Fault {
         "{process} is at level {level}, which it does not allow, or out of step with its group"
     )]
     Level { process: String, level: Level },
+    #[error("in view {view}, {member} has an office that nobody gave it")]
+    Office { member: String, view: u64 },
 }

@@ -2,6 +2,7 @@
 
 mod fault;
 pub(super) mod levels;
+pub(super) mod offices;
 mod rivals;
 mod set;
 
@@ -32,6 +33,8 @@ struct Reader {
     /// It has changed groups, and nothing has shown yet that its log counts in the new one.
     is_between_groups: bool,
     log: Vec<Id>,
+    /// How many of those have a position.
+    positions: usize,
     set: Set,
     view: u64,
     /// Whether it has been in the group, and skipped nothing, since it installed that view.
@@ -89,6 +92,11 @@ pub(super) fn check(campaign: &Campaign, record: &Record) -> Result<(), Fault> {
     })
 }
 
+/// The messages of `log` that have positions.
+fn ordered(record: &Record, log: &[Id]) -> Vec<Id> {
+    log.iter().copied().filter(|id| !record.causal_only.contains(id)).collect()
+}
+
 impl<'a> Checker<'a> {
     fn read(&mut self, now: Time, at: usize, step: &'a Step) -> Result<(), Fault> {
         let process = || self.record.label(at);
@@ -105,7 +113,7 @@ impl<'a> Checker<'a> {
             Step::Delivered { id, run, seq, position, own } => {
                 self.delivery(now, at, *id, run)?;
                 self.sender_order(at, *id, run, *seq)?;
-                self.position(at, *position)?;
+                self.position(at, *position, !self.record.causal_only.contains(id))?;
                 if *own || self.readers[at].unreturned.contains(id) {
                     self.comes_back(at, *id, *own)?;
                     self.readers[at].relied_on.insert(*id);
@@ -124,7 +132,8 @@ impl<'a> Checker<'a> {
                 (reader.log, reader.set, reader.confirmed) = (state.clone(), Set::default(), 0);
                 reader.is_between_groups = false;
                 state.iter().for_each(|id| _ = reader.set.insert(*id));
-                self.position(at, *position)?;
+                reader.positions = ordered(self.record, state).len();
+                self.position(at, *position, true)?;
             }
             Step::View(view) => self.view(at, view)?,
             Step::Basis(basis) => {
@@ -149,7 +158,7 @@ impl<'a> Checker<'a> {
                 reader.has_left = true;
                 self.all_came_back(at)?;
             }
-            Step::Allows(_) | Step::Level(_) | Step::Note(_) => {}
+            Step::Allows(_) | Step::Level(_) | Step::Appoints(..) | Step::Note(_) => {}
         }
         Ok(())
     }
@@ -178,6 +187,7 @@ impl<'a> Checker<'a> {
             return Err(Fault::Repeated { process: process(), message });
         }
         reader.log.push(message);
+        reader.positions += usize::from(!self.record.causal_only.contains(&message));
         reader.is_between_groups = false;
         let history = self.histories.entry(reader.group).or_default();
         if history.delivered.insert(message) {
@@ -206,9 +216,9 @@ impl<'a> Checker<'a> {
     }
 
     /// Positions count without gaps.
-    fn position(&self, at: usize, position: Option<u64>) -> Result<(), Fault> {
-        let expected = self.readers[at].log.len();
-        if self.campaign.total && position != Some(expected as u64) {
+    fn position(&self, at: usize, position: Option<u64>, takes_one: bool) -> Result<(), Fault> {
+        let expected = self.readers[at].positions;
+        if self.campaign.total && position != takes_one.then_some(expected as u64) {
             return Err(Fault::Position { process: self.record.label(at), position, expected });
         }
         Ok(())
@@ -231,7 +241,7 @@ impl<'a> Checker<'a> {
     /// A view has one content, and all who pass into it have delivered the same.
     fn view(&mut self, at: usize, view: &'a View) -> Result<(), Fault> {
         let (process, reader) = (self.record.label(at), &mut self.readers[at]);
-        let has_me = view.members.iter().any(|m| m.name == self.record.processes[at].name);
+        let has_me = view.find(&self.record.processes[at].name).is_some();
         let history = self.histories.entry(reader.group).or_default();
         if *history.views.entry(view.id).or_insert(view) != view
             || view.id <= reader.view
@@ -266,7 +276,8 @@ impl<'a> Checker<'a> {
         }
         (0..self.readers.len()).for_each(|at| self.break_off(at));
         self.histories.values().filter(|_| self.campaign.total).try_for_each(|history| {
-            let logs: Vec<_> = history.logs.iter().map(|(_, log)| log).collect();
+            let logs: Vec<_> =
+                history.logs.iter().map(|(_, log)| ordered(self.record, log)).collect();
             check_agreement(&logs).map_err(|found| {
                 let label = |log: usize| self.record.label(history.logs[log].0);
                 let processes = (label(found.logs.0), label(found.logs.1));

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use ordercast_protocol::{Group, Time};
+use ordercast_protocol::{Group, Office, Time};
 
 use super::ticks::TICKS_A_SECOND;
-use super::{Action, Applications, Boot, Disk, World, network};
+use super::{Action, Applications, Boot, Disk, Step, World, network};
 use crate::bottleneck::Bottleneck;
 
 /// The longest delay at which a founder's wait is promised to be enough.
@@ -23,6 +23,22 @@ where
                 self.with(self.find(from), |all, process, layer, now| {
                     (0..count).map_while(|_| all.send(process, layer, now, size)).count()
                 });
+            }
+            Action::SendCausal { from, count, size } => {
+                self.with(self.find(from), |all, process, layer, now| {
+                    (0..count)
+                        .map_while(|_| all.send_causal_only(process, layer, now, size))
+                        .count()
+                });
+            }
+            Action::Appoint { by, member, office } if self.campaign.wide => {
+                let name = self.name(self.find(member));
+                let asked = self.with(self.find(by), |all, process, layer, now| {
+                    layer.appoint(now, &name, office, now + Duration::from_secs(10)).ok()?;
+                    all.record.steps.push((now, process, Step::Appoints(name, office)));
+                    Some(())
+                });
+                self.may_be_changing |= asked.flatten().is_some() && office != Office::Leader;
             }
             Action::Barrier(at) => _ = self.with(self.find(at), Applications::barrier),
             Action::Weather { loss, duplication, delay } => {

@@ -14,8 +14,7 @@ where
     pub(super) fn follow_incarnations(&mut self) {
         for slot in &mut self.slots {
             let view = slot.process.and_then(|it| self.applications.all[it].view.as_ref());
-            let listed =
-                view.and_then(|view| view.members.iter().find(|it| it.name == slot.me.name));
+            let listed = view.and_then(|view| view.find(&slot.me.name));
             if let Some(listed) = listed.filter(|_| !self.campaign.durable) {
                 slot.me.incarnation = listed.incarnation;
             }

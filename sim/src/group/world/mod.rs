@@ -138,6 +138,7 @@ where
         let record = &self.applications.record;
         check::check(self.campaign, record)?;
         let rises = check::levels::check(record)?;
+        check::offices::check(self.campaign, record, &mut self.outcome)?;
         self.sim.tally().invalid.clone().map_or(Ok(()), |invalid| Err(Fault::Refused(invalid)))?;
         if let Some(reason) = unsettled.filter(|_| !stranded) {
             let status = |(name, Host { layer, .. }): (&Name, &Host<G>)| {
@@ -165,6 +166,7 @@ where
             slow_events: self.applications.slow_events,
             rises,
             below_level: record.count(|step| matches!(step, Step::Halted(Halt::BelowLevel { .. }))),
+            causal_only: record.count(|step| matches!(step, Step::Delivered { id, .. } if record.causal_only.contains(id))),
             fingerprint: self.sim.tally().fingerprint,
             trace: self.sim.trace().cloned(),
             ..self.outcome
@@ -255,9 +257,18 @@ where
         let recovers = from == Disk::Recovered;
         let how = if recovers { "is recovered" } else { "starts" };
         let (name, note) = (me.name.clone(), format!("{how} as incarnation {}", me.incarnation.0));
-        let highest_level = self.highest_level(seed);
-        let layer =
-            (self.boot)(Boot { me, start, seed, now, previous, founding, recovers, highest_level });
+        let (highest_level, is_observer) = (self.highest_level(seed), self.campaign.observes(slot));
+        let layer = (self.boot)(Boot {
+            me,
+            start,
+            seed,
+            now,
+            previous,
+            founding,
+            recovers,
+            highest_level,
+            is_observer,
+        });
         self.note_highest(new, highest_level);
         self.sim.add(name, Host::new(layer, new, members, !wide));
         self.note(slot, note);

@@ -2,4 +2,5 @@
 
 mod machines;
 mod promises;
+mod ready_made;
 mod upgrades;

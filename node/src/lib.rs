@@ -29,8 +29,11 @@
 //! | to | use |
 //! | --- | --- |
 //! | send and receive | [`Config::start`], [`Sender`], [`Receiver`] |
+//! | send to one member, or ask and collect replies | [`Sender::send_to`], [`Sender::ask`], [`Sender::ask_all`] |
+//! | follow or choose the leader, and add observers | [`Sender::watch_leader`], [`Sender::transfer`], [`Config::observer`] |
 //! | keep one state at every member | [`Config::start_machine`], [`Machine`], [`Replicated`] |
 //! | the same, with no versions, retries or timers | [`Config::replicate`], [`StateMachine`], [`Replica`] |
+//! | share a map, take a lock, or run a task on one member | [`map`], [`Replicated::lock`], [`Replicated::run_singleton`] |
 //! | learn why delivery has stopped | [`Sender::status`], [`Remote`] |
 //! | back up a durable group, and restore it | [`Remote::backup`], [`Backup`], [`Inspection`] |
 //! | run many groups on one port | [`Endpoint`] |
@@ -61,23 +64,27 @@ pub use datadir::{
 pub use endpoint::fuzzing as fuzzing_tcp;
 pub use endpoint::{BindError, Endpoint, EndpointConfig, Tls, TlsError};
 pub use error::{
-    BarrierError, RecvError, ReplicaError, SendError, StartError, Stopped, Unconfirmed,
+    AppointError, AskError, BarrierError, NeedsLevel, RecvError, ReplicaError, SendError,
+    StartError, Stopped, Unconfirmed,
 };
 #[cfg(fuzzing)]
 pub use group::requests::fuzzing as fuzzing_requests;
 pub use group::{
-    Changes, Config, Delivery, Event, ExecuteError, Order, PeerStatus, Receipt, Receiver, Remote,
-    RemoteError, RemoteErrorKind, Replica, ReplicaStatus, Replicated, Sender, SnapshotRequest,
-    SnapshotStatus, Status, UnknownOrder, Wait,
+    Changes, Config, Delivery, Event, ExecuteError, LeaderWatch, LockError, LockGuard, MapWatch,
+    Order, PeerStatus, Receipt, Receiver, Remote, RemoteError, RemoteErrorKind, Replica,
+    ReplicaStatus, Replicated, Request, Responder, Sender, SnapshotRequest, SnapshotStatus, Status,
+    UnknownOrder, Wait, WatchError,
 };
 pub use key::{KeyError, Keyring};
 pub use ordercast_protocol::{
-    GroupId, Halt, Incarnation, InvalidName, Level, Member, Name, Reason, Run, RunId, View,
+    GroupId, Halt, Incarnation, Ineligible, InvalidName, Level, Member, Name, Reason, Run, RunId,
+    View,
 };
 pub use ordercast_replica::{
-    Codec, CodecError, CommandError, CommandId, Context, Incompatible, InvalidCommandId, Machine,
-    Reader, Session, StateMachine, Timestamp, Writer, digest,
+    Codec, CodecError, CommandError, CommandId, Context, Embeds, Incompatible, InvalidCommandId,
+    Machine, Reader, Session, StateMachine, Timestamp, Writer, digest, locks, map,
 };
+pub use ordercast_view::direct::{NoReply, Replies, Until};
 
 /// The node's messages travel as postcard, with the same guards as a replica's commands.
 mod codec {
@@ -97,7 +104,10 @@ pub(crate) fn random() -> u64 {
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/endpoints.md")]
 #[doc = include_str!("../../docs/gossip.md")]
+#[doc = include_str!("../../docs/leaders.md")]
 #[doc = include_str!("../../docs/machines.md")]
+#[doc = include_str!("../../docs/messages.md")]
+#[doc = include_str!("../../docs/ready-made.md")]
 #[doc = include_str!("../../docs/replicas.md")]
 #[doc = include_str!("../../docs/versions.md")]
 struct Manual;

@@ -113,7 +113,7 @@ impl EndpointConfig {
         self
     }
 
-    /// Adds a DNS name to those whose certificates may remove or retire members. Until one is named,
+    /// Adds a DNS name to those whose certificates may change a group or back it up. Until one is named,
     /// anyone may who can connect. Any certificate may still ask for a status.
     pub fn operator(mut self, name: impl ToString) -> Self {
         self.operators.push(name.to_string().trim().into());

@@ -15,7 +15,7 @@ use tokio::{
 use super::{
     dial::Route,
     handshake::{self, Candidate, Progress},
-    hello::{ChannelId, Hello, Offer, ProcessId, ReplicaTerms, Terms, Verdict},
+    hello::{ChannelId, Hello, Offer, Plane, ProcessId, ReplicaTerms, Terms, Verdict},
     link::{Link, Rank},
     secure::{Cipher, Credentials},
     settings::Settings,
@@ -91,7 +91,9 @@ pub fn frames(old: bool, part: Part) -> Vec<Vec<u8>> {
         Control::Close("h".parse().unwrap()),
     ];
     frames.extend(controls.map(|control| bytes(|to| control.write(to))));
-    frames.push(bytes(|to| two::write_message(CHANNEL, &"hi", to)));
+    for plane in [Plane::Group, Plane::Direct] {
+        frames.push(bytes(|to| two::write_message((CHANNEL, plane), &"hi", to)));
+    }
     frames
 }
 

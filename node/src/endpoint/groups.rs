@@ -13,7 +13,7 @@ use tracing::Span;
 
 use super::{
     channel::Channel,
-    hello::ChannelId,
+    hello::{ChannelId, Plane},
     network::Network,
     schedule::Schedule,
     tenant::{Lodging, Tenancy, Tenant, Transport, Turn},
@@ -124,11 +124,17 @@ impl Groups {
     }
 
     #[inline]
-    pub(super) fn deliver(&mut self, now: Instant, from: &Name, to: ChannelId, message: &[u8]) {
+    pub(super) fn deliver(
+        &mut self,
+        now: Instant,
+        from: &Name,
+        (to, plane): (ChannelId, Plane),
+        message: &[u8],
+    ) {
         let Some(group) = self.open.get_mut(&to) else { return };
         self.schedule.make_ready(to);
         group.call(now, |tenant, Lodging { channel, .. }, _| {
-            if let Err(fault) = tenant.handle_message(now, from, message) {
+            if let Err(fault) = tenant.handle_message(now, (from, plane), message) {
                 channel.traffic.invalid_messages.increment(1);
                 channel.complaints.raise(now, format!("ignored a message from {from}: {fault}"));
             }

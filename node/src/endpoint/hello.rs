@@ -17,6 +17,15 @@ pub(crate) struct ProcessId(pub(super) u64);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ChannelId(pub(super) u64);
 
+/// Which of a group's two protocols a message is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Plane {
+    /// Its order and its membership.
+    Group,
+    /// Its direct messages, requests and replies. Wire 1 has no frame for them.
+    Direct,
+}
+
 impl ChannelId {
     /// Stands for the number that wire 1 does not give its one group. Others count from 1.
     pub(super) const OF_WIRE_1: Self = Self(0);

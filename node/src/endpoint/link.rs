@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::{
     connection::Connection,
-    hello::{ChannelId, Offer},
+    hello::{ChannelId, Offer, Plane},
     lanes::{Dropped, Lanes, Outlet},
     limits,
     refusal::invalid,
@@ -81,17 +81,17 @@ impl Link {
     pub(super) fn next_control(
         &mut self,
         now: Instant,
-        mut take: impl FnMut(ChannelId, &[u8]),
+        mut take: impl FnMut((ChannelId, Plane), &[u8]),
     ) -> io::Result<Option<Control>> {
         loop {
             let sort = |frame: &[u8]| {
                 let frame = match self.sole_channel {
                     Some(_) if frame.is_empty() => Frame::Nothing,
-                    Some(channel) => Frame::Message(channel, frame),
+                    Some(channel) => Frame::Message((channel, Plane::Group), frame),
                     None => Frame::read(frame)?,
                 };
                 match frame {
-                    Frame::Message(to, message) if self.lanes.is_open(to) => take(to, message),
+                    Frame::Message(to, message) if self.lanes.is_open(to.0) => take(to, message),
                     Frame::Control(control) => return Ok(Some(control)),
                     Frame::Message(..) | Frame::Nothing => {}
                 }
@@ -123,13 +123,14 @@ impl Link {
     pub(super) fn send(
         &mut self,
         now: Instant,
-        channel: ChannelId,
+        (channel, plane): (ChannelId, Plane),
         message: impl Serialize + Versioned,
     ) -> Result<(), Dropped> {
         let (lanes, connection) = (&mut self.lanes, &mut self.connection);
         match connection.wire {
-            Wire::Two => lanes
-                .send(channel, connection, |theirs, to| two::write_message(theirs, &message, to))?,
+            Wire::Two => lanes.send(channel, connection, |theirs, to| {
+                two::write_message((theirs, plane), &message, to)
+            })?,
             Wire::One => match message.for_wire_1() {
                 Some(message) => {
                     lanes.send(channel, connection, |_, to| one::write(&message, to))?

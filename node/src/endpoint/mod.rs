@@ -40,7 +40,7 @@ pub(crate) use self::{
     config::Bound,
     dial::Target,
     handshake::ask,
-    hello::{ReplicaTerms, Terms, printable},
+    hello::{Plane, ReplicaTerms, Terms, printable},
     limits::{FOUNDING_WAIT, Timeouts},
     refusal::{Refusal, invalid},
     settings::Settings,

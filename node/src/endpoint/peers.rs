@@ -12,7 +12,7 @@ use ordercast_protocol::Name;
 use super::{
     connection::Connection,
     dial::whereabouts::{self, Sighting},
-    hello::{ChannelId, Hello, ProcessId},
+    hello::{ChannelId, Hello, Plane, ProcessId},
     limits::{self, Timeouts},
     link::Link,
     metrics::Traffic,
@@ -175,7 +175,7 @@ impl Peers {
         cx: &mut Context<'_>,
         now: Instant,
         controls: &mut Vec<(ProcessId, Control)>,
-        mut take: impl FnMut(&Name, ChannelId, &[u8]),
+        mut take: impl FnMut(&Name, (ChannelId, Plane), &[u8]),
     ) -> bool {
         let mut more = false;
         for (process, peer) in &mut self.by_process {
@@ -204,7 +204,7 @@ impl Peers {
         &mut self,
         now: Instant,
         process: ProcessId,
-        mut take: impl FnMut(&Name, ChannelId, &[u8]),
+        mut take: impl FnMut(&Name, (ChannelId, Plane), &[u8]),
     ) -> Option<Control> {
         self.by_process.get_mut(&process)?.visit(&mut self.closed, |name, link, _| {
             link.next_control(now, |to, message| take(name, to, message))

@@ -18,7 +18,7 @@ use super::{
     channel::{Channel, News},
     connection::Connection,
     dial::Target,
-    hello::Terms,
+    hello::{Plane, Terms},
     lanes::Dropped,
     limits::{self, Timeouts},
     network::Network,
@@ -33,7 +33,12 @@ pub(crate) trait Tenant: Send {
     fn handle_news(&mut self, now: Instant, news: News);
 
     /// An error says why no correct member could have sent it.
-    fn handle_message(&mut self, now: Instant, from: &Name, message: &[u8]) -> Result<(), String>;
+    fn handle_message(
+        &mut self,
+        now: Instant,
+        from: (&Name, Plane),
+        message: &[u8],
+    ) -> Result<(), String>;
 
     /// Does a bounded amount of work. A turn follows every message and news, and every wake of `cx`.
     fn turn(&mut self, cx: &mut Context<'_>, transport: &mut Transport<'_>) -> Turn;
@@ -100,10 +105,17 @@ pub(crate) struct Transport<'a> {
 impl Transport<'_> {
     /// Queues `message`, or drops it if there is no link or no room.
     #[inline]
-    pub(crate) fn send(&mut self, to: &Name, message: impl Serialize + Versioned) {
+    pub(crate) fn send(
+        &mut self,
+        (to, plane): (&Name, Plane),
+        message: impl Serialize + Versioned,
+    ) {
         let Channel { id, holders, traffic, .. } = &self.lodging.channel;
         let link = holders.get(to).and_then(|it| self.network.peers.link_mut(it.claimant.0));
-        match link.ok_or(Dropped::NoLink).and_then(|link| link.send(self.now, *id, message)) {
+        match link
+            .ok_or(Dropped::NoLink)
+            .and_then(|link| link.send(self.now, (*id, plane), message))
+        {
             Ok(()) => {}
             Err(Dropped::NoLink) => traffic.dropped_unlinked.increment(1),
             Err(Dropped::QueueFull) => traffic.dropped_queue_full.increment(1),
@@ -178,6 +190,13 @@ impl Transport<'_> {
 
     pub(crate) fn is_linked(&self, name: &Name) -> bool {
         self.lodging.channel.is_linked(self.now, &self.network.peers, name)
+    }
+
+    /// The peers in this group that are of the first release.
+    pub(crate) fn speakers_of_wire_1(&self) -> impl Iterator<Item = &Name> {
+        let wire = |process| Some(self.network.peers.link(process)?.connection.wire);
+        let holders = self.lodging.channel.holders.iter();
+        holders.filter(move |(_, it)| wire(it.claimant.0) == Some(Wire::One)).map(|(name, _)| name)
     }
 
     /// Where `member` is dialled from here, if that is known.

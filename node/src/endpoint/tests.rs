@@ -193,7 +193,9 @@ async fn a_peer_of_wire_version_one_is_sent_only_what_it_can_read() {
         let mut link = Link::new(now, connection(near, wire, None), rank, false);
         link.lanes.open(OURS, ChannelId(7));
         link.tell(Control::Listed);
-        (1..=2).for_each(|number| link.send(now, OURS, Number(number)).unwrap());
+        (1..=2).for_each(|number| {
+            link.send(now, (OURS, super::Plane::Group), Number(number)).unwrap()
+        });
         tokio::spawn(link.connection.close());
         let mut bytes = Vec::new();
         tokio::io::copy(&mut far, &mut bytes).await.unwrap();

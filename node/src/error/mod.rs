@@ -9,6 +9,6 @@ pub(crate) use self::start::{parse_name, require};
 pub use self::{
     receive::RecvError,
     replica::ReplicaError,
-    send::{BarrierError, SendError, Stopped, Unconfirmed},
+    send::{AppointError, AskError, BarrierError, NeedsLevel, SendError, Stopped, Unconfirmed},
     start::StartError,
 };

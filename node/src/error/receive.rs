@@ -1,6 +1,7 @@
 use bytes::Bytes;
 use ordercast_protocol::{Delivery, Halt, Name, Run};
 
+use super::NeedsLevel;
 use crate::{CodecError, Incompatible, StoreError};
 
 /// Why [`Receiver::recv`](crate::Receiver::recv) gave no event. The member has stopped, unless a variant says otherwise.
@@ -50,4 +51,19 @@ pub enum RecvError {
     /// The member is a replica, and the group has refused its code at the door.
     #[error(transparent)]
     Incompatible(Incompatible),
+    /// A direct message or a request is not of the expected type. A request is declined, and
+    /// delivery goes on.
+    #[error("a direct message or request of {from} does not decode: {cause}")]
+    #[non_exhaustive]
+    UndecodableDirect {
+        /// Who sent it.
+        from: Name,
+        /// The message as it came.
+        payload: Bytes,
+        /// What was wrong with it.
+        cause: CodecError,
+    },
+    /// The member was to [observe](crate::Config::observer), and its group cannot have observers.
+    #[error("cannot join as an observer: {0}")]
+    NeedsLevel(NeedsLevel),
 }

@@ -1,3 +1,6 @@
+use ordercast_protocol::{Ineligible, Name};
+use ordercast_view::direct::NoReply;
+
 use crate::CodecError;
 
 /// A message that was not accepted, and so will never be delivered.
@@ -25,6 +28,71 @@ pub enum SendError {
     /// The group is full. Only [`try_send`](crate::Sender::try_send) says so, where `send` waits.
     #[error("the group has no room for another message yet")]
     Full,
+    /// Only a sequencer group and a causal one take a message in causal order only.
+    #[error("only a sequencer group or a causal one takes a message in causal order only")]
+    Unsupported,
+    /// Some members could not understand it.
+    #[error(transparent)]
+    NeedsLevel(#[from] NeedsLevel),
+    /// The member that it was for is not in the view.
+    #[error("the view has no member called {0}")]
+    NoSuchMember(Name),
+    /// The member that it was for is still in the view, but is silent or its process is gone.
+    #[error("{0} is suspected to have failed")]
+    Suspected(Name),
+    /// A request's time ran out before it could be sent.
+    #[error(
+        "the deadline came before the request could be sent: this member is not in the group, or \
+         has too many requests open"
+    )]
+    Expired,
+}
+
+/// The group is below [level](crate::Level) 2, which has observers, appointments, and causal-only
+/// and direct messages.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "that needs level 2, and the group is kept at level 1 by {}: upgrade each, or end its hold",
+    Vec::from_iter(lacking.iter().map(Name::as_str)).join(", ")
+)]
+#[non_exhaustive]
+pub struct NeedsLevel {
+    /// The members that are of an older release, are [held](crate::Config::hold_level), or are not
+    /// heard.
+    pub lacking: Vec<Name>,
+}
+
+/// Why a request to one member has no reply.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AskError {
+    /// The request was not sent.
+    #[error(transparent)]
+    NotSent(#[from] SendError),
+    /// The request was sent, and the member may have acted on it.
+    #[error("there is no reply, as {0}")]
+    NoReply(#[from] NoReply),
+}
+
+/// Why a member was not made the leader, a voter or an observer.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AppointError {
+    /// The group's order or its view rules that out.
+    #[error(transparent)]
+    Ineligible(#[from] Ineligible),
+    /// Some members could not understand it.
+    #[error(transparent)]
+    NeedsLevel(#[from] NeedsLevel),
+    /// It has not happened in time, and may still.
+    #[error(
+        "that has not happened yet: it needs a majority of the voters, and a member that is to lead \
+         or vote must be up and have caught up"
+    )]
+    Unsettled,
+    /// The member that was asked stopped first.
+    #[error(transparent)]
+    Stopped(#[from] Stopped),
 }
 
 /// The member has left its group or failed, and answers no more.

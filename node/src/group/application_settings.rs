@@ -23,6 +23,7 @@ pub(crate) struct ApplicationSettings {
     pub(crate) vet: Option<Vet>,
     /// Send nothing after an unconfirmed message until the application says so.
     pub(crate) stop_at_gap: bool,
+    pub(crate) leader_events: bool,
     /// The positions whose commands a replica does not apply.
     pub(crate) skipped: BTreeSet<u64>,
     pub(crate) hold_version: Option<u32>,

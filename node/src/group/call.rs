@@ -1,9 +1,10 @@
 //! What an application asks of its member's driver.
 
-use ordercast_protocol::{Level, Name};
+use ordercast_protocol::{Level, Name, Office};
 use tokio::sync::oneshot;
 
 use super::Status;
+use crate::AppointError;
 
 /// A question from the application.
 pub(crate) enum Call {
@@ -14,4 +15,5 @@ pub(crate) enum Call {
     Ready(oneshot::Sender<()>),
     AllowLevel(Level, oneshot::Sender<()>),
     Retire(oneshot::Sender<()>),
+    Appoint(Name, Office, oneshot::Sender<Result<(), AppointError>>),
 }

@@ -22,6 +22,7 @@ pub struct Config {
     pub(super) never_found: bool,
     pub(super) found_once: Option<PathBuf>,
     pub(super) regroup: bool,
+    pub(super) observer: bool,
     pub(super) order: Order,
     pub(super) safe: bool,
     pub(super) max_message_bytes: usize,
@@ -68,6 +69,7 @@ impl Config {
             never_found: false,
             found_once: None,
             regroup: false,
+            observer: false,
             order: Order::default(),
             safe: false,
             max_message_bytes: Self::DEFAULT_MAX_MESSAGE_BYTES,
@@ -216,6 +218,21 @@ impl Config {
     /// Consensus only: skips the messages up to and including `position`, which the application has.
     pub fn resume_after(self, position: u64) -> Self {
         Self { after: Some(position), ..self }
+    }
+
+    /// Consensus only: joins as an observer, which delivers and sends, but never votes or leads. Nobody
+    /// waits for it, and it is dropped once it has been silent for three failure timeouts, to join
+    /// again when it can. It never founds a group. A member that the group already lists keeps its
+    /// office: see [`Sender::promote`](crate::Sender::promote).
+    pub fn observer(self, observer: bool) -> Self {
+        Self { observer, ..self }
+    }
+
+    /// Puts an [`Event::Leader`](crate::Event::Leader) among the events whenever this member learns of
+    /// a new sequencer or leader.
+    pub fn leader_events(mut self, wanted: bool) -> Self {
+        self.application.leader_events = wanted;
+        self
     }
 
     /// Says that the application has no state, so that this member is never the source of one.

@@ -11,15 +11,44 @@ use std::{
 };
 
 use bytes::{Bytes, BytesMut};
-use ordercast_protocol::{Run, SnapshotId};
-use tokio::sync::{Notify, oneshot};
+use ordercast_protocol::{Name, Run, SnapshotId};
+use ordercast_view::direct::{self, Direct};
+use serde::Serialize;
+use tokio::sync::{Notify, oneshot, watch};
 
-use crate::{CodecError, RecvError, SendError, group::pace::Pace};
+use super::{
+    pace::Pace,
+    switchboard::{Gate, Switchboard},
+};
+use crate::{CodecError, RecvError, SendError, codec};
 
 /// A layer's event, with its payload still encoded.
 pub(crate) type RawEvent = ordercast_protocol::Event<Bytes, Run>;
 /// Waits for the position of the own message with this index. Dropping it means "unconfirmed".
 pub(crate) type Claim = (u64, oneshot::Sender<Option<u64>>);
+
+/// What waits in the inbox.
+pub(crate) enum Arrival {
+    Layer(RawEvent),
+    Direct(direct::Event),
+    Leader(Name),
+}
+
+/// Own messages, with what their senders have asked for some of them.
+#[derive(Default)]
+pub(crate) struct Outgoing {
+    pub(crate) messages: VecDeque<Bytes>,
+    pub(crate) claims: VecDeque<Claim>,
+    /// The indices of those that take no position.
+    pub(crate) causal_only: VecDeque<u64>,
+}
+
+/// What a sender asks for one message.
+pub(crate) enum Wish {
+    /// To be told its position.
+    Receipt(oneshot::Sender<Option<u64>>),
+    CausalOnly,
+}
 
 const OUTBOX: Load = Load { messages: 2048, bytes: 128 * 1024 };
 /// Few enough events that they are still in the cache when the application takes them.
@@ -57,6 +86,7 @@ pub(crate) struct Handoff {
     pub(crate) stop_at_gap: bool,
     /// Shared by all senders.
     pace: Pace,
+    pub(crate) switchboard: Switchboard,
 }
 
 /// A sender's place among those that wait for room.
@@ -85,6 +115,7 @@ struct State {
     lengths: Vec<usize>,
     accepted: u64,
     claims: VecDeque<Claim>,
+    causal_only: VecDeque<u64>,
     closed: bool,
     /// How many tickets have been given out, and those that still wait for their turn.
     tickets: u64,
@@ -94,7 +125,7 @@ struct State {
     /// The tickets below this were waiting at a gap.
     first_valid_ticket: u64,
 
-    events: VecDeque<RawEvent>,
+    events: VecDeque<Arrival>,
     event_bytes: usize,
     /// The driver has more events than the inbox took.
     backlog: bool,
@@ -105,6 +136,8 @@ struct State {
     taken_watchers: Vec<oneshot::Sender<()>>,
     snapshots: Vec<(SnapshotId, Option<Bytes>)>,
     has_state: Option<bool>,
+    /// `None` once the member has stopped.
+    leader: Option<watch::Sender<Option<Name>>>,
     abandoned: bool,
     ended: bool,
     failure: Option<RecvError>,
@@ -141,14 +174,26 @@ impl Handoff {
         max_message_bytes: usize,
         has_state: Option<bool>,
         stop_at_gap: bool,
+        direct: Direct,
     ) -> Arc<Self> {
+        let leader = Some(watch::Sender::new(None));
         Arc::new(Self {
-            state: Mutex::new(State { has_state, ..State::default() }),
+            state: Mutex::new(State { has_state, leader, ..State::default() }),
             room: Notify::new(),
             max_message_bytes,
             stop_at_gap,
             pace: Pace::default(),
+            switchboard: Switchboard::new(direct),
         })
+    }
+
+    pub(crate) fn check_size(&self, payload: &[u8]) -> Result<(), SendError> {
+        let (bytes, limit) = (payload.len(), self.max_message_bytes);
+        if bytes <= limit { Ok(()) } else { Err(SendError::TooLarge { bytes, limit }) }
+    }
+
+    pub(crate) fn watch_leader(&self) -> watch::Receiver<Option<Name>> {
+        self.lock().leader.as_ref().map_or_else(|| watch::channel(None).1, watch::Sender::subscribe)
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -163,12 +208,12 @@ impl Handoff {
     }
 
     /// Appends a message, or gives `None` and a `ticket` to try again with if the outbox is full.
-    /// `accepted` runs before any other message can follow, and may ask to be told the position.
+    /// `accepted` runs before any other message can follow, and may have a wish for it.
     pub(crate) fn offer<'a>(
         &'a self,
         ticket: &mut Option<Ticket<'a>>,
         encode: impl FnOnce(&mut BytesMut) -> Result<usize, CodecError>,
-        accepted: impl FnOnce() -> Option<oneshot::Sender<Option<u64>>>,
+        accepted: impl FnOnce() -> Option<Wish>,
     ) -> Option<Result<(), SendError>> {
         let mut guard = self.lock();
         let state = &mut *guard;
@@ -202,8 +247,10 @@ impl Handoff {
         };
         state.encoded_bytes += bytes;
         state.lengths.push(bytes);
-        if let Some(claim) = accepted() {
-            state.claims.push_back((state.accepted, claim));
+        match accepted() {
+            Some(Wish::Receipt(claim)) => state.claims.push_back((state.accepted, claim)),
+            Some(Wish::CausalOnly) => state.causal_only.push_back(state.accepted),
+            None => {}
         }
         state.accepted += 1;
         wake(if state.lengths.len() == 1 { state.driver.take() } else { None }, guard);
@@ -212,11 +259,7 @@ impl Handoff {
 
     /// Appends a message that is within the limit, unless the outbox is full or closed.
     pub(crate) fn try_offer_raw(&self, message: &[u8]) -> bool {
-        let copy = |buffer: &mut BytesMut| {
-            buffer.extend_from_slice(message);
-            Ok(message.len())
-        };
-        matches!(self.offer(&mut None, copy, || None), Some(Ok(())))
+        matches!(self.offer(&mut None, copy(message), || None), Some(Ok(())))
     }
 
     pub(crate) fn resume(&self) {
@@ -238,7 +281,7 @@ impl Handoff {
     pub(crate) fn poll_events(
         &self,
         cx: &mut Context<'_>,
-        empty: &mut VecDeque<RawEvent>,
+        empty: &mut VecDeque<Arrival>,
     ) -> Poll<Result<bool, RecvError>> {
         let mut state = self.lock();
         state.pass_watchers();
@@ -279,6 +322,7 @@ impl Handoff {
 
     /// Accepts no more messages, which makes the driver leave the group.
     pub(crate) fn close(&self) {
+        self.switchboard.set_gate(Gate::Closed);
         let mut state = self.lock();
         state.closed = true;
         wake(state.driver.take(), state);
@@ -307,13 +351,14 @@ impl Handoff {
     }
 
     /// Empties the outbox. The messages are slices of one buffer.
-    pub(crate) fn take_outbox(&self, messages: &mut VecDeque<Bytes>, claims: &mut VecDeque<Claim>) {
+    pub(crate) fn take_outbox(&self, Outgoing { messages, claims, causal_only }: &mut Outgoing) {
         let mut state = self.lock();
         if !state.lengths.is_empty() {
             let length = mem::take(&mut state.encoded_bytes);
             let mut bytes = state.encoded.split_to(length).freeze();
             messages.extend(state.lengths.drain(..).map(|length| bytes.split_to(length)));
             claims.append(&mut state.claims);
+            causal_only.append(&mut state.causal_only);
             state.uncalled.pop_first();
             drop(state);
             self.room.notify_waiters();
@@ -334,7 +379,7 @@ impl Handoff {
     }
 
     /// Moves `events` to the inbox. With a `backlog`, the driver is woken when there is room.
-    pub(crate) fn publish(&self, events: &mut VecDeque<RawEvent>, bytes: usize, backlog: bool) {
+    pub(crate) fn publish(&self, events: &mut VecDeque<Arrival>, bytes: usize, backlog: bool) {
         let mut state = self.lock();
         state.backlog = backlog;
         if state.abandoned {
@@ -355,6 +400,10 @@ impl Handoff {
         wake(waker, state);
     }
 
+    pub(crate) fn set_leader(&self, leader: Option<Name>) {
+        self.lock().leader.as_ref().map(|watch| watch.send_replace(leader));
+    }
+
     pub(crate) fn await_barrier(&self, waiter: oneshot::Sender<bool>) {
         self.lock().barriers.push_back(waiter);
     }
@@ -362,7 +411,10 @@ impl Handoff {
     /// No more events follow. Only the first call counts.
     pub(crate) fn end(&self, failure: Option<RecvError>) {
         self.close();
+        self.switchboard.end();
+        self.set_leader(None);
         let mut state = self.lock();
+        state.leader = None;
         if !mem::replace(&mut state.ended, true) {
             state.failure = failure.or(state.failure.take());
         }
@@ -370,5 +422,19 @@ impl Handoff {
         state.barriers.clear();
         state.dismiss_watchers();
         wake(state.receiver.take(), state);
+    }
+}
+
+pub(super) fn encode(message: &impl Serialize) -> Result<Bytes, SendError> {
+    let mut bytes = BytesMut::new();
+    codec::encode(message, &mut bytes).map_err(SendError::Encode)?;
+    Ok(bytes.freeze())
+}
+
+/// Encodes `payload` as it is.
+pub(super) fn copy(payload: &[u8]) -> impl Fn(&mut BytesMut) -> Result<usize, CodecError> {
+    |buffer| {
+        buffer.extend_from_slice(payload);
+        Ok(payload.len())
     }
 }

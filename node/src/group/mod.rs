@@ -5,8 +5,11 @@ mod application_settings;
 mod bulletin;
 mod call;
 mod config;
+mod direct;
 mod driver;
+mod event;
 mod handoff;
+mod leader;
 mod metrics;
 mod order;
 mod pace;
@@ -18,16 +21,21 @@ pub(crate) mod requests;
 mod sender;
 mod start;
 mod status;
+mod switchboard;
 #[cfg(test)]
 mod tests;
 
 pub use self::{
     config::Config,
+    event::{Delivery, Event, Request, Responder, SnapshotRequest},
+    leader::LeaderWatch,
     order::{Order, UnknownOrder},
-    receiver::{Delivery, Event, Receiver, SnapshotRequest},
+    receiver::Receiver,
     remote::Remote,
     remote_error::{RemoteError, RemoteErrorKind},
-    replica::{Changes, ExecuteError, Replica, Replicated},
+    replica::{
+        Changes, ExecuteError, LockError, LockGuard, MapWatch, Replica, Replicated, WatchError,
+    },
     sender::{Receipt, Sender},
     status::{PeerStatus, ReplicaStatus, SnapshotStatus, Status, Wait},
 };

@@ -13,93 +13,23 @@ use std::{
 
 use bytes::Bytes;
 use futures_core::Stream;
-use ordercast_protocol::{self as protocol, Run, SnapshotId, View};
+use ordercast_view::direct;
 use serde::de::DeserializeOwned;
 use tokio::task::{coop::consume_budget, yield_now};
 
-use super::pace::Pace;
-use crate::{
-    RecvError, codec,
-    group::handoff::{Handoff, RawEvent},
+use super::{
+    event::{Event, Request, Responder, SnapshotRequest},
+    handoff::{Arrival, Handoff, RawEvent},
+    pace::Pace,
 };
-
-/// A message, its sender, and its place in the order.
-pub type Delivery<T> = protocol::Delivery<T, Run>;
-
-/// What a member tells its application. Every order gives the same events.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Event<T> {
-    /// The next message in the group's order.
-    Deliver(Delivery<T>),
-    /// The group formed or changed, or this member entered it.
-    View(View),
-    /// This member skips history here, so the application replaces its state.
-    Snapshot {
-        /// In a total order, the last position that `state` includes.
-        position: Option<u64>,
-        /// What an application gave to [`SnapshotRequest::provide`].
-        state: Bytes,
-    },
-    /// The group needs the application's state as of all the events before this one, for a joiner
-    /// or to shorten its log.
-    SnapshotWanted(SnapshotRequest),
-    /// The group went on without this member, which now rejoins by itself.
-    Excluded,
-    /// An own message that the group may or may not have delivered. It is never resent, and it
-    /// comes before any later own message is delivered. Without safe delivery, it may be one that
-    /// this member had delivered before it lost its place in the group.
-    Unconfirmed(T),
-    /// The group had lost its majority, and [starts over](crate::Config::regroup) from its best
-    /// survivor. What only the lost members had delivered is gone, and its positions are used again.
-    Regrouped,
-}
-
-/// Asks for the application's state.
-///
-/// Dropping it says that the application has no state, so that others get theirs from another
-/// member. An application that has provided a state before must answer every request: if it drops
-/// one, its member stops with [`RecvError::StateWithheld`].
-pub struct SnapshotRequest {
-    /// Taken once no answer is left to give.
-    id: Option<SnapshotId>,
-    handoff: Arc<Handoff>,
-}
-
-impl SnapshotRequest {
-    /// Answers. This may come later and from another thread, while events go on. No bytes at all
-    /// are a state like any other.
-    pub fn provide(mut self, state: impl Into<Bytes>) {
-        self.answer(Some(state.into()));
-    }
-
-    fn answer(&mut self, state: Option<Bytes>) {
-        if let Some(id) = self.id.take() {
-            self.handoff.provide_snapshot(id, state);
-        }
-    }
-}
-
-impl Drop for SnapshotRequest {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            self.answer(None);
-        }
-    }
-}
-
-impl fmt::Debug for SnapshotRequest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SnapshotRequest").field(&self.id.map_or(0, |id| id.0)).finish()
-    }
-}
+use crate::RecvError;
 
 /// The events of one member, with messages of type `T`. Dropping it makes the member leave.
 ///
 /// A member whose events are not taken stays in the group, and in the end makes senders wait.
 pub struct Receiver<T> {
     handoff: Arc<Handoff>,
-    taken: VecDeque<RawEvent>,
+    taken: VecDeque<Arrival>,
     pace: Pace,
     /// The last call gave an event, so the time since then was the application's.
     is_busy: bool,
@@ -150,7 +80,7 @@ impl<T> Receiver<T> {
         consume_budget().await;
         loop {
             while let Some(event) = self.taken.pop_front() {
-                if let RawEvent::Deliver(delivery) = event {
+                if let Arrival::Layer(RawEvent::Deliver(delivery)) = event {
                     self.is_busy = true;
                     return Ok(Some(Event::Deliver(delivery)));
                 }
@@ -167,18 +97,35 @@ impl<T> Receiver<T> {
 
     /// Whether the next `recv` may have to wait, which is the moment to flush buffered output.
     pub fn is_idle(&self) -> bool {
-        let is_hidden = |event| {
-            matches!(
-                event,
-                &RawEvent::Barrier | &RawEvent::Level(_) | &RawEvent::Left | &RawEvent::Halted(_)
-            )
+        let is_hidden = |event: &Arrival| {
+            use ordercast_protocol::Event::{Barrier, Halted, Left, Level};
+            matches!(event, Arrival::Layer(Barrier | Level(_) | Left | Halted(_)))
         };
         self.taken.iter().all(is_hidden)
     }
 
     /// For any event but a delivery.
     #[cold]
-    fn translate(&self, event: RawEvent) -> Option<Event<Bytes>> {
+    fn translate(&self, arrival: Arrival) -> Option<Event<Bytes>> {
+        match arrival {
+            Arrival::Layer(event) => self.translate_change(event),
+            Arrival::Leader(name) => Some(Event::Leader(name)),
+            Arrival::Direct(direct::Event::Message { from, payload }) => {
+                Some(Event::Direct { from, payload })
+            }
+            Arrival::Direct(direct::Event::Unconfirmed { to, payload }) => {
+                Some(Event::UnconfirmedDirect { to, payload })
+            }
+            Arrival::Direct(direct::Event::Request { id, payload }) => {
+                let (from, handoff) = (id.from.clone(), self.handoff.clone());
+                let responder = Responder { id: Some(id), handoff };
+                Some(Event::Request(Request { from, payload, responder }))
+            }
+            Arrival::Direct(_) => None,
+        }
+    }
+
+    fn translate_change(&self, event: RawEvent) -> Option<Event<Bytes>> {
         Some(match event {
             RawEvent::View(view) => Event::View(view),
             RawEvent::Snapshot { position, state } => Event::Snapshot { position, state },
@@ -196,26 +143,6 @@ impl<T> Receiver<T> {
                 return None;
             }
             _ => return None,
-        })
-    }
-}
-
-impl Event<Bytes> {
-    fn decode<T: DeserializeOwned>(self) -> Result<Event<T>, RecvError> {
-        Ok(match self {
-            Self::Deliver(delivery) => match codec::decode(&delivery.payload) {
-                Ok(message) => Event::Deliver(delivery.map(|_| message)),
-                Err(cause) => return Err(RecvError::Undecodable { delivery, cause }),
-            },
-            Self::Unconfirmed(payload) => match codec::decode(&payload) {
-                Ok(message) => Event::Unconfirmed(message),
-                Err(cause) => return Err(RecvError::UndecodableUnconfirmed { payload, cause }),
-            },
-            Self::View(view) => Event::View(view),
-            Self::Snapshot { position, state } => Event::Snapshot { position, state },
-            Self::SnapshotWanted(request) => Event::SnapshotWanted(request),
-            Self::Excluded => Event::Excluded,
-            Self::Regrouped => Event::Regrouped,
         })
     }
 }

@@ -1,9 +1,8 @@
-//! Asking a running member from outside its group, as `ordercast status`, `remove`, `retire` and
-//! `backup` do.
+//! Asking a running member from outside its group, as the operator's commands do.
 
 use std::{io, path::Path, time::Duration};
 
-use ordercast_protocol::{MAX_MEMBERS, Member, Name, View};
+use ordercast_protocol::{MAX_MEMBERS, Member, Name, Office, View};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep, timeout},
@@ -11,7 +10,7 @@ use tokio::{
 
 use super::{
     remote_error::RemoteError,
-    requests::{BACKUP_WAIT, Reply, Request},
+    requests::{APPOINTMENT_WAIT, BACKUP_WAIT, Reply, Request},
     status::Status,
 };
 use crate::{
@@ -85,7 +84,7 @@ impl Remote {
     /// The member to ask cannot be reached, knows no such member, or has no majority.
     pub async fn remove(&self, name: &Name) -> Result<(), RemoteError> {
         let find = |status: &Status| -> Option<Option<Member>> {
-            Some(status.view.as_ref()?.members.iter().find(|m| m.name == *name).cloned())
+            Some(status.view.as_ref()?.find(name).cloned())
         };
         let before = find(&self.status().await?);
         if !matches!(self.ask(Request::Remove(name.clone())).await?, Reply::Removing(true)) {
@@ -118,17 +117,52 @@ impl Remote {
         let Reply::Retiring(addresses) = self.ask(Request::Retire).await? else {
             return Err(self.unreachable("it answered another question"));
         };
-        let (own, others): (Vec<_>, Vec<_>) =
-            view.members.into_iter().partition(|member| member.name == status.name);
+        let own = view.find(&status.name).cloned();
+        let is_last_voter = view.members.iter().all(|member| member.name == status.name);
         let mut witnesses: JoinSet<_> = (addresses.into_iter().take(MAX_MEMBERS))
             .map(|address| Self { address, ..self.clone() }.group(status.group.clone()))
             .map(|witness| witness.sees_go(own.clone(), view.id))
             .collect();
         let is_confirmed =
             matches!(timeout(REMOVAL, witnesses.join_next()).await, Ok(Some(Ok(()))));
-        match is_confirmed || others.is_empty() {
+        match is_confirmed || is_last_voter {
             true => Ok(status.name),
             false => Err(RemoteError::Unconfirmed(status.name)),
+        }
+    }
+
+    /// Has the member do as [`Sender::transfer`](crate::Sender::transfer) does.
+    ///
+    /// # Errors
+    /// The member to ask cannot be reached, or `name` cannot lead or does not yet.
+    pub async fn transfer(&self, name: &Name) -> Result<(), RemoteError> {
+        self.appoint(name, Office::Leader).await
+    }
+
+    /// Has the member do as [`Sender::promote`](crate::Sender::promote) does.
+    ///
+    /// # Errors
+    /// The member to ask cannot be reached, or `name` cannot have a vote or has none yet.
+    pub async fn promote(&self, name: &Name) -> Result<(), RemoteError> {
+        self.appoint(name, Office::Voter).await
+    }
+
+    /// Has the member do as [`Sender::demote`](crate::Sender::demote) does.
+    ///
+    /// # Errors
+    /// The member to ask cannot be reached, or `name` is the last voter or still is one.
+    pub async fn demote(&self, name: &Name) -> Result<(), RemoteError> {
+        self.appoint(name, Office::Observer).await
+    }
+
+    async fn appoint(&self, name: &Name, office: Office) -> Result<(), RemoteError> {
+        match self.ask_for_data(Request::Appoint(name.clone(), office), APPOINTMENT_WAIT).await?.0 {
+            Reply::Appointed => Ok(()),
+            Reply::NotAppointed { cause, is_pending } => {
+                let cause = format!("cannot make {name} {office}: {cause}");
+                Err(RemoteError::NotAppointed { cause, is_pending })
+            }
+            _ => Err(self.unreachable("it answered another question")),
         }
     }
 
@@ -164,10 +198,10 @@ impl Remote {
         Ok(draft.finish().await?)
     }
 
-    /// Ends once this member has a view, later than `since`, without `leavers`.
-    async fn sees_go(self, leavers: Vec<Member>, since: u64) {
+    /// Ends once this member has a view, later than `since`, without `leaver`.
+    async fn sees_go(self, leaver: Option<Member>, since: u64) {
         let shows_it =
-            |view: View| view.id > since && !leavers.iter().any(|it| view.members.contains(it));
+            |view: View| view.id > since && leaver.iter().all(|it| view.find(&it.name) != Some(it));
         while !self.status().await.is_ok_and(|status| status.view.is_some_and(shows_it)) {
             sleep(POLL).await;
         }

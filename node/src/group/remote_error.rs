@@ -54,6 +54,15 @@ pub enum RemoteError {
     /// The backup could not be saved.
     #[error(transparent)]
     Backup(#[from] BackupError),
+    /// A member was not made the leader, a voter or an observer.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    NotAppointed {
+        /// What the member that was asked said.
+        cause: String,
+        /// Whether it may still happen.
+        is_pending: bool,
+    },
 }
 
 /// What a [`RemoteError`] is about, for a caller that decides whether to try again.
@@ -82,6 +91,8 @@ pub enum RemoteErrorKind {
     NoBackup,
     /// See [`RemoteError::Backup`].
     Backup,
+    /// The group's order, level or view rules the appointment out.
+    Ineligible,
 }
 
 impl RemoteError {
@@ -111,6 +122,8 @@ impl RemoteError {
             Self::Forbidden => Forbidden,
             Self::NoBackup { .. } => NoBackup,
             Self::Backup(_) => Backup,
+            Self::NotAppointed { is_pending: true, .. } => Unsettled,
+            Self::NotAppointed { .. } => Ineligible,
         }
     }
 }

@@ -19,7 +19,11 @@ use tokio::{
 
 use crate::{
     BarrierError, CodecError, SendError, Status, Stopped, Unconfirmed, codec,
-    group::{call::Call, handoff::Handoff},
+    group::{
+        call::Call,
+        handoff::{Handoff, Wish, copy},
+        order::Order,
+    },
 };
 
 /// Sends messages of type `T` to the whole group, this member included. Clones share one member.
@@ -31,7 +35,8 @@ use crate::{
 /// `serde_json::Value`, or an enum with serde's `tag` or `untagged`. Such a message is sent, and is
 /// [`Undecodable`](crate::RecvError::Undecodable) at every member.
 pub struct Sender<T> {
-    handoff: Arc<Handoff>,
+    pub(super) handoff: Arc<Handoff>,
+    order: Order,
     calls: mpsc::Sender<Call>,
     local_addr: SocketAddr,
     message: PhantomData<fn(&T)>,
@@ -80,14 +85,30 @@ impl<T: Serialize> Sender<T> {
     pub async fn send_tracked(&self, message: &T) -> Result<Receipt, SendError> {
         let (claim, receipt) = oneshot::channel();
         let mut claim = Some(claim);
-        self.offer(|buffer| codec::encode(message, buffer), || claim.take()).await?;
+        self.offer(|buffer| codec::encode(message, buffer), || claim.take().map(Wish::Receipt))
+            .await?;
         Ok(Receipt(receipt))
+    }
+
+    /// Like [`send`](Self::send), for a message that needs causal order only. It takes no position,
+    /// and waits for the sequencer only if one of its causes does. Its causes are all that this member
+    /// has sent or delivered before. All members that pass into the next view deliver it in the same
+    /// one, but each at another place among the messages that are not its causes or effects.
+    ///
+    /// # Errors
+    /// The message was not accepted, perhaps because the order is neither sequencer nor causal.
+    pub async fn send_causal(&self, message: &T) -> Result<(), SendError> {
+        self.offer_causal(|buffer| codec::encode(message, buffer)).await
     }
 }
 
 impl<T> Sender<T> {
-    pub(crate) fn new(handoff: Arc<Handoff>, calls: mpsc::Sender<Call>, at: SocketAddr) -> Self {
-        Self { handoff, calls, local_addr: at, message: PhantomData }
+    pub(crate) fn new(
+        handoff: Arc<Handoff>,
+        calls: mpsc::Sender<Call>,
+        (order, local_addr): (Order, SocketAddr),
+    ) -> Self {
+        Self { handoff, order, calls, local_addr, message: PhantomData }
     }
 
     /// Like [`send`](Self::send), for bytes that travel as they are. Receive them with
@@ -99,27 +120,45 @@ impl<T> Sender<T> {
         self.send_raw_then(payload, || ()).await
     }
 
+    /// Like [`send_causal`](Self::send_causal), for bytes that travel as they are.
+    ///
+    /// # Errors
+    /// The message was not accepted.
+    pub async fn send_causal_raw(&self, payload: &[u8]) -> Result<(), SendError> {
+        self.offer_causal(copy(payload)).await
+    }
+
+    async fn offer_causal(
+        &self,
+        encode: impl Fn(&mut BytesMut) -> Result<usize, CodecError>,
+    ) -> Result<(), SendError> {
+        match self.order {
+            Order::Causal => self.offer(encode, || None).await,
+            Order::Sequencer => {
+                self.handoff.switchboard.pass_gate().await?;
+                self.offer(encode, || Some(Wish::CausalOnly)).await
+            }
+            _ => Err(SendError::Unsupported),
+        }
+    }
+
     /// Calls `accepted` in the order in which the messages of all clones are accepted.
     pub(crate) async fn send_raw_then(
         &self,
         payload: &[u8],
         mut accepted: impl FnMut(),
     ) -> Result<(), SendError> {
-        let copy = |buffer: &mut BytesMut| {
-            buffer.extend_from_slice(payload);
-            Ok(payload.len())
-        };
         let unclaimed = || {
             accepted();
             None
         };
-        self.offer(copy, unclaimed).await
+        self.offer(copy(payload), unclaimed).await
     }
 
     async fn offer(
         &self,
         encode: impl Fn(&mut BytesMut) -> Result<usize, CodecError>,
-        mut accepted: impl FnMut() -> Option<oneshot::Sender<Option<u64>>>,
+        mut accepted: impl FnMut() -> Option<Wish>,
     ) -> Result<(), SendError> {
         // A sender that never has to wait must still let the driver run.
         if self.handoff.is_driver_overdue() {
@@ -217,7 +256,10 @@ impl<T> Sender<T> {
         self.local_addr
     }
 
-    async fn call<A>(&self, call: impl FnOnce(oneshot::Sender<A>) -> Call) -> Result<A, Stopped> {
+    pub(super) async fn call<A>(
+        &self,
+        call: impl FnOnce(oneshot::Sender<A>) -> Call,
+    ) -> Result<A, Stopped> {
         let (answer, answered) = oneshot::channel();
         self.calls.send(call(answer)).await.map_err(|_| Stopped)?;
         answered.await.map_err(|_| Stopped)
@@ -226,7 +268,7 @@ impl<T> Sender<T> {
 
 impl<T> Clone for Sender<T> {
     fn clone(&self) -> Self {
-        Self::new(self.handoff.clone(), self.calls.clone(), self.local_addr)
+        Self::new(self.handoff.clone(), self.calls.clone(), (self.order, self.local_addr))
     }
 }
 

@@ -10,7 +10,7 @@ use ordercast_protocol::{
     Group, Incarnation, Level, MAX_MEMBERS, Member, Name, Start, Time, Versioned, founding::Policy,
 };
 use ordercast_total::consensus::{self, Consensus};
-use ordercast_view as view;
+use ordercast_view::{self as view, direct::Direct};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
 use tracing::Span;
@@ -71,7 +71,8 @@ impl Config {
             }
         };
         let (has_state, stop_at_gap) = (self.application.has_state, self.application.stop_at_gap);
-        let handoff = Handoff::new(self.max_message_bytes, has_state, stop_at_gap);
+        let direct = self.direct(endpoint.name())?;
+        let handoff = Handoff::new(self.max_message_bytes, has_state, stop_at_gap, direct);
         let (call, calls) = mpsc::channel(QUEUED_CALLS);
         let (profile, founders, marker) = self.profile(&endpoint, group.clone(), &targets).await?;
         let (name, address) = (endpoint.name(), endpoint.address());
@@ -94,7 +95,7 @@ impl Config {
         member.in_scope(|| span.in_scope(started));
         let refused = |cause| StartError::Settings(format!("cannot open `{group}`: {cause}"));
         endpoint.open(tenancy, span).await.map_err(refused)?;
-        Ok((Sender::new(handoff, call, endpoint.local_addr()), receiver))
+        Ok((Sender::new(handoff, call, (self.order, endpoint.local_addr())), receiver))
     }
 
     /// Also gives the founders, and the file to write once there is a group.
@@ -115,15 +116,26 @@ impl Config {
         )?;
         let (marker, prohibition) = self.leave_to_found().await?;
         let hindrance = prohibition.filter(|_| !founders.is_empty());
-        founders.retain(|_| hindrance.is_none());
+        founders.retain(|_| hindrance.is_none() && !self.observer);
         let is_port_new = endpoint.is_new_to(&group);
         let founding_wait =
             if founders.is_empty() || is_port_new { Duration::ZERO } else { FOUNDING_WAIT };
         let (order, timeouts) = (self.order, Timeouts::new(self.failure_timeout));
         let is_safe = self.safe || order == Order::Consensus;
         let bulletin = self.application.bulletin.clone();
-        let profile =
-            Profile { name, group, order, is_safe, timeouts, founding_wait, hindrance, bulletin };
+        let (is_observer, leader_events) = (self.observer, self.application.leader_events);
+        let profile = Profile {
+            name,
+            group,
+            order,
+            is_safe,
+            is_observer,
+            leader_events,
+            timeouts,
+            founding_wait,
+            hindrance,
+            bulletin,
+        };
         Ok((profile, founders, marker))
     }
 
@@ -160,6 +172,20 @@ impl Config {
             "a durable group never regroups: restart its members, or use `recover`",
         )?;
         require(self.highest_level >= Level::FIRST, "levels count from 1")?;
+        if self.observer {
+            require(
+                self.order == Order::Consensus,
+                "only consensus has observers: choose that order",
+            )?;
+            require(
+                self.highest_level >= Level::SECOND,
+                "an observer needs level 2: do not hold it",
+            )?;
+            require(
+                !self.peers.is_empty() || !self.join.is_empty(),
+                "an observer never founds a group: give it an address to join through",
+            )?;
+        }
         require(
             FAILURE_TIMEOUTS.contains(&self.failure_timeout),
             "the failure timeout must be from 200 ms to an hour",
@@ -192,14 +218,24 @@ impl Config {
         Ok(targets)
     }
 
+    /// The limits and times that the views and the direct traffic share.
+    fn view_config(&self) -> Result<view::Config, StartError> {
+        let config = view::Config::default().max_message_bytes(self.max_message_bytes);
+        let config = config.timeouts(self.failure_timeout / 8, self.failure_timeout);
+        config.map_err(|invalid| StartError::Settings(invalid.to_string()))
+    }
+
+    fn direct(&self, me: &Name) -> Result<Direct, StartError> {
+        let direct = Direct::new(me.clone(), self.view_config()?, random());
+        let needs_majority = matches!(self.order, Order::Sequencer | Order::Vote);
+        Ok(if needs_majority { direct.deferring_to_views() } else { direct })
+    }
+
     async fn launch(&self, launch: Launch) -> Result<Tenancy, StartError> {
-        let config = view::Config::default()
+        let config = (self.view_config()?)
             .safe(self.safe || self.application.safe_here)
-            .max_message_bytes(self.max_message_bytes)
             .highest_level(self.highest_level)
             .founding(self.policy(&launch));
-        let config = config.timeouts(self.failure_timeout / 8, self.failure_timeout);
-        let config = config.map_err(|invalid| StartError::Settings(invalid.to_string()))?;
         let (me, start, seed, now) = (launch.me.clone(), launch.start(), random(), Time::ZERO);
         Ok(match self.order {
             Order::Fifo => self.drive(view::fifo(me, start, config, seed, now), NoDisk, launch),
@@ -216,6 +252,7 @@ impl Config {
         let mut config = consensus::Config::default()
             .max_message_bytes(self.max_message_bytes)
             .highest_level(self.highest_level)
+            .observer(self.observer)
             .founding(self.policy(&launch))
             .timeouts(self.failure_timeout / 20, self.failure_timeout * 3 / 8)
             .map_err(|invalid| StartError::Settings(invalid.to_string()))?;

@@ -131,3 +131,36 @@ fn a_group_whose_level_is_held_goes_back_to_the_release() {
         }
     }
 }
+
+#[test]
+#[ignore = "builds the first release"]
+fn what_a_member_of_the_release_cannot_understand_is_refused_with_its_name() {
+    for order in ["sequencer", "consensus"] {
+        let mut group = Group::new("abc", &format!("--order {order}"));
+        let json = |name| group.start_with(name, "--input json", |_| {});
+        let (mut b, _c) = (json("b"), json("c"));
+        group.binary = RELEASE.clone();
+        let mut a = group.start("a");
+        group.binary = BINARY.into();
+        let fields = [r#""to":"c""#, r#""ask":"all""#, r#""order":"causal""#];
+        let refused = &fields[..if order == "sequencer" { 3 } else { 2 }];
+        refused.iter().for_each(|field| b.tell(format!("{{\"data\":\"new\",{field}}}\n")));
+        b.tell("{\"data\":\"old\"}\n");
+        wait_until("the refusals", || b.events("error").len() == refused.len());
+        assert!(b.events("error").iter().all(|it| it.to_string().contains("level 1 by a:")));
+        if order == "consensus" {
+            expect(&format!("transfer c --via {}", b.address), 1, "level 1 by a:");
+            for via in [a.address, b.address] {
+                let mut x =
+                    group.outsider("x", &format!("--order {order} --observer --join {via}"));
+                assert!(
+                    x.exit() == Some(1) && x.errors().contains("level 1 by a:"),
+                    "{}",
+                    x.errors()
+                );
+            }
+        }
+        a.await_deliveries(1);
+        assert!(a.texts_from("b") == ["old"] && !a.errors().contains("does not decode"));
+    }
+}

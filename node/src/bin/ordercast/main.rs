@@ -1,5 +1,6 @@
 //! The `ordercast` command. Each subcommand has a module; `common` holds what they share.
 
+mod appoint;
 mod backup;
 mod bench;
 mod check;
@@ -50,6 +51,12 @@ enum Command {
     Remove(remove::Args),
     /// Make a running member give up its vote and stop, so that the group shrinks
     Retire(retire::Args),
+    /// Make a voter the leader of its consensus group
+    Transfer(appoint::Args),
+    /// Give an observer a vote
+    Promote(appoint::Args),
+    /// Make a voter an observer
+    Demote(appoint::Args),
     /// Make a consensus member's data a group of one, when its majority is gone for good
     Recover(recover::Args),
     /// Copy a running durable group's snapshot and log to a file
@@ -78,6 +85,9 @@ impl Command {
             Self::Status(args) => status::run(args).await,
             Self::Remove(args) => remove::run(args).await,
             Self::Retire(args) => retire::run(args).await,
+            Self::Transfer(args) => appoint::transfer(args).await,
+            Self::Promote(args) => appoint::promote(args).await,
+            Self::Demote(args) => appoint::demote(args).await,
             Self::Recover(args) => recover::run(&args),
             Self::Backup(args) => backup::run(args).await,
             Self::Restore(args) => restore::run(&args),

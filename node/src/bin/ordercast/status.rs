@@ -44,6 +44,10 @@ fn members(status: &Status) -> Vec<&str> {
     status.view.iter().flat_map(|view| &view.members).map(|member| member.name.as_str()).collect()
 }
 
+fn observers(status: &Status) -> Vec<&str> {
+    status.view.iter().flat_map(|view| &view.observers).map(|it| it.name.as_str()).collect()
+}
+
 fn json(status: &Status) -> serde_json::Value {
     let peers = status.peers.iter().map(|peer| {
         serde_json::json!({
@@ -60,6 +64,7 @@ fn json(status: &Status) -> serde_json::Value {
         "order": status.order,
         "view": status.view.as_ref().map(|view| view.id),
         "members": members(status),
+        "observers": observers(status),
         "ready": status.ready,
         "level": status.level,
         "level_held_by": status.level_held_by,
@@ -108,6 +113,9 @@ fn text(status: &Status) -> Outcome {
     row("group", format!("{}, ordered by {}", status.group, status.order))?;
     if let Some(view) = &status.view {
         row("view", format!("{}: {}", view.id, members(status).join(", ")))?;
+    }
+    if let observers @ [_, ..] = &observers(status)[..] {
+        row("observers", observers.join(", "))?;
     }
     row("ready", if status.ready { "yes" } else { "no" }.into())?;
     row("level", format!("{}{}", status.level, held_by(&status.level_held_by)))?;

@@ -173,6 +173,8 @@ fn a_restored_member_gets_the_events_of_the_original_and_then_a_view_of_itself()
             assert_eq!(replay, original.events);
             assert_eq!((view.id, view.members.len(), &view.members[0].name), (4, 1, &name(member)));
             assert_ne!(restored.layer.group_id(), original.layer.group_id());
+            let standings = [&restored, &original].map(|it| it.layer.standing().unwrap());
+            assert!(!standings[0].is_rival_of(standings[1]));
             assert_eq!(restored.layer.founders(), view.members);
         }
     }

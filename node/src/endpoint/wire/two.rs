@@ -15,7 +15,9 @@ use super::{Answer, Greeting, Introduction, Query, Wire, one};
 use crate::{
     Address,
     endpoint::{
-        hello::{ChannelId, Hello, Offer, ProcessId, ReplicaTerms, Terms, Verdict, printable},
+        hello::{
+            ChannelId, Hello, Offer, Plane, ProcessId, ReplicaTerms, Terms, Verdict, printable,
+        },
         limits,
         refusal::invalid,
     },
@@ -33,13 +35,14 @@ mod kind {
     pub(super) const SIGHTINGS: u8 = 4;
     pub(super) const MARK: u8 = 5;
     pub(super) const ECHO: u8 = 6;
+    pub(super) const DIRECT: u8 = 7;
 }
 
 /// A frame on a link.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Frame<'a> {
     /// For the receiver's channel of that number.
-    Message(ChannelId, &'a [u8]),
+    Message((ChannelId, Plane), &'a [u8]),
     Control(Control),
     /// A keepalive, or a kind from a later release.
     Nothing,
@@ -209,11 +212,12 @@ pub(super) fn read_answer(frame: &[u8]) -> io::Result<Answer> {
 /// A group's messages are postcard, as in wire 1, since they are most of the traffic.
 #[inline]
 pub(crate) fn write_message(
-    channel: ChannelId,
+    (channel, plane): (ChannelId, Plane),
     message: &impl Serialize,
     to: &mut BytesMut,
 ) -> io::Result<()> {
-    one::write(&(kind::MESSAGE, channel.0, message), to)
+    let kind = if plane == Plane::Group { kind::MESSAGE } else { kind::DIRECT };
+    one::write(&(kind, channel.0, message), to)
 }
 
 impl Control {
@@ -262,9 +266,12 @@ impl<'a> Frame<'a> {
     pub(crate) fn read(frame: &'a [u8]) -> io::Result<Self> {
         match frame {
             [] => Ok(Self::Nothing),
-            [kind::MESSAGE, rest @ ..] => postcard::take_from_bytes(rest)
-                .map(|(channel, message)| Self::Message(ChannelId(channel), message))
-                .map_err(|_| invalid("it sent a message for no channel")),
+            [kind @ (kind::MESSAGE | kind::DIRECT), rest @ ..] => {
+                let plane = if *kind == kind::MESSAGE { Plane::Group } else { Plane::Direct };
+                postcard::take_from_bytes(rest)
+                    .map(|(channel, message)| Self::Message((ChannelId(channel), plane), message))
+                    .map_err(|_| invalid("it sent a message for no channel"))
+            }
             [kind, body @ ..] => {
                 Ok(Control::read(*kind, body)?.map_or(Self::Nothing, Self::Control))
             }

@@ -6,9 +6,10 @@ mod tests;
 use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
-use ordercast_protocol::{Broadcast, Event, Halt, Run, View};
+use ordercast_protocol::{Broadcast, Event, Halt, Member, Name, Run, SendError, View};
+use ordercast_view::direct;
 
-use crate::group::handoff::{Claim, Handoff, RawEvent};
+use crate::group::handoff::{Arrival, Claim, Handoff, Load, Outgoing, RawEvent};
 use crate::{RecvError, group::metrics::Ordering};
 
 /// The driver's end of the [`Handoff`], and what it has learned from the events that passed.
@@ -16,17 +17,19 @@ pub(super) struct Application {
     pub(super) handoff: Arc<Handoff>,
     pub(super) metrics: Ordering,
     /// Own messages that have not come back. The layer has taken the first `in_layer` of them.
-    outstanding: VecDeque<Bytes>,
+    outstanding: Outgoing,
     in_layer: usize,
     /// What the layer has taken since the driver last looked.
     pub(super) fed_bytes: usize,
-    claims: VecDeque<Claim>,
     /// Own messages come back in the order they were sent, so counting them pairs them with claims.
     returned: u64,
     /// A message is unconfirmed, and what the layer has not taken is to be handed back behind it.
     at_gap: bool,
     halt: Option<Halt>,
-    ready: VecDeque<RawEvent>,
+    ready: VecDeque<Arrival>,
+    leader: Option<Name>,
+    /// The last leader that an event has named.
+    announced: Option<Name>,
     pub(super) view: Option<View>,
     /// The number of the latest view, which outlasts an exclusion.
     pub(super) latest_view: Option<u64>,
@@ -35,6 +38,8 @@ pub(super) struct Application {
     pub(super) position: u64,
     /// The inbox is full.
     pub(super) is_behind: bool,
+    /// The inbox is too full for direct traffic, of which there may be more.
+    has_direct_backlog: bool,
     pub(super) has_left: bool,
 }
 
@@ -43,42 +48,53 @@ impl Application {
         Self {
             handoff,
             metrics,
-            outstanding: VecDeque::new(),
+            outstanding: Outgoing::default(),
             in_layer: 0,
             fed_bytes: 0,
-            claims: VecDeque::new(),
             returned: 0,
             at_gap: false,
             halt: None,
             ready: VecDeque::new(),
+            leader: None,
+            announced: None,
             view: None,
             latest_view: None,
             delivered: 0,
             position: 0,
             is_behind: false,
+            has_direct_backlog: false,
             has_left: false,
         }
     }
 
     /// Whether the last [`feed`](Self::feed) left messages that the layer did not take.
     pub(super) fn is_refused(&self) -> bool {
-        self.in_layer < self.outstanding.len()
+        self.in_layer < self.outstanding.messages.len()
     }
 
-    /// Gives the layer what it will take of one outbox. Returns whether it took any.
+    /// Gives the layer what it will take of one outbox. `hand` is told whether a message is
+    /// causal-only. Returns whether the layer took any.
     pub(super) fn feed(
         &mut self,
-        layer: &mut impl Broadcast<Payload = Bytes, Sender = Run>,
+        mut hand: impl FnMut(Bytes, bool) -> Result<(), SendError<Bytes>>,
     ) -> bool {
         if self.at_gap {
             return false;
         }
         if !self.is_refused() {
-            self.handoff.take_outbox(&mut self.outstanding, &mut self.claims);
+            self.handoff.take_outbox(&mut self.outstanding);
         }
-        let waiting = self.outstanding.range(self.in_layer..);
-        let taken = waiting.take_while(|&next| layer.broadcast(next.clone()).is_ok());
-        let (fed, bytes) = taken.fold((0, 0), |(fed, bytes), next| (fed + 1, bytes + next.len()));
+        let Outgoing { messages, causal_only, .. } = &mut self.outstanding;
+        let (first, mut fed, mut bytes) = (self.returned + self.in_layer as u64, 0, 0);
+        for next in messages.range(self.in_layer..) {
+            let is_causal_only = causal_only.front() == Some(&(first + fed as u64));
+            match hand(next.clone(), is_causal_only) {
+                Ok(()) => (fed, bytes) = (fed + 1, bytes + next.len()),
+                Err(SendError::Unsupported(_)) if self.in_layer + fed == 0 => return self.refuse(),
+                Err(_) => break,
+            }
+            causal_only.pop_front_if(|_| is_causal_only);
+        }
         self.in_layer += fed;
         self.fed_bytes = self.fed_bytes.saturating_add(bytes);
         if fed > 0 {
@@ -87,32 +103,98 @@ impl Application {
         fed > 0
     }
 
+    /// Hands back the oldest message, which is causal-only. Since it was sent, this member has
+    /// entered another group, of a lower level.
+    #[cold]
+    fn refuse(&mut self) -> bool {
+        let refused = self.outstanding.messages.front().cloned().map(Event::Unconfirmed);
+        let Some(event) = refused.filter(|_| self.handoff.inbox().fits_inbox()) else {
+            return false;
+        };
+        self.outstanding.causal_only.pop_front();
+        self.in_layer = 1;
+        let bytes = self.note_change(&event);
+        self.ready.push_back(Arrival::Layer(event));
+        self.handoff.publish(&mut self.ready, bytes, true);
+        true
+    }
+
     /// Passes on as many events as the inbox has room for. Returns whether there were any.
     pub(super) fn deliver(
         &mut self,
         layer: &mut impl Broadcast<Payload = Bytes, Sender = Run>,
     ) -> bool {
         let (before, delivered_before) = (self.handoff.inbox(), self.delivered);
-        let mut load = before;
+        let (mut load, direct_bytes) = (before, self.take_direct(before).bytes - before.bytes);
         while load.fits_inbox() && !self.has_left {
             let event = layer.poll_event();
             // The layer's messages are older than the queued ones, so they all come back first.
             if self.at_gap && self.in_layer == 0 && !matches!(event, Some(Event::Unsettled(_))) {
-                load.messages += self.outstanding.len();
+                load.messages += self.outstanding.messages.len();
                 load.bytes += self.hand_back();
             }
             let Some(event) = event else { break };
             load.messages += 1;
             load.bytes += self.note(&event);
-            self.ready.push_back(event);
+            self.ready.push_back(Arrival::Layer(event));
         }
         self.is_behind = !load.fits_inbox();
         let any = !self.ready.is_empty();
-        if any || self.is_behind {
+        let has_backlog = self.is_behind || self.has_direct_backlog;
+        if any || has_backlog {
             self.metrics.delivered.increment(self.delivered - delivered_before);
-            self.handoff.publish(&mut self.ready, load.bytes - before.bytes, self.is_behind);
+            self.handoff.publish(
+                &mut self.ready,
+                load.bytes - before.bytes + direct_bytes,
+                has_backlog,
+            );
         }
         any
+    }
+
+    /// Direct traffic goes first, up to half an inbox. It takes no room from the group's events of the
+    /// same turn, or a stream of large messages would keep those out. Returns the new load.
+    fn take_direct(&mut self, mut load: Load) -> Load {
+        let has_room = |Load { messages, bytes }: Load| {
+            Load { messages: 2 * messages, bytes: 2 * bytes }.fits_inbox()
+        };
+        self.has_direct_backlog = !has_room(load);
+        if !self.has_direct_backlog {
+            self.handoff.switchboard.take_events(|event| {
+                (load.messages, load.bytes) = (load.messages + 1, load.bytes + size(&event));
+                self.ready.push_back(Arrival::Direct(event));
+                self.has_direct_backlog = !has_room(load);
+                !self.has_direct_backlog
+            });
+        }
+        load
+    }
+
+    /// Tells the direct traffic of the view that is about to be passed on.
+    fn enter(&mut self, view: Option<&View>) -> usize {
+        self.view = view.cloned();
+        let ended = self.handoff.switchboard.handle_view(view);
+        let bytes = ended.iter().map(size).sum();
+        self.ready.extend(ended.into_iter().map(Arrival::Direct));
+        bytes
+    }
+
+    /// Tells the watchers who leads, and with `announces` the inbox too, once that has room.
+    pub(super) fn note_leader(&mut self, leader: Option<Name>, announces: bool) {
+        let leader =
+            leader.filter(|it| self.view.as_ref().is_some_and(|view| view.find(it).is_some()));
+        if leader != self.leader {
+            self.leader.clone_from(&leader);
+            self.handoff.set_leader(leader);
+        }
+        let is_news = |name: &&Name| self.announced.as_ref() != Some(name);
+        if let Some(name) =
+            self.leader.as_ref().filter(|_| announces && !self.is_behind).filter(is_news)
+        {
+            self.announced = Some(name.clone());
+            self.ready.push_back(Arrival::Leader(name.clone()));
+            self.handoff.publish(&mut self.ready, 0, self.has_direct_backlog);
+        }
     }
 
     /// Returns the size of the event's content.
@@ -120,7 +202,7 @@ impl Application {
     fn note(&mut self, event: &RawEvent) -> usize {
         let Event::Deliver(delivery) = event else { return self.note_change(event) };
         self.delivered += 1;
-        self.position = delivery.position.unwrap_or(0);
+        self.position = delivery.position.unwrap_or(self.position);
         if delivery.own
             && let Some((_, claim)) = self.retire()
         {
@@ -151,14 +233,22 @@ impl Application {
                 return state.len();
             }
             Event::View(view) => {
-                let names: Vec<_> = view.members.iter().map(|m| m.name.as_str()).collect();
-                tracing::info!("view {}: {}", view.id, names.join(", "));
-                (self.view, self.latest_view) = (Some(view.clone()), Some(view.id));
+                match (names(&view.members), names(&view.observers)) {
+                    (members, none) if none.is_empty() => {
+                        tracing::info!("view {}: {members}", view.id)
+                    }
+                    (members, observers) => {
+                        tracing::info!("view {}: {members}; observers: {observers}", view.id)
+                    }
+                }
+                self.latest_view = Some(view.id);
+                return self.enter(Some(view));
             }
             Event::Excluded => {
                 tracing::warn!("the group went on without this member, which now rejoins");
                 self.metrics.exclusions.increment(1);
-                self.view = None;
+                self.announced = None;
+                return self.enter(None);
             }
             Event::Regrouped(_) => {
                 tracing::warn!(
@@ -178,39 +268,59 @@ impl Application {
             self.at_gap = true;
             // What the application sends after it resumes stays in the outbox meanwhile.
             self.handoff.stop_sends();
-            self.handoff.take_outbox(&mut self.outstanding, &mut self.claims);
+            self.handoff.take_outbox(&mut self.outstanding);
         }
     }
 
     /// Gives up on all outstanding messages. Returns their size.
     #[cold]
     fn hand_back(&mut self) -> usize {
-        let (count, bytes) =
-            (self.outstanding.len(), self.outstanding.iter().map(Bytes::len).sum());
-        self.ready.extend(self.outstanding.drain(..).map(Event::Unconfirmed));
+        let (count, bytes) = (
+            self.outstanding.messages.len(),
+            self.outstanding.messages.iter().map(Bytes::len).sum(),
+        );
+        self.ready.extend(
+            self.outstanding.messages.drain(..).map(Event::Unconfirmed).map(Arrival::Layer),
+        );
         self.metrics.unconfirmed.increment(count as u64);
         self.returned += count as u64;
-        self.claims.clear();
+        self.outstanding.claims.clear();
+        self.outstanding.causal_only.clear();
         (self.in_layer, self.at_gap) = (0, false);
         bytes
     }
 
     /// The oldest own message has come back. Gives the claim on it, if there is one.
     fn retire(&mut self) -> Option<Claim> {
-        self.outstanding.pop_front();
+        self.outstanding.messages.pop_front();
         self.in_layer -= 1;
         self.returned += 1;
-        self.claims.pop_front_if(|(index, _)| *index < self.returned)
+        self.outstanding.claims.pop_front_if(|(index, _)| *index < self.returned)
     }
 
     /// Hands back what a failed layer held or no layer took, and ends the stream of events.
     pub(super) fn finish(mut self, failure: Option<RecvError>) {
         self.handoff.close();
-        self.handoff.take_outbox(&mut self.outstanding, &mut self.claims);
+        self.handoff.take_outbox(&mut self.outstanding);
         self.hand_back();
+        self.ready.extend(self.handoff.switchboard.end().into_iter().map(Arrival::Direct));
         self.handoff.publish(&mut self.ready, 0, false);
         self.handoff.end(failure.or(self.halt.map(RecvError::Halted)));
     }
+}
+
+fn size(event: &direct::Event) -> usize {
+    use direct::Event::{Message, Request, Unconfirmed};
+    match event {
+        Message { payload, .. } | Request { payload, .. } | Unconfirmed { payload, .. } => {
+            payload.len()
+        }
+        _ => 0,
+    }
+}
+
+fn names(members: &[Member]) -> String {
+    Vec::from_iter(members.iter().map(|member| member.name.as_str())).join(", ")
 }
 
 impl Drop for Application {

@@ -4,7 +4,9 @@
 //! Each *turn* gives the layer everything that is ready before asking what it has to send.
 
 mod application;
+mod appointments;
 mod backups;
+mod level;
 pub(super) mod marker;
 mod naming;
 mod report;
@@ -27,7 +29,9 @@ use tracing::Instrument;
 
 use self::{
     application::Application,
+    appointments::{Appointment, Asker},
     backups::Backups,
+    level::LevelWatch,
     marker::Marker,
     naming::{Claim, Dispute},
     stall::Stall,
@@ -37,12 +41,14 @@ use self::{
 use super::{bulletin::Bulletin, call::Call, handoff::Handoff, metrics::Ordering, order::Order};
 use crate::{
     RecvError, codec,
-    endpoint::{News, Tenant, Timeouts, Transport, Turn},
+    endpoint::{News, Plane, Tenant, Timeouts, Transport, Turn},
 };
 
 /// How long a leaving member tries to hand the layer what `send` had accepted. With the layer's
 /// four seconds and the endpoint's linger, leaving takes under five.
 const DRAIN: Duration = Duration::from_millis(400);
+
+const UNDECODABLE: &str = "it does not decode";
 
 /// What is settled about a member when it starts.
 pub(super) struct Profile {
@@ -51,6 +57,9 @@ pub(super) struct Profile {
     pub(super) order: Order,
     /// Whether no member delivers what the group could still discard.
     pub(super) is_safe: bool,
+    /// Whether it has been started as an observer.
+    pub(super) is_observer: bool,
+    pub(super) leader_events: bool,
     pub(super) timeouts: Timeouts,
     /// How long a founder listens before it founds.
     pub(super) founding_wait: Duration,
@@ -84,6 +93,10 @@ pub(super) struct Driver<L, D> {
     /// Those who wait until the member is ready.
     awaiting_ready: Vec<oneshot::Sender<()>>,
     backups: Backups,
+    appointments: Vec<Appointment>,
+    level: LevelWatch,
+    /// When the direct traffic next needs a turn.
+    direct_due: Option<Instant>,
     phase: Phase,
     /// Whether leaving gives up this member's vote too.
     retires: bool,
@@ -110,6 +123,10 @@ where
         // A standing is repeated all the time, and matters only if it is another group's.
         self.is_upkeep_due |=
             !matches!(news, News::Standing(theirs) if Some(theirs.group) == self.layer.group_id());
+        if let News::Connected(peer) | News::Gone(peer) = &news {
+            let is_up = matches!(news, News::Connected(_));
+            self.application.handoff.switchboard.handle_link(peer, is_up);
+        }
         match news {
             News::Connected(peer) => self.layer.handle_connected(time, peer),
             News::Gone(peer) => self.layer.handle_refused(time, &peer),
@@ -120,10 +137,20 @@ where
         }
     }
 
-    fn handle_message(&mut self, now: Instant, from: &Name, message: &[u8]) -> Result<(), String> {
+    fn handle_message(
+        &mut self,
+        now: Instant,
+        (from, plane): (&Name, Plane),
+        message: &[u8],
+    ) -> Result<(), String> {
+        if plane == Plane::Direct {
+            let packet = codec::decode(message).map_err(|_| UNDECODABLE)?;
+            let switchboard = &self.application.handoff.switchboard;
+            return switchboard.handle_packet(now, from, packet).map_err(|it| it.to_string());
+        }
         // Contacts change with whatever a joiner hears.
         self.is_upkeep_due |= self.application.view.is_none();
-        let message = codec::decode(message).map_err(|_| "it does not decode".to_owned())?;
+        let message = codec::decode(message).map_err(|_| UNDECODABLE)?;
         let time = self.advance_to(now);
         self.layer.handle_message(time, from.clone(), message).map_err(|it| it.to_string())
     }
@@ -175,10 +202,12 @@ where
         if self.layer.poll_timeout().is_some_and(|due| due <= self.time()) {
             self.layer.handle_timeout(self.time());
         }
-        let more = self.exchange(transport);
+        let mut more = self.exchange(cx, transport);
         if self.is_marker_due() {
             return Ok(Turn::AtOnce);
         }
+        self.application.note_leader(self.layer.leader(), self.profile.leader_events);
+        more |= self.serve_appointments(cx, transport);
         if !self.awaiting_ready.is_empty() && self.is_ready() {
             self.awaiting_ready.drain(..).for_each(|answer| _ = answer.send(()));
         }
@@ -188,16 +217,18 @@ where
         if let Some(version) = self.profile.bulletin.as_ref().and_then(|it| it.version()) {
             self.is_upkeep_due |= transport.set_application_version(version);
         }
-        let has_new_view = self.application.latest_view != view_before;
-        if mem::take(&mut self.is_upkeep_due) || has_new_view || self.now >= transport.upkeep_at() {
+        let has_changed = self.application.latest_view != view_before
+            || self.layer.level() != self.level.reviewed;
+        if mem::take(&mut self.is_upkeep_due) || has_changed || self.now >= transport.upkeep_at() {
             self.upkeep(transport);
+            self.review_level(transport)?;
         }
         Ok(if more { Turn::AtOnce } else { Turn::At(self.deadline(transport)) })
     }
 
     /// Deliveries make room for sends, and sealing a batch can bring deliveries, so this goes round
     /// more than once. Returns whether the last round still moved something.
-    fn exchange(&mut self, transport: &mut Transport<'_>) -> bool {
+    fn exchange(&mut self, cx: &Context<'_>, transport: &mut Transport<'_>) -> bool {
         for round in 0..3 {
             if self.is_marker_due() {
                 break;
@@ -210,8 +241,11 @@ where
             let moved = delivered | self.feed(is_within_share);
             let time = self.time();
             while let Some(Transmit { to, message }) = self.layer.poll_transmit(time) {
-                transport.send(&to, message);
+                transport.send((&to, Plane::Group), message);
             }
+            let send = |to: Name, packet| transport.send((&to, Plane::Direct), packet);
+            let switchboard = &self.application.handoff.switchboard;
+            self.direct_due = switchboard.transmit((self.now, cx.waker()), send);
             self.disk.submit(&mut self.layer);
             if round > 0 && !moved {
                 return false;
@@ -249,6 +283,9 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
             calls,
             awaiting_ready: Vec::new(),
             backups: Backups::default(),
+            appointments: Vec::new(),
+            level: LevelWatch::default(),
+            direct_due: None,
             phase: Phase::Running,
             retires: false,
             marker,
@@ -279,7 +316,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         self.phase == Phase::Running && self.application.view.is_some() && self.layer.is_ready()
     }
 
-    fn serve_application(&mut self, cx: &mut Context<'_>, transport: &Transport<'_>) {
+    fn serve_application(&mut self, cx: &mut Context<'_>, transport: &mut Transport<'_>) {
         let orders = self.application.handoff.instructions(cx);
         for (id, state) in orders.snapshots {
             self.layer.declare_state(state.is_some());
@@ -305,6 +342,13 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
                 Call::AllowLevel(level, answer) => {
                     self.layer.allow_level(self.time(), level.min(Level::NEWEST));
                     _ = answer.send(());
+                }
+                Call::Appoint(member, office, answer) => {
+                    self.request_appointment(
+                        transport,
+                        (member, office),
+                        Asker::Application(answer),
+                    );
                 }
                 Call::Retire(answer) => {
                     self.retire();
@@ -341,9 +385,16 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
 
     fn feed(&mut self, is_within_share: bool) -> bool {
         let may_feed = is_within_share && self.phase != Phase::Leaving;
-        let fed = may_feed && self.application.feed(&mut self.layer);
+        let hand = |message, is_causal_only| match is_causal_only {
+            true => self.layer.broadcast_causal_only(message),
+            false => self.layer.broadcast(message),
+        };
+        let fed = may_feed && self.application.feed(hand);
         let Phase::Draining { until } = self.phase else { return fed };
-        if self.now >= until || !(fed || self.application.is_refused()) {
+        let is_drained = !fed
+            && !self.application.is_refused()
+            && self.application.handoff.switchboard.is_drained();
+        if self.now >= until || is_drained {
             self.phase = Phase::Leaving;
             match self.retires {
                 true => self.layer.retire(self.time()),
@@ -371,9 +422,10 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         if let Some(timeout) = self.layer.poll_timeout() {
             wait = wait.min(timeout.since(self.time()));
         }
+        let due = self.direct_due.into_iter().fold(self.now + wait, Instant::min);
         match self.phase {
-            Phase::Draining { until } => until.min(self.now + wait),
-            Phase::Running | Phase::Leaving => self.now + wait,
+            Phase::Draining { until } => until.min(due),
+            Phase::Running | Phase::Leaving => due,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ordercast_protocol::{Group, Level, Name, Reason};
 
-use super::{Driver, storage::Disk};
+use super::{Driver, appointments::Asker, storage::Disk};
 use crate::{
     endpoint::{Operator, Transport},
     group::{
@@ -34,6 +34,10 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
                 Reply::Retiring(others.filter_map(|member| transport.locate(member)).collect())
             }
             Ok(Request::Backup) => return self.request_backup(transport, operator),
+            Ok(Request::Appoint(member, office)) => {
+                let asker = Asker::Operator(Box::new(operator));
+                return self.request_appointment(transport, (member, office), asker);
+            }
             Err(_) => Reply::Unsupported,
         };
         reply.send(transport, operator);

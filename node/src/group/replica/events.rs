@@ -4,19 +4,20 @@ use std::{collections::VecDeque, future::poll_fn, mem, sync::Arc};
 
 use bytes::Bytes;
 use ordercast_protocol::SnapshotId;
+use ordercast_view::direct;
 use tokio::task::{coop::consume_budget, yield_now};
 
 use crate::{
     Receiver, ReplicaError,
     group::{
-        handoff::{Handoff, RawEvent},
+        handoff::{Arrival, Handoff, RawEvent},
         pace::Pace,
     },
 };
 
 pub(super) struct Events {
     pub(super) handoff: Arc<Handoff>,
-    taken: VecDeque<RawEvent>,
+    taken: VecDeque<Arrival>,
     pace: Pace,
     /// The last run was cut short, since the machine had worked for long.
     owes_turn: bool,
@@ -59,8 +60,13 @@ impl Events {
             && let Some(event) = self.taken.pop_front()
         {
             match event {
-                RawEvent::Barrier => self.handoff.pass_barrier(),
-                event => handle(event, self)?,
+                Arrival::Layer(RawEvent::Barrier) => self.handoff.pass_barrier(),
+                Arrival::Layer(event) => handle(event, self)?,
+                // Only this member has it, so the machine must not.
+                Arrival::Direct(direct::Event::Request { id, .. }) => {
+                    self.handoff.switchboard.reply(&id, None);
+                }
+                Arrival::Direct(_) | Arrival::Leader(_) => {}
             }
             self.owes_turn = self.pace.has_ticked();
         }

@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use ordercast_replica::driver::{Stop, Support};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 
 use super::{
     events::Events,
@@ -21,20 +21,26 @@ use crate::{
 
 /// Any longer timeout is taken as this, so that a deadline cannot overflow.
 pub(super) const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+/// How long a member that leaves waits for its locks to be released. After that they lapse.
+const RELEASE: Duration = Duration::from_millis(300);
 
 /// `C` is the `replica` crate's copy of the machine, which the replica's task shares.
 pub(super) struct Handle<C> {
-    lease: Arc<Lease>,
+    presence: Arc<Presence>,
     pub(super) copy: Arc<Mutex<C>>,
     pub(super) progress: watch::Receiver<Progress>,
 }
 
 /// Makes the member leave once the application holds nothing of it.
-struct Lease(Sender<()>);
+struct Presence {
+    sender: Sender<()>,
+    /// Each claim on a lock listens, until it has been released.
+    is_leaving: watch::Sender<bool>,
+}
 
-impl Drop for Lease {
+impl Drop for Presence {
     fn drop(&mut self) {
-        self.0.leave();
+        self.sender.leave();
     }
 }
 
@@ -70,12 +76,30 @@ impl<C> Handle<C> {
         settings.vet =
             Some(Arc::new(move |event| Ok(lock(&vetter)(event).map_err(ReplicaError::of)?)));
         let (sender, receiver) = config.start().await?;
-        let (lease, copy) = (Arc::new(Lease(sender)), Arc::new(Mutex::new(copy)));
-        Ok((Self { lease, copy, progress }, Events::new(receiver), announcer))
+        let presence = Arc::new(Presence { sender, is_leaving: watch::Sender::new(false) });
+        let copy = Arc::new(Mutex::new(copy));
+        Ok((Self { presence, copy, progress }, Events::new(receiver), announcer))
     }
 
     pub(super) fn sender(&self) -> &Sender<()> {
-        &self.lease.0
+        &self.presence.sender
+    }
+
+    pub(super) fn watch_leaving(&self) -> watch::Receiver<bool> {
+        self.presence.is_leaving.subscribe()
+    }
+
+    /// Releases the locks, and then starts to leave.
+    pub(super) async fn leave(&self, retires: bool) {
+        let presence = self.presence.clone();
+        presence.is_leaving.send_replace(true);
+        let leave = async move {
+            _ = timeout(RELEASE, presence.is_leaving.closed()).await;
+            // If the member has stopped, `stopped` says why.
+            if retires { _ = presence.sender.retire().await } else { presence.sender.leave() }
+        };
+        // The caller may be at work under one of the locks, and be cancelled when that is lost.
+        if self.presence.is_leaving.is_closed() { leave.await } else { drop(tokio::spawn(leave)) }
     }
 
     pub(super) async fn until(&self, holds: impl Fn(&Progress) -> bool) -> Result<(), Stopped> {
@@ -93,7 +117,11 @@ impl<C> Handle<C> {
 
 impl<C> Clone for Handle<C> {
     fn clone(&self) -> Self {
-        Self { lease: self.lease.clone(), copy: self.copy.clone(), progress: self.progress.clone() }
+        Self {
+            presence: self.presence.clone(),
+            copy: self.copy.clone(),
+            progress: self.progress.clone(),
+        }
     }
 }
 
@@ -198,6 +226,35 @@ macro_rules! common_methods {
             self.handle.sender().remove(member).await
         }
 
+        /// See [`Sender::watch_leader`](crate::Sender::watch_leader).
+        pub fn watch_leader(&self) -> $crate::LeaderWatch {
+            self.handle.sender().watch_leader()
+        }
+
+        /// See [`Sender::transfer`](crate::Sender::transfer).
+        ///
+        /// # Errors
+        /// It cannot lead, or does not yet.
+        pub async fn transfer(&self, member: &$crate::Name) -> Result<(), $crate::AppointError> {
+            self.handle.sender().transfer(member).await
+        }
+
+        /// See [`Sender::promote`](crate::Sender::promote).
+        ///
+        /// # Errors
+        /// It cannot have a vote, or has none yet.
+        pub async fn promote(&self, member: &$crate::Name) -> Result<(), $crate::AppointError> {
+            self.handle.sender().promote(member).await
+        }
+
+        /// See [`Sender::demote`](crate::Sender::demote).
+        ///
+        /// # Errors
+        /// It is the last voter, or still is one.
+        pub async fn demote(&self, member: &$crate::Name) -> Result<(), $crate::AppointError> {
+            self.handle.sender().demote(member).await
+        }
+
         /// See [`Sender::allow_level`](crate::Sender::allow_level).
         ///
         /// # Errors
@@ -211,12 +268,13 @@ macro_rules! common_methods {
             self.handle.sender().local_addr()
         }
 
-        /// Leaves the group, within five seconds.
+        /// Releases the locks that are held through this member, and leaves the group, within five
+        /// seconds.
         ///
         /// # Errors
         /// The replica had stopped already, for this reason.
         pub async fn leave(&self) -> Result<(), $crate::ReplicaError> {
-            self.handle.sender().leave();
+            self.handle.leave(false).await;
             self.stopped().await
         }
 
@@ -225,8 +283,7 @@ macro_rules! common_methods {
         /// # Errors
         /// The replica had stopped already, for this reason.
         pub async fn retire(&self) -> Result<(), $crate::ReplicaError> {
-            // If the member has stopped, `stopped` says why.
-            let _ = self.handle.sender().retire().await;
+            self.handle.leave(true).await;
             self.stopped().await
         }
     };

@@ -3,12 +3,16 @@
 
 mod events;
 mod handle;
+mod lock;
+mod map_watch;
 mod plain;
 mod progress;
 mod versioned;
 mod versioned_task;
 
 pub use self::{
+    lock::{LockError, LockGuard},
+    map_watch::{MapWatch, WatchError},
     plain::{ExecuteError, Replica},
     progress::Changes,
     versioned::Replicated,

@@ -28,7 +28,7 @@ const LEAST_MESSAGE_LIMIT: usize = 128 << 10;
 /// One member's copy of a [`Machine`], from [`Config::start_machine`]. Clones share it, and the member
 /// leaves when the last is dropped.
 pub struct Replicated<M: Machine> {
-    handle: Handle<Replicator<M, Caller<M>>>,
+    pub(super) handle: Handle<Replicator<M, Caller<M>>>,
     /// Every command in it holds some of `room`.
     requests: mpsc::UnboundedSender<Request<M>>,
     room: Arc<Semaphore>,

@@ -11,16 +11,18 @@ mod two;
 use std::{io, time::Duration};
 
 use bytes::{Bytes, BytesMut};
-use ordercast_protocol::Name;
+use ordercast_protocol::{Name, Office};
 
 use super::status::Status;
 use crate::{
-    Address,
+    Address, AppointError,
     endpoint::{Operator, Transport, wire::Wire},
 };
 
 /// How long a member tries to catch up with its group before it refuses a backup.
 pub(crate) const BACKUP_WAIT: Duration = Duration::from_secs(10);
+/// How long a member waits for an appointment to take effect.
+pub(crate) const APPOINTMENT_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Request {
@@ -28,6 +30,7 @@ pub(crate) enum Request {
     Remove(Name),
     Retire,
     Backup,
+    Appoint(Name, Office),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,6 +44,13 @@ pub(crate) enum Reply {
     Backup,
     /// Why the member gives none, in words.
     NoBackup(String),
+    /// The member has the office.
+    Appointed,
+    /// Why it has not, in words, and whether it may still get it.
+    NotAppointed {
+        cause: String,
+        is_pending: bool,
+    },
     /// The caller is not one of the operators.
     Forbidden,
     /// The request is from a later release.
@@ -72,6 +82,16 @@ impl Request {
 }
 
 impl Reply {
+    pub(crate) fn of_appointment(outcome: Result<(), AppointError>) -> Self {
+        match outcome {
+            Ok(()) => Self::Appointed,
+            Err(cause) => Self::NotAppointed {
+                is_pending: matches!(cause, AppointError::Unsettled | AppointError::Stopped(_)),
+                cause: cause.to_string(),
+            },
+        }
+    }
+
     pub(crate) fn send(self, transport: &mut Transport<'_>, operator: Operator) {
         if let Some(reply) = self.encode(operator.wire()) {
             transport.reply(operator, reply);

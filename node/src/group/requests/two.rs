@@ -3,7 +3,7 @@
 use std::{io, time::Duration};
 
 use bytes::BytesMut;
-use ordercast_protocol::{Incarnation, Level, Member, Name, View};
+use ordercast_protocol::{Incarnation, Level, Member, Name, Office, View};
 use serde::{Deserialize, Serialize};
 
 use super::{Reply, Request, replica::ReplicaRecord};
@@ -31,6 +31,8 @@ struct ReplyRecord {
     retiring: Option<Vec<Address>>,
     backup: bool,
     no_backup: Option<String>,
+    appointed: bool,
+    not_appointed: Option<(String, bool)>,
     forbidden: bool,
 }
 
@@ -60,6 +62,8 @@ struct StatusRecord {
 struct ViewRecord {
     id: u64,
     members: Vec<MemberRecord>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    observers: Vec<MemberRecord>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,6 +93,10 @@ pub(super) fn write_request(request: Request, to: &mut BytesMut) -> io::Result<(
         Request::Remove(name) => ("remove", Some(name)),
         Request::Retire => ("retire", None),
         Request::Backup => ("backup", None),
+        Request::Appoint(name, Office::Leader) => ("transfer", Some(name)),
+        Request::Appoint(name, Office::Voter) => ("promote", Some(name)),
+        Request::Appoint(name, Office::Observer) => ("demote", Some(name)),
+        Request::Appoint(..) => return Err(io::ErrorKind::Unsupported.into()),
     };
     write(&RequestRecord { action: action.into(), member }, to)
 }
@@ -100,6 +108,9 @@ pub(super) fn read_request(bytes: &[u8]) -> io::Result<Request> {
         ("remove", Some(name)) => Ok(Request::Remove(name)),
         ("retire", _) => Ok(Request::Retire),
         ("backup", _) => Ok(Request::Backup),
+        ("transfer", Some(name)) => Ok(Request::Appoint(name, Office::Leader)),
+        ("promote", Some(name)) => Ok(Request::Appoint(name, Office::Voter)),
+        ("demote", Some(name)) => Ok(Request::Appoint(name, Office::Observer)),
         _ => Err(io::ErrorKind::Unsupported.into()),
     }
 }
@@ -112,6 +123,10 @@ pub(super) fn write_reply(reply: Reply, to: &mut BytesMut) -> io::Result<()> {
         Reply::Retiring(others) => record.retiring = Some(others),
         Reply::Backup => record.backup = true,
         Reply::NoBackup(cause) => record.no_backup = Some(cause),
+        Reply::Appointed => record.appointed = true,
+        Reply::NotAppointed { cause, is_pending } => {
+            record.not_appointed = Some((cause, is_pending))
+        }
         Reply::Forbidden => record.forbidden = true,
         Reply::Unsupported => {}
     }
@@ -125,6 +140,10 @@ pub(super) fn read_reply(bytes: &[u8]) -> io::Result<Reply> {
         ReplyRecord { retiring: Some(others), .. } => Reply::Retiring(others),
         ReplyRecord { backup: true, .. } => Reply::Backup,
         ReplyRecord { no_backup: Some(cause), .. } => Reply::NoBackup(printable(&cause)),
+        ReplyRecord { appointed: true, .. } => Reply::Appointed,
+        ReplyRecord { not_appointed: Some((cause, is_pending)), .. } => {
+            Reply::NotAppointed { cause: printable(&cause), is_pending }
+        }
         ReplyRecord { forbidden: true, .. } => Reply::Forbidden,
         ReplyRecord { .. } => Reply::Unsupported,
     })
@@ -137,9 +156,10 @@ impl From<Status> for StatusRecord {
             incarnation: incarnation.0,
             address: address.to_string(),
         };
-        let view = |View { id, members, .. }| ViewRecord {
+        let view = |View { id, members, observers, .. }| ViewRecord {
             id,
             members: members.into_iter().map(member).collect(),
+            observers: observers.into_iter().map(member).collect(),
         };
         let wait =
             |Wait { member, reason }| WaitRecord { member, reason: reason::words(reason).0.into() };
@@ -186,8 +206,10 @@ impl TryFrom<StatusRecord> for Status {
         let member = |MemberRecord { name, incarnation, address }| {
             Member::new(name, Incarnation(incarnation), address)
         };
-        let view =
-            |ViewRecord { id, members }| View::new(id, members.into_iter().map(member).collect());
+        let view = |ViewRecord { id, members, observers }| {
+            let view = View::new(id, members.into_iter().map(member).collect());
+            view.with_observers(observers.into_iter().map(member).collect())
+        };
         let peer = |PeerRecord { name, linked, lag, silent_for }| PeerStatus {
             name,
             linked,

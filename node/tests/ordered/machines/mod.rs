@@ -4,6 +4,7 @@ mod commands;
 mod digests;
 #[path = "../../../examples/job_queue/queue.rs"]
 mod queue;
+mod ready_made;
 mod stored;
 mod version_two;
 mod versions;

@@ -108,11 +108,12 @@ pub(super) fn positions(
     }
 }
 
-/// Each delivery as its position, run and number.
+/// Each delivery that has a position, as that position, run and number.
 fn entries(stint: &Stint) -> impl Iterator<Item = (u64, RunIndex, u64)> {
     let mut seqs = stint.seqs.clone();
     stint.senders.iter().enumerate().filter_map(move |(index, run)| {
-        Some((stint.after + 1 + index as u64, *run, seqs.get_mut(run)?.next()?))
+        let seq = seqs.get_mut(run)?.find(|seq| !stint.causal_only.contains(&(*run, *seq)))?;
+        Some((stint.after + 1 + index as u64, *run, seq))
     })
 }
 
@@ -125,7 +126,8 @@ pub(super) fn completeness(logs: &[Log], messages: &Messages) -> Result<(), Faul
             log.name, log.position, longest.name, longest.position
         ));
     }
-    for log in logs.iter().filter(|_| longest.position == 0) {
+    let has_causal_only = stints(logs).any(|(_, stint)| !stint.causal_only.is_empty());
+    for log in logs.iter().filter(|_| longest.position == 0 || has_causal_only) {
         let first_view = |from: usize| log.stints[from..].iter().find_map(|stint| stint.view);
         let owes_from = log.resumed_at.map(|from| first_view(from).unwrap_or(u64::MAX));
         let owed = stints(logs).filter(|(_, s)| s.end != End::Excluded && s.view >= owes_from);

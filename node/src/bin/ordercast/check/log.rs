@@ -1,6 +1,11 @@
 //! Reads one member's log, and checks what needs no other log.
 
-use std::{borrow::Cow, collections::BTreeMap, io::BufRead, ops::Range};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    io::BufRead,
+    ops::Range,
+};
 
 use ordercast::Order;
 use serde::Deserialize;
@@ -27,6 +32,8 @@ struct Record<'a> {
     position: Option<u64>,
     id: Option<u64>,
     members: Option<Vec<String>>,
+    #[serde(default)]
+    observers: Vec<String>,
     order: Option<Order>,
     #[serde(default)]
     safe: bool,
@@ -46,6 +53,8 @@ pub(super) struct Stint {
     /// In a total order, the position before the first, and who sent each message from there on.
     pub(super) after: u64,
     pub(super) senders: Vec<RunIndex>,
+    /// The messages between those that have no position, as they asked for causal order only.
+    pub(super) causal_only: BTreeSet<(RunIndex, u64)>,
     pub(super) end: End,
 }
 
@@ -137,14 +146,23 @@ impl Log {
         } else if seq > due {
             let message = messages.describe(run, seq);
             return Err(format!("sender order: {message} comes where {due} is due"));
-        } else if !messages.agrees(run, seq, (&record.data, &record.data_base64)) {
+        } else if !messages.agrees(
+            run,
+            seq,
+            (&record.data, &record.data_base64, record.position.is_some()),
+        ) {
             let message = messages.describe(run, seq);
-            return Err(format!("disagreement: {message} has other data in an earlier log"));
+            return Err(format!(
+                "disagreement: {message} has other data, or another kind of order, in an earlier log"
+            ));
         }
         self.current.seqs.entry(run).or_insert(seq..seq).end += 1;
 
         let total = self.order.is_some_and(Order::is_total) || self.position > 0;
         match record.position {
+            None if self.order == Some(Order::Sequencer) => {
+                self.current.causal_only.insert((run, seq));
+            }
             None if total => return Err("a delivery in a total order needs a `position`".into()),
             None => {}
             Some(position) if self.position.checked_add(1) == Some(position) => {
@@ -159,9 +177,10 @@ impl Log {
     }
 
     fn install(&mut self, record: Record<'_>) -> Result<(), Fault> {
-        let (Some(id), Some(members)) = (record.id, record.members) else {
+        let (Some(id), Some(mut members)) = (record.id, record.members) else {
             return Err("a view needs `id` and `members`".into());
         };
+        members.extend(record.observers.iter().map(|name| format!("{name} (observer)")));
         (self.order, self.safe) = (record.order.or(self.order), record.safe);
         let is_consensus = self.order == Some(Order::Consensus);
         match self.current.view {

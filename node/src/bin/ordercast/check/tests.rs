@@ -1,5 +1,5 @@
 //! Logs are written in a shorthand: `v2:ab` is view 2 of a and b, `a3` is a's third message, `a3!`
-//! the same with other data, `s7` a snapshot at position 7, and `x` an exclusion.
+//! the same with other data, `a3~` the same in causal order only, `s7` a snapshot at position 7, and `x` an exclusion.
 
 use serde_json::json;
 
@@ -21,9 +21,10 @@ fn expand(order: &str, shorthand: &str) -> String {
             json!({"type": "view", "id": id, "members": members, "order": order, "safe": safe})
         }
         (from, seq) => {
-            position += 1u64;
-            let (seq, at) = (seq.trim_end_matches('!').parse::<u64>().unwrap(), position);
-            json!({"type": "deliver", "from": from, "run": "r", "seq": seq, "data": word,
+            let total = total && !seq.ends_with('~');
+            position += u64::from(total);
+            let (seq, at) = (seq.trim_end_matches(['!', '~']).parse::<u64>().unwrap(), position);
+            json!({"type": "deliver", "from": from, "run": "r", "seq": seq, "data": word.trim_end_matches('~'),
                    "position": total.then_some(at)})
         }
     };
@@ -66,6 +67,17 @@ fn repeats_gaps_and_altered_data_are_faults_at_their_line() {
     let gap =
         expand("vote", "a1 b1 a2").replace(expand("vote", "s1 b1").lines().last().unwrap(), "");
     assert!(check_text([gap], false).contains("line 3: position 3 comes after position 1"));
+}
+
+#[test]
+fn causal_only_messages_may_fall_anywhere_within_their_view() {
+    let one = "v1:ab a1 a2~ b1 a3 b2~ v2:ab";
+    expect("sequencer", true, &[one, "v1:ab a1 b1 b2~ a2~ a3 v2:ab"], "ok: 10 deliveries");
+    expect("sequencer safe", false, &[one, "v1:ab a1 a2~ a3 b1"], "position 2 is message 1 of b");
+    expect("sequencer", false, &[one, "v1:ab a1 a2~ b1 a3 v2:ab b2~"], "between views 1 and 2");
+    expect("sequencer", false, &[one, "v1:ab a1 a2"], "another kind of order");
+    expect("sequencer", true, &["v1:ab a1 b1~", "v1:ab a1"], "log2 lacks message 1 of b");
+    expect("vote", false, &["v1:ab a1~"], "needs a `position`");
 }
 
 #[test]

@@ -12,7 +12,7 @@ pub(crate) struct NodeFlags {
     pub(crate) member: MemberFlags,
     #[command(flatten)]
     tls: TlsFlags,
-    /// Only certificates with this DNS name may remove or retire members. May be repeated
+    /// Only certificates with this DNS name may do more than ask for the status. May be repeated
     #[arg(long = "operator", value_name = "NAME", requires = "tls_ca")]
     operators: Vec<String>,
     /// fifo, causal, sequencer, vote or consensus
@@ -27,6 +27,9 @@ pub(crate) struct NodeFlags {
     /// Enter a running group through the member at this address. May be repeated
     #[arg(long, value_name = "ADDR", conflicts_with = "peers")]
     join: Vec<Address>,
+    /// Consensus: deliver and send, but never vote or lead. Nobody waits for an observer
+    #[arg(long)]
+    observer: bool,
     /// Never found a group: use the --peer list only as addresses to join through
     #[arg(long)]
     no_found: bool,
@@ -70,6 +73,8 @@ impl NodeFlags {
             .order(self.order)
             .safe(self.safe)
             .never_found(self.no_found)
+            .observer(self.observer)
+            .leader_events(true)
             .regroup(self.regroup)
             .stop_at_gap(self.stop_at_gap)
             .stateless()

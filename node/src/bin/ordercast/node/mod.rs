@@ -1,20 +1,27 @@
 //! `ordercast node`: lines in, events out.
 
 mod flags;
+mod input;
+mod instruction;
 mod readiness;
 mod record;
 
 use std::time::Duration;
 
-use ordercast::{Event, PeerStatus, Receiver, SendError, Sender};
+use ordercast::{Event, PeerStatus, Receiver, Request, Sender};
 use tokio::{
     sync::{Notify, mpsc},
+    task::yield_now,
     time::sleep,
 };
 
 pub(crate) use self::flags::NodeFlags;
-use self::{readiness::Readiness, record::Record};
-use crate::common::{Line, Lines, Outcome, Output, Shutdown};
+use self::{
+    input::{Format, Input, Notice, Unanswered},
+    readiness::Readiness,
+    record::{Record, Said},
+};
+use crate::common::{Outcome, Output, Shutdown};
 
 /// After a signal, the process ends by this time even if nobody reads its output.
 const LAST_MOMENT: Duration = Duration::from_millis(4800);
@@ -28,6 +35,9 @@ pub(crate) struct Args {
     /// Print exactly this many deliveries, wait until the others hold them, and leave
     #[arg(long, value_name = "N")]
     count: Option<u64>,
+    /// How to read standard input
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t, ignore_case = true)]
+    input: Format,
 }
 
 pub(crate) async fn run(args: Args) -> Outcome {
@@ -36,11 +46,23 @@ pub(crate) async fn run(args: Args) -> Outcome {
         started = args.flags.start() => started?,
         () = shutdown.requested() => return Ok(()),
     };
-    let (complain, complaints) = mpsc::channel(16);
-    let input = tokio::spawn(send_lines(sender.clone(), args.flags.max_message_bytes, complain));
-    let counted = Notify::new();
-    let printer =
-        Printer { args: &args, output: Output::stdout(), printed: None, counted: &counted };
+    let ((notify, notices), unanswered) = (mpsc::channel(16), Unanswered::default());
+    let input = Input {
+        sender: sender.clone(),
+        format: args.input,
+        order: args.flags.order,
+        max_message_bytes: args.flags.max_message_bytes,
+        unanswered: unanswered.clone(),
+        notices: notify,
+    };
+    let (input, counted) = (tokio::spawn(input.run()), Notify::new());
+    let printer = Printer {
+        args: &args,
+        output: Output::stdout(),
+        printed: None,
+        counted: &counted,
+        unanswered,
+    };
 
     let leave_when_counted = async {
         counted.notified().await;
@@ -57,42 +79,9 @@ pub(crate) async fn run(args: Args) -> Outcome {
         Ok(())
     };
     tokio::select! {
-        outcome = printer.run(&sender, receiver, complaints) => outcome,
+        outcome = printer.run(&sender, receiver, notices) => outcome,
         outcome = leave_when_counted => outcome,
         outcome = leave_on_signal => outcome,
-    }
-}
-
-async fn send_lines(sender: Sender<()>, limit: usize, complain: mpsc::Sender<String>) {
-    let mut lines = Lines::stdin(limit);
-    for number in 1u64.. {
-        match lines.next().await {
-            Ok(Some(Line::Text(line))) => match sender.send_raw(&line).await {
-                Ok(()) => {}
-                Err(SendError::Gap) => {
-                    let fault = format!(
-                        "line {number} and all after it were not sent: an earlier line is \
-                         unconfirmed (--stop-at-gap)"
-                    );
-                    let _ = complain.send(fault).await;
-                    break;
-                }
-                // The member is leaving.
-                Err(_) => break,
-            },
-            Ok(None) => break,
-            Ok(Some(Line::TooLong { number, bytes })) => {
-                let fault = format!(
-                    "line {number} was not sent: it has {bytes} bytes, and the limit \
-                     (--max-message-bytes) is {limit}"
-                );
-                let _ = complain.send(fault).await;
-            }
-            Err(error) => {
-                let _ = complain.send(format!("cannot read standard input: {error}")).await;
-                break;
-            }
-        }
     }
 }
 
@@ -103,7 +92,9 @@ async fn others_hold_deliveries(sender: &Sender<()>) {
         // While others go on sending the lag never reaches zero, but it stays behind the new messages.
         let newer = status.delivered - *delivered.get_or_insert(status.delivered);
         let is_heard = |peer: &&PeerStatus| peer.silent_for.is_some_and(|span| span < UNHEARD);
-        if status.peers.iter().filter(is_heard).all(|peer| peer.lag <= newer) {
+        let observers = status.view.as_ref().map_or(&[][..], |view| &view.observers);
+        let is_voter = |peer: &&PeerStatus| observers.iter().all(|it| it.name != peer.name);
+        if status.peers.iter().filter(is_heard).filter(is_voter).all(|peer| peer.lag <= newer) {
             break;
         }
         sleep(Duration::from_millis(5)).await;
@@ -117,6 +108,7 @@ struct Printer<'a> {
     printed: Option<u64>,
     /// Notified when `--count` is reached.
     counted: &'a Notify,
+    unanswered: Unanswered,
 }
 
 impl Printer<'_> {
@@ -124,9 +116,9 @@ impl Printer<'_> {
         mut self,
         sender: &Sender<()>,
         mut receiver: Receiver<()>,
-        mut complaints: mpsc::Receiver<String>,
+        mut notices: mpsc::Receiver<Notice>,
     ) -> Outcome {
-        let outcome = self.print_all(sender, &mut receiver, &mut complaints).await;
+        let outcome = self.print_all(sender, &mut receiver, &mut notices).await;
         // Even with nowhere to print, a clean leave spares the others a timeout.
         sender.leave();
         while let Ok(Some(_)) = receiver.recv_raw().await {}
@@ -137,22 +129,31 @@ impl Printer<'_> {
         &mut self,
         sender: &Sender<()>,
         receiver: &mut Receiver<()>,
-        complaints: &mut mpsc::Receiver<String>,
+        notices: &mut mpsc::Receiver<Notice>,
     ) -> Outcome {
         let mut readiness = Readiness::new(sender);
         loop {
             tokio::select! {
                 biased;
-                Some(message) = complaints.recv(), if receiver.is_idle() => {
-                    self.output.push(&Record::Error { message: &message });
+                Some(notice) = notices.recv(), if receiver.is_idle() => {
+                    self.output.push(&Record::of_notice(&notice));
                 }
                 () = readiness.hear(), if readiness.is_asking() && receiver.is_idle() => {}
                 event = receiver.recv_raw() => match event {
+                    Ok(Some(Event::Request(request))) => self.print_request(request),
                     Ok(Some(event)) => {
                         readiness.note(&event);
                         self.print(&event);
                     }
-                    Ok(None) => return self.output.flush().await,
+                    Ok(None) => {
+                        // The requests that were open have ended with the member.
+                        yield_now().await;
+                        while let Ok(notice) = notices.try_recv() {
+                            self.output.push(&Record::of_notice(&notice));
+                            yield_now().await;
+                        }
+                        return self.output.flush().await;
+                    }
                     Err(failure) => {
                         // The cause of the stop matters more than a closed output.
                         let _ = self.output.flush().await;
@@ -173,10 +174,21 @@ impl Printer<'_> {
         self.printed.is_some() && self.printed == self.args.count
     }
 
+    /// Only a line of JSON can reply, so otherwise the request is declined.
+    fn print_request(
+        &mut self,
+        Request { from, payload, responder, .. }: Request<ordercast::Bytes>,
+    ) {
+        if self.args.input == Format::Json && !self.is_done() {
+            let id = self.unanswered.add(responder);
+            self.output.push(&Record::Request { id, said: Said::new(&from, &payload) });
+        }
+    }
+
     fn print(&mut self, event: &Event<ordercast::Bytes>) {
         let Some(record) = Record::of(event, &self.args.flags) else { return };
         match record {
-            Record::Unconfirmed { .. } => return self.output.push(&record),
+            Record::Unconfirmed { .. } | Record::Direct(_) => return self.output.push(&record),
             // A view after deliveries that were left out would misstate the history.
             _ if self.is_done() => return,
             _ => self.output.push(&record),

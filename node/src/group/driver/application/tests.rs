@@ -66,12 +66,17 @@ struct Node {
 
 impl Node {
     fn new(stop_at_gap: bool) -> Self {
-        let handoff = Handoff::new(1 << 20, None, stop_at_gap);
-        let (name, calls) = ("a".parse().unwrap(), tokio::sync::mpsc::channel(1).0);
+        let (name, calls): (Name, _) = ("a".parse().unwrap(), tokio::sync::mpsc::channel(1).0);
+        let direct = direct::Direct::new(name.clone(), ordercast_view::Config::default(), 1);
+        let handoff = Handoff::new(1 << 20, None, stop_at_gap, direct);
         Self {
             layer: Script::default(),
             application: Application::new(handoff.clone(), Ordering::register(&name, &name, false)),
-            sender: Sender::new(handoff.clone(), calls, ([127, 0, 0, 1], 1).into()),
+            sender: Sender::new(
+                handoff.clone(),
+                calls,
+                (crate::Order::Sequencer, ([127, 0, 0, 1], 1).into()),
+            ),
             receiver: Receiver::new(handoff),
         }
     }
@@ -79,7 +84,9 @@ impl Node {
     fn turn(&mut self, room: usize, events: impl IntoIterator<Item = RawEvent>) {
         self.layer.room = room;
         self.layer.events.extend(events);
-        while self.application.deliver(&mut self.layer) | self.application.feed(&mut self.layer) {}
+        while self.application.deliver(&mut self.layer)
+            | self.application.feed(|message, _| self.layer.broadcast(message))
+        {}
     }
 
     /// Message 1 has been delivered, 2 is in the layer, 3 waits for it, and 4 is in the outbox.

@@ -2,8 +2,8 @@ use std::{collections::VecDeque, fmt::Debug, time::Duration};
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Event, Group, GroupId, Incarnation, Member, Name, Protocol, Time, Transmit, founding::Policy,
-    standing::Standing,
+    Event, Group, GroupId, Incarnation, Level, Member, Name, Office, Protocol, Time, Transmit,
+    founding::Policy, standing::Standing,
 };
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -191,7 +191,7 @@ fn claim(ours: Option<GroupId>, input: &mut Input) -> Standing {
 
 /// One call of an application or a driver on a member of a group.
 pub fn operate(group: &mut impl Group<Payload = Bytes>, now: Time, input: &mut Input) {
-    match input.below(14) {
+    match input.below(18) {
         0 => group.leave(now),
         1 => drop(group.remove(now, &name(input.below(4)))),
         2 => group.handle_refused(now, &name(input.below(4))),
@@ -201,6 +201,12 @@ pub fn operate(group: &mut impl Group<Payload = Bytes>, now: Time, input: &mut I
         6 => group.retire(now),
         7 | 8 => group.handle_standing(now, claim(group.group_id(), input)),
         9 => group.declare_state(input.flag()),
+        10 => group.allow_level(now, Level(input.pick(&[2, 3]))),
+        11 => drop((group.broadcast_causal_only(vec![2; input.below(4)].into()), group.leader())),
+        12 | 13 => {
+            let office = input.pick(&[Office::Leader, Office::Voter, Office::Observer]);
+            _ = group.appoint(now, &name(input.below(4)), office, now + Duration::from_secs(10));
+        }
         _ => drop(group.broadcast(vec![1; input.pick(&[0, 1, 3, 40])].into())),
     }
 }

@@ -5,7 +5,8 @@ use bytes::Bytes;
 use ordercast_consensus::{Config, Consensus, MemoryStorage, Request, Write};
 use ordercast_fuzz::{Input, Network, Subject, drain, member, name, operate, policy, read_events};
 use ordercast_protocol::{
-    Durable, Group, GroupId, Member, Protocol, Start, Storage, Time, Versioned, standing::Standing,
+    Durable, Group, GroupId, Level, Member, Protocol, Start, Storage, Time, Versioned,
+    standing::Standing,
 };
 
 struct Process {
@@ -125,11 +126,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let config = Config::default().piece_bytes(input.pick(&[1024, 16])).unwrap();
     let config = config.retain_bytes(input.pick(&[1 << 20, 100]));
     let config = config.cache_bytes(input.pick(&[1 << 20, 0]));
+    let config = config.highest_level(input.pick(&[Level::SECOND, Level::FIRST]));
     let (founders, durable) = (input.pick(&[3, 2, 1]), input.below(4) > 0);
     let process = |index| {
         let founding = (index < founders).then(|| Start::Found((0..founders).map(name).collect()));
         let start = founding.unwrap_or(Start::Join);
         let config = config.clone().founding(policy(&mut input));
+        let config = config.observer(index == founders && input.flag());
         (name(index), Process::new(member(index, 0), start, config, durable))
     };
     let mut network = Network::new((0..=founders).map(process));

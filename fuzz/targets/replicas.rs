@@ -89,11 +89,14 @@ impl Group {
         let at = input.below(self.replicas.len());
         match input.below(12) {
             0 => self.change_view(1 + at)?,
-            1 => self.now = self.now + Duration::from_millis(input.pick(&[5, 600, 11_000, 1 << 27])),
+            1 => {
+                self.now = self.now + Duration::from_millis(input.pick(&[5, 600, 11_000, 1 << 27]))
+            }
             2 | 3 => {
                 let session = Session::new(self.replicas[at].time(), input.number());
                 let id = input.flag().then(|| session.id(input.number()));
-                let (command, summary) = ((input.number(), "x".into()), self.replicas[at].summary());
+                let (command, summary) =
+                    ((input.number(), "x".into()), self.replicas[at].summary());
                 if let Ok(command) = Encoded::new::<Notes>(&command, id, &summary) {
                     let deadline = self.now + Duration::from_secs(1);
                     self.replicas[at].submit(command, self.now, deadline, ());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ordercast_fuzz::{Input, Network, Subject, member, name, operate, policy, read_events};
-use ordercast_protocol::{Group, Member, Start, Time, Versioned, standing::Standing};
+use ordercast_protocol::{Group, Level, Member, Start, Time, Versioned, standing::Standing};
 use ordercast_view::Config;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -60,6 +60,7 @@ impl<G: Layer> Subject for Process<G> {
 fn play<G: Layer + 'static>(mut input: Input, make: Make<G>) {
     let heartbeat = Duration::from_millis(250);
     let config = Config::default().timeouts(heartbeat, 4 * heartbeat).unwrap().safe(input.flag());
+    let config = config.highest_level(input.pick(&[Level::SECOND, Level::FIRST]));
     let founders = input.pick(&[3, 2, 1]);
     let process = |index| {
         let founding = (index < founders).then(|| Start::Found((0..founders).map(name).collect()));

@@ -4,6 +4,8 @@ pub mod processes;
 pub mod seeds;
 pub mod workload;
 
+use std::{fs, io};
+
 use ordercast_causal::Config;
 use ordercast_total::consensus;
 
@@ -25,4 +27,15 @@ pub fn tight_consensus(seed: u64) -> consensus::Config {
         .expect("each of these limits is in range")
         .retain_bytes(pick(9, [0, 3_000, 20_000]) as u64)
         .cache_bytes(pick(27, [0, 500, 1 << 20]) as u64)
+}
+
+/// The memory of this process.
+///
+/// # Errors
+/// The system is not Linux.
+pub fn resident_kib() -> io::Result<u64> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    let kib = line.and_then(|line| line.split_whitespace().next()?.parse().ok());
+    kib.ok_or_else(|| io::ErrorKind::Unsupported.into())
 }

@@ -1,5 +1,7 @@
 //! Runs a campaign over many seeds.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use ordercast_sim::group::{Failure, Outcome};
 
 fn variable(name: &str) -> Option<u64> {
@@ -20,6 +22,15 @@ pub fn sweep(count: u64, run: impl Fn(u64) -> Result<Outcome, Failure>) -> Optio
     let failed: Vec<_> = failed.into_iter().filter_map(Result::err).collect();
     assert!(failed.is_empty(), "{} failed: {:#?}", failed.len(), &failed[..failed.len().min(4)]);
     Some(passed.into_iter().flatten().collect())
+}
+
+/// Like [`sweep`], for a run that panics when it fails.
+pub fn each(count: u64, mut run: impl FnMut(u64)) {
+    let all = 0..variable("ORDERCAST_SEEDS").unwrap_or(count);
+    for seed in variable("ORDERCAST_SEED").map_or(all, |seed| seed..seed + 1) {
+        let has_passed = catch_unwind(AssertUnwindSafe(|| run(seed))).is_ok();
+        assert!(has_passed, "seed {seed} failed");
+    }
 }
 
 /// Asserts that the runs together reached an interesting state, so that passing means something.

@@ -16,6 +16,7 @@ use std::{
 use clap::{Parser, ValueEnum};
 use cpu_time::ProcessTime;
 use ordercast::{Endpoint, EndpointConfig, Event, Order, Receiver, Remote, Sender};
+use ordercast_integration_tests::resident_kib;
 use tokio::{task::spawn_blocking, time::sleep};
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
@@ -240,10 +241,4 @@ async fn ping((sender, events): &mut Member, payload: &[u8], span: Duration) -> 
     times.sort();
     let [median, p99] = [50, 99].map(|percent| times[times.len() * percent / 100]);
     Ok(format!("; the quiet group's latency is {median:.1?}, and {p99:.1?} at p99"))
-}
-
-fn resident_kib() -> Outcome<u64> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-    Ok(line.and_then(|line| line.split_whitespace().next()).ok_or("only Linux says")?.parse()?)
 }

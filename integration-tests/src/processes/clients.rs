@@ -9,13 +9,15 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tokio::{
     sync::watch,
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
-    Campaign, Workload, jobs,
+    Campaign, Workload,
+    calls::{Reply, Request},
+    fencing::{self, Grant},
+    jobs,
     linearizability::Call,
-    member::{Reply, Request},
     process::{Pipe, Process},
     queue::{Lease, Output},
     record::Record,
@@ -41,6 +43,10 @@ pub(super) fn call_for_ever(
     rush: &watch::Sender<Instant>,
     &Campaign { seed, workload, .. }: &Campaign,
 ) {
+    if workload == Workload::Store {
+        let rng = ChaCha8Rng::seed_from_u64(!seed ^ process.number as u64);
+        tokio::spawn(hold_in_turn((process.number, process.pipe.clone()), record.clone(), rng));
+    }
     for only_reads in [true, false] {
         let (pipe, process, record) = (process.pipe.clone(), process.number, record.clone());
         let (mut rush, mut rng) = (rush.subscribe(), ChaCha8Rng::seed_from_u64(seed));
@@ -48,13 +54,49 @@ pub(super) fn call_for_ever(
         let mut client = Client { process, pipe, record, only_reads, rng, lease: None };
         tokio::spawn(async move {
             while match workload {
-                Workload::Register => client.call_register().await,
+                Workload::Register | Workload::Store => client.call_register().await,
                 Workload::Queue => client.call_queue().await,
             } {
                 let rest = Duration::from_millis(client.rng.random_range(REST));
                 let _ = timeout(rest, rush.wait_for(|until| Instant::now() < *until)).await;
             }
         });
+    }
+}
+
+/// Takes the lock again and again, and writes to the resource while the process counts on it. One more
+/// write is held back until the next grant, as if its holder had been paused.
+async fn hold_in_turn(
+    (process, pipe): (usize, Pipe),
+    record: Arc<Mutex<Record>>,
+    mut rng: ChaCha8Rng,
+) -> Option<()> {
+    let call = async |call| {
+        let asked = lock(&record).now();
+        let Reply::Holds(Some(token)) = pipe.ask(Request::Lock(call)).await? else {
+            return Some(None);
+        };
+        let mut record = lock(&record);
+        record.fence(process).rely(token, asked);
+        Some(Some(Grant { token, asked, heard: record.now() }))
+    };
+    let mut held_back = None;
+    loop {
+        sleep(Duration::from_millis(rng.random_range(REST))).await;
+        let Some(grant) = call(fencing::Call::Lock).await? else { continue };
+        lock(&record).fence(process).grant(grant);
+        held_back
+            .replace(grant)
+            .into_iter()
+            .for_each(|late| lock(&record).fence(process).write(late));
+        for _ in 0..rng.random_range(1..12) {
+            lock(&record).fence(process).write(grant);
+            sleep(Duration::from_millis(rng.random_range(REST))).await;
+            if call(fencing::Call::Check).await?.is_none() {
+                break;
+            }
+        }
+        call(fencing::Call::Unlock).await?;
     }
 }
 

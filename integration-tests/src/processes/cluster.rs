@@ -25,8 +25,10 @@ use tracing_subscriber::fmt::{
 };
 
 use super::{
-    Campaign, Fault, Finding, Report, clients,
-    member::{Reply, Request, SUPERSEDED, Settings},
+    Campaign, Fault, Finding, Report,
+    calls::{Reply, Request},
+    clients,
+    member::{SUPERSEDED, Settings},
     network::{Network, free_address, name},
     plan::{Plan, SLOTS, Slot, Step},
     process::Process,
@@ -117,6 +119,8 @@ impl<'a> Cluster<'a> {
         (self.report.answered, self.report.unknown, self.report.histories) = totals;
         let totals = self.record().job_totals();
         (self.report.retries, self.report.ended_leases) = totals;
+        let totals = self.record().lock_totals();
+        (self.report.grants, self.report.fenced_writes) = totals;
         outcome.map(|()| self.report)
     }
 

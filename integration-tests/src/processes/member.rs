@@ -2,11 +2,11 @@
 
 use std::{io, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
-use ordercast::{Config, Halt, Name, Order, RecvError, ReplicaError, Status};
+use ordercast::{Config, Halt, Name, Order, RecvError, ReplicaError};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 
-use super::{Defect, Mode, Workload, jobs, linearizability::Call, service::Service};
+use super::{Defect, Mode, Workload, calls::Reply, service::Service};
 
 /// Half the default, so that a campaign fits more faults in.
 pub(super) const FAILURE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -29,41 +29,6 @@ pub(super) struct Settings {
     pub(super) founders: Vec<(Name, SocketAddr)>,
     pub(super) data_dir: PathBuf,
     pub(super) defect: Option<Defect>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Request {
-    Call(Call),
-    Job(jobs::Call),
-    Ready,
-    Status,
-    Remove(Name),
-    Leave,
-    Retire,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Reply {
-    /// The state that the call found.
-    Found(State),
-    Job(jobs::Answer),
-    /// The call will never take effect.
-    Refused,
-    Unknown,
-    Ready,
-    Status(Box<Status>),
-    Removing(bool),
-}
-
-/// The register, and what shows where its value came from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct State {
-    pub(super) value: u64,
-    /// The process whose founding state this stems from. Two histories never share one.
-    pub(super) founder: usize,
-    /// How many commands have been applied, and a hash of them in their order.
-    pub(super) applied: u64,
-    pub(super) digest: u64,
 }
 
 impl Settings {

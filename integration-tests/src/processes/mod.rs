@@ -1,10 +1,12 @@
-//! A seeded fault campaign on real processes that keep a replicated register or job queue.
+//! A seeded fault campaign on real processes that keep a replicated register, job queue, or map and lock.
 //!
 //! `docs/process-campaign.md` says what it does to them, and what it demands. It needs Linux, where
 //! all of 127.0.0.0/8 is loopback.
 
+mod calls;
 mod clients;
 mod cluster;
+pub mod fencing;
 pub mod jobs;
 pub mod linearizability;
 mod member;
@@ -16,6 +18,7 @@ mod process;
 mod queue;
 mod record;
 mod service;
+mod store;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
@@ -43,6 +46,8 @@ pub enum Workload {
     Register,
     /// The job queue of the example, as a `Machine`
     Queue,
+    /// The ready-made map and locks, inside one `Machine`
+    Store,
 }
 
 /// A deliberate fault in the replica, to show that the campaign finds it.
@@ -54,7 +59,7 @@ pub enum Defect {
     IgnoresSnapshots,
     /// The queue enqueues a job each time that its id is sent
     IgnoresIds,
-    /// The queue ends each lease a fifth of its term early
+    /// The queue or the store ends its leases early
     ShortensLeases,
 }
 
@@ -117,6 +122,10 @@ pub struct Report {
     pub retries: usize,
     /// Leases that ended, and were followed by another.
     pub ended_leases: usize,
+    /// Times that the lock was granted.
+    pub grants: usize,
+    /// Late writes of earlier holders, which the resource refused.
+    pub fenced_writes: usize,
     /// The longest wait, once the faults were undone, until every member answered.
     pub slowest_recovery: Duration,
 }
@@ -162,17 +171,30 @@ impl Report {
         self.histories += other.histories;
         self.retries += other.retries;
         self.ended_leases += other.ended_leases;
+        self.grants += other.grants;
+        self.fenced_writes += other.fenced_writes;
         self.slowest_recovery = self.slowest_recovery.max(other.slowest_recovery);
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { faults, answered, unknown, histories, retries, ended_leases, slowest_recovery } =
-            self;
+        let Self {
+            faults,
+            answered,
+            unknown,
+            histories,
+            retries,
+            ended_leases,
+            slowest_recovery,
+            ..
+        } = self;
         write!(f, "{answered} calls answered, {unknown} unknown; histories: {histories}; ")?;
         if retries + ended_leases > 0 {
             write!(f, "{retries} jobs sent again, {ended_leases} leases ended; ")?;
+        }
+        if self.grants > 0 {
+            write!(f, "{} grants, {} late writes fenced off; ", self.grants, self.fenced_writes)?;
         }
         write!(f, "slowest recovery {slowest_recovery:.1?}; {faults:?}")
     }

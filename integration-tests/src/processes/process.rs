@@ -15,7 +15,10 @@ use tokio::{
     sync::{mpsc, oneshot},
 };
 
-use super::member::{PROCESS_VARIABLE, Reply, Request, Settings};
+use super::{
+    calls::{Reply, Request},
+    member::{PROCESS_VARIABLE, Settings},
+};
 
 /// Puts requests to a process.
 #[derive(Clone)]

@@ -15,9 +15,10 @@ use ordercast::Name;
 
 use super::{
     Fault,
+    calls::{Reply, State},
+    fencing::{self, Fence},
     jobs::{self, Ledger, Ticket},
     linearizability::{self, Call, INITIAL, Operation},
-    member::{Reply, State},
 };
 
 /// Processes that may share a history. Eras count from 0.
@@ -32,6 +33,9 @@ pub enum Finding {
     /// The job queue broke a promise.
     #[error("the queue is wrong: {0}")]
     Queue(#[from] jobs::Violation),
+    /// The lock broke a promise.
+    #[error("the lock is wrong: {0}")]
+    Lock(#[from] fencing::Violation),
     /// A member answered from another founding state than it should have.
     #[error("there is a second history: {0}")]
     SecondHistory(String),
@@ -92,6 +96,7 @@ pub(super) struct Record {
     /// The value most recently heard of, which a compare-and-set has a chance to find.
     latest: u64,
     ledgers: BTreeMap<Era, Ledger>,
+    fences: BTreeMap<Era, Fence>,
     /// One line for each call on the queue, and whether it was answered, unless it was refused.
     job_calls: Vec<(String, Option<bool>)>,
 }
@@ -106,6 +111,7 @@ impl Record {
             lost,
             latest: INITIAL,
             ledgers,
+            fences: BTreeMap::new(),
             job_calls,
         }
     }
@@ -187,6 +193,17 @@ impl Record {
         (sum(|ledger| ledger.retries), sum(Ledger::ended_leases))
     }
 
+    /// What is known of the lock in the history of `process`.
+    pub(super) fn fence(&mut self, process: usize) -> &mut Fence {
+        self.fences.entry(self.processes[process].era).or_default()
+    }
+
+    /// How often the lock was granted, and how many writes the resource refused.
+    pub(super) fn lock_totals(&self) -> (usize, usize) {
+        let sum = |count: fn(&Fence) -> usize| self.fences.values().map(count).sum();
+        (sum(Fence::grants), sum(|fence| fence.refused_writes))
+    }
+
     /// Whether the process has answered both a read and a command that were asked after `time`.
     pub(super) fn has_answered_since(&self, process: usize, time: Duration) -> bool {
         let process = &self.processes[process];
@@ -213,6 +230,7 @@ impl Record {
     /// A call that is still under way counts as one of unknown outcome, so this can run at any time.
     pub(super) fn judge(&self) -> Result<(), Finding> {
         self.ledgers.values().find_map(|it| it.violation.clone()).map_or(Ok(()), Err)?;
+        self.fences.values().find_map(|it| it.violation.clone()).map_or(Ok(()), Err)?;
         let (mut founders, mut states) = (BTreeMap::new(), BTreeMap::new());
         for (entry, era, state) in self.answers() {
             let this = self.show(entry);

@@ -1,21 +1,18 @@
 //! What a member process keeps, and how it answers the campaign's calls.
 
-use std::time::Duration;
-
 use ordercast::{
     CommandError, Config, ExecuteError, Replica, ReplicaError, Replicated, StartError, StateMachine,
 };
 use tokio::time::timeout;
 
 use super::{
-    Defect, Workload, jobs,
+    Defect, Workload,
+    calls::{CALL_TIMEOUT, Reply, Request, State},
+    jobs,
     linearizability::{Call, INITIAL},
-    member::{Reply, Request, State},
     queue::{Command, Queue},
+    store::{Holder, Store},
 };
-
-/// Some calls outlast a failover within this, and others end with their outcome unknown.
-const CALL_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub(super) struct Register {
     state: State,
@@ -50,6 +47,7 @@ impl StateMachine for Register {
 pub(super) enum Service {
     Register(Replica<Register>),
     Queue(Replicated<Queue>),
+    Store(Holder),
 }
 
 /// Calls a method that both kinds of replica have.
@@ -58,6 +56,7 @@ macro_rules! either {
         match $service {
             Service::Register(replica) => replica.$($call)*.await,
             Service::Queue(replica) => replica.$($call)*.await,
+            Service::Store(holder) => holder.replica.$($call)*.await,
         }
     };
 }
@@ -75,6 +74,9 @@ impl Service {
                 Self::Register(config.replicate(Register { state, defect }).await?)
             }
             Workload::Queue => Self::Queue(config.start_machine(Queue::default()).await?),
+            Workload::Store => {
+                Self::Store(Holder::new(config.start_machine(Store::new(founder, defect)).await?))
+            }
         })
     }
 
@@ -87,7 +89,11 @@ impl Service {
         match (request, self) {
             (Request::Call(call), Self::Register(it)) => call_register(it, call, defect).await,
             (Request::Job(call), Self::Queue(it)) => call_queue(it, call, defect).await,
-            (Request::Call(_) | Request::Job(_), _) => unreachable!("it is for another workload"),
+            (Request::Call(call), Self::Store(it)) => it.call_map(call, defect).await,
+            (Request::Lock(call), Self::Store(it)) => Some(it.call_lock(call).await),
+            (Request::Call(_) | Request::Job(_) | Request::Lock(_), _) => {
+                unreachable!("it is for another workload")
+            }
             (Request::Ready, _) => {
                 let ready = async { either!(self, ready()) };
                 timeout(CALL_TIMEOUT, ready).await.ok()?.ok().and(Some(Reply::Ready))

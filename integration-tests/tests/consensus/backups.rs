@@ -1,6 +1,5 @@
 //! What a member puts into a backup.
 
-use ordercast_protocol::Group;
 use ordercast_total::consensus::{Config, NoBackup};
 
 use crate::cluster::{Cluster, SECOND};
@@ -22,9 +21,9 @@ fn a_backup_leaves_out_what_is_stored_and_not_committed() {
 #[test]
 fn an_empty_snapshot_is_no_backup_while_a_member_that_is_down_may_have_the_state() {
     let mut cluster = Cluster::on_disk("abc", Config::default().retain_bytes(300));
+    cluster.stateless = "a";
     let restart_stateless = |cluster: &mut Cluster| {
         cluster.restart('a');
-        cluster.with('a', |node, _| node.layer.declare_state(false));
         cluster.run(SECOND);
     };
     restart_stateless(&mut cluster);

@@ -24,6 +24,8 @@ pub(crate) struct Node {
     pub(crate) storage: MemoryStorage,
     pub(crate) unserved: VecDeque<Request>,
     pub(crate) disk_stalled: bool,
+    /// Its snapshots are empty.
+    is_stateless: bool,
     /// The application stops reading when its state has this many messages.
     pub(crate) appetite: usize,
     pub(crate) state: Vec<Bytes>,
@@ -56,6 +58,11 @@ impl Node {
             let Some(event) = self.layer.poll_event() else { return };
             match &event {
                 Event::Deliver(delivery) => self.state.push(delivery.payload.clone()),
+                Event::SnapshotWanted(id) if self.is_stateless => {
+                    self.layer.provide_snapshot(*id, Bytes::new());
+                    continue;
+                }
+                Event::Snapshot { .. } if self.is_stateless => {}
                 Event::Snapshot { state, .. } => self.state = postcard::from_bytes(state).unwrap(),
                 Event::SnapshotWanted(id) => {
                     let state = postcard::to_allocvec(&self.state).unwrap();
@@ -108,6 +115,10 @@ impl Protocol for Node {
 pub(crate) struct Cluster {
     pub(crate) sim: Sim<Node>,
     pub(crate) config: Config,
+    /// The members whose applications have no state, from their next start on.
+    pub(crate) stateless: &'static str,
+    /// That of the members that start from now on.
+    pub(crate) appetite: usize,
     founders: &'static str,
     durable: bool,
     starts: u64,
@@ -129,7 +140,15 @@ impl Cluster {
         seed: u64,
     ) -> Self {
         let sim = Sim::new(seed, Network::default());
-        Self { sim, config, founders, durable, starts: seed << 16 }
+        Self {
+            sim,
+            config,
+            stateless: "",
+            appetite: usize::MAX,
+            founders,
+            durable,
+            starts: seed << 16,
+        }
     }
 
     /// Starts the founders, and waits until the first of them leads.
@@ -160,11 +179,25 @@ impl Cluster {
         self.add(me, layer, storage);
     }
 
-    pub(crate) fn add(&mut self, me: Member, layer: Consensus, storage: MemoryStorage) {
+    pub(crate) fn add(&mut self, me: Member, mut layer: Consensus, storage: MemoryStorage) {
+        let is_stateless = self.stateless.contains(me.name.as_str());
+        if is_stateless {
+            layer.declare_state(false);
+        }
         let (new, others) = (me.name.clone(), self.running());
         let (unserved, state, events) = Default::default();
-        let (disk_stalled, appetite) = (false, usize::MAX);
-        let node = Node { layer, me, storage, unserved, disk_stalled, appetite, state, events };
+        let (disk_stalled, appetite) = (false, self.appetite);
+        let node = Node {
+            layer,
+            me,
+            storage,
+            unserved,
+            disk_stalled,
+            is_stateless,
+            appetite,
+            state,
+            events,
+        };
         self.sim.add(new.clone(), node);
         for other in others.chars().map(name) {
             self.sim.with(&new, |node, now| node.layer.handle_connected(now, other.clone()));

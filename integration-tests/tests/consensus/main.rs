@@ -10,6 +10,7 @@ mod leaving;
 mod levels;
 mod load;
 mod membership;
+mod offices;
 mod operations;
 mod overload;
 mod wire;

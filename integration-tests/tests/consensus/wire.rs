@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use ordercast_protocol::{Broadcast, Durable, Group, Name, Protocol};
+use ordercast_protocol::{Broadcast, Durable, Group, Level, Name, Office, Protocol};
 use ordercast_total::consensus::{Config, Consensus, Message};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -20,7 +20,7 @@ fn traffic() -> Vec<(Name, Message, Consensus)> {
         tap.borrow_mut().push((from.clone(), to.clone(), message.clone()));
         true
     });
-    let acts: [fn(&mut Cluster); 7] = [
+    let acts: [fn(&mut Cluster); 10] = [
         |cluster| "abc".chars().for_each(|member| cluster.start(member)),
         |cluster| cluster.send_numbers('b', 0..3),
         |cluster| cluster.send('c', "short"),
@@ -29,6 +29,23 @@ fn traffic() -> Vec<(Name, Message, Consensus)> {
         |cluster| _ = cluster.with('c', |node, now| node.layer.remove(now, &"d".parse().unwrap())),
         |cluster| {
             cluster.with(cluster.leaders().parse().unwrap(), |node, now| node.layer.leave(now))
+        },
+        |cluster| {
+            cluster.config = cluster.config.clone().highest_level(Level::SECOND);
+            cluster.running().chars().for_each(|member| cluster.restart(member));
+            cluster.until(|it| {
+                it.running().chars().all(|at| it.node(at).layer.level() == Level::SECOND)
+            });
+        },
+        |cluster| {
+            cluster.config = cluster.config.clone().observer(true);
+            cluster.start('x');
+        },
+        |cluster| {
+            let x = "x".parse().unwrap();
+            cluster
+                .with('x', |node, now| node.layer.appoint(now, &x, Office::Voter, now + SECOND))
+                .unwrap();
         },
     ];
     let mut traffic = Vec::new();
@@ -55,7 +72,7 @@ fn every_message_survives_postcard_and_json() {
         all += &json;
     }
     let kinds = "Hello Charter Join Refer Canvass Support Candidacy Vote Handover Propose \
-        Append Ack Chunk ChunkAck Met Remove";
+        Append Ack Chunk ChunkAck Met Remove JoinAsObserver Appoint observers";
     kinds.split(' ').for_each(|kind| assert!(all.contains(&format!("\"{kind}\"")), "no {kind}"));
 }
 

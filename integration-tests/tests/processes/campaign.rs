@@ -3,7 +3,7 @@
 use std::{fs, thread};
 
 use ordercast_integration_tests::processes::{
-    Campaign, Defect, Fault, Finding, Mode, Workload, jobs::Violation,
+    Campaign, Defect, Fault, Finding, Mode, Workload, fencing, jobs::Violation,
 };
 
 fn campaign(mode: Mode, seed: u64, defect: Option<Defect>) -> Campaign {
@@ -89,4 +89,26 @@ fn a_queue_that_ignores_ids_or_shortens_leases_is_caught() {
     assert!(matches!(leases, Finding::Queue(Violation::TwoLeases { .. })), "{leases}");
     let repeats = repeats.join().unwrap();
     assert!(matches!(repeats, Finding::Queue(Violation::EnqueuedTwice { .. })), "{repeats}");
+}
+
+#[test]
+fn the_map_is_linearizable_and_the_lock_has_one_holder_under_every_fault() {
+    let store =
+        |mode, seed, defect| Campaign { workload: Workload::Store, ..campaign(mode, seed, defect) };
+    thread::scope(|scope| {
+        for (mode, seed) in [(Mode::Sequencer, 1), (Mode::Durable, 2)] {
+            scope.spawn(move || {
+                let report = store(mode, seed, None).run().unwrap_or_else(|it| panic!("{it}"));
+                println!("{mode:?}, seed {seed}: {report}");
+                assert!(report.grants > 10 && report.fenced_writes > 0, "seed {seed}: {report}");
+            });
+        }
+        let failure = store(Mode::Consensus, 2, Some(Defect::ShortensLeases)).run().unwrap_err();
+        fs::remove_dir_all(failure.directory.unwrap()).unwrap();
+        let finding = failure.finding;
+        assert!(
+            matches!(finding, Finding::Lock(fencing::Violation::TwoHolders { .. })),
+            "{finding}"
+        );
+    });
 }

@@ -40,6 +40,8 @@ pub(crate) struct Application {
     pub(crate) state: Vec<String>,
     /// The messages that a snapshot stood for and did not hold, as nobody had a state.
     skipped: u64,
+    /// The deliveries that had no position.
+    pub(crate) unordered: u64,
     pub(crate) views: Vec<View>,
     /// Each level announced, with the length of the state at that point.
     pub(crate) levels: Vec<(Level, usize)>,
@@ -237,7 +239,9 @@ fn take_events(
         match event {
             Event::Deliver(next) => {
                 application.state.push(text(&next.payload));
-                assert!(next.position.is_none_or(|it| it == application.skipped + application.state.len() as u64));
+                application.unordered += u64::from(next.position.is_none());
+                assert!(next.position.is_none_or(|it| it + application.unordered
+                    == application.skipped + application.state.len() as u64));
             }
             Event::View(view) => {
                 assert_eq!(*views.entry(view.id).or_insert(view.clone()), view);

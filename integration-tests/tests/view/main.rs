@@ -1,7 +1,9 @@
 //! The four orders, with agreed views, and what consensus must do alike.
 
 mod campaign;
+mod causal_only;
 mod cluster;
+mod direct;
 mod failures;
 mod golden;
 mod levels;

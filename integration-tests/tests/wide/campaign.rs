@@ -68,6 +68,53 @@ fn consensus_on_disk() {
 }
 
 #[test]
+fn mixed_orders_under_a_sequencer() {
+    let Some(outcomes) = sweep(150, |seed| Setup::mixed(Stack::Sequencer, seed).run(seed)) else {
+        return;
+    };
+    reached(&outcomes, "causal-only deliveries", |it| it.causal_only);
+    reached(&outcomes, "deliveries with a position", |it| it.deliveries - it.causal_only);
+    reached(&outcomes, "changes of view", |it| it.views.saturating_sub(1) as usize);
+    reached(&outcomes, "snapshots", |it| it.snapshots);
+    reached(&outcomes, "barriers", |it| it.barriers);
+    reached(&outcomes, "unconfirmed messages", |it| it.unconfirmed);
+}
+
+#[test]
+fn a_barrier_covers_the_causal_only_messages_that_others_have_delivered() {
+    // Few plans have a marker overtake one.
+    for seed in [367, 1500, 2152, 3242] {
+        Setup::mixed(Stack::Sequencer, seed).run(seed).unwrap();
+    }
+}
+
+#[test]
+fn a_joiner_that_regroups_before_it_has_learned_the_founders_still_meets_them() {
+    for seed in [1705, 3004] {
+        Setup::mixed(Stack::InMemory, seed).run(seed).unwrap();
+    }
+}
+
+fn check_offices(stack: Stack) {
+    let Some(outcomes) = sweep(100, |seed| Setup::mixed(stack, seed).run(seed)) else { return };
+    reached(&outcomes, "deliveries at observers", |it| it.observed);
+    reached(&outcomes, "promotions", |it| it.promotions);
+    reached(&outcomes, "demotions", |it| it.demotions);
+    reached(&outcomes, "exclusions", |it| it.exclusions);
+    reached(&outcomes, "majorities lost for good", |it| it.rescues);
+}
+
+#[test]
+fn offices_in_memory() {
+    check_offices(Stack::InMemory);
+}
+
+#[test]
+fn offices_on_disk() {
+    check_offices(Stack::Durable);
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let run = |seed| Setup::drawn(Stack::Durable, seed).run(seed).unwrap();
     assert_eq!(run(7), run(7));

@@ -61,6 +61,8 @@ pub(crate) struct Setup {
     pub(crate) tight: bool,
     /// The least and the most that a process allows.
     pub(crate) levels: (Level, Level),
+    /// Whether a sequencer has causal-only messages, and consensus has observers and appointments.
+    pub(crate) is_mixed: bool,
 }
 
 /// Which members of a group with views deliver only what all hold.
@@ -76,7 +78,17 @@ impl Setup {
     pub(crate) fn new(stack: Stack, founders: usize, joiners: usize) -> Self {
         let (safety, regroups) = (Safety::All, false);
         let levels = (Level::FIRST, Level::FIRST);
-        Self { stack, founders, joiners, safety, regroups, largest: 2_000, tight: false, levels }
+        Self {
+            stack,
+            founders,
+            joiners,
+            safety,
+            regroups,
+            largest: 2_000,
+            tight: false,
+            levels,
+            is_mixed: false,
+        }
     }
 
     /// The moduli share no factor, so that every combination comes up. Large groups cost hundreds
@@ -120,6 +132,14 @@ impl Setup {
         }
     }
 
+    pub(crate) fn mixed(stack: Stack, seed: u64) -> Self {
+        let least = if seed % 19 < 3 { Level::FIRST } else { Level::SECOND };
+        // The large groups are left to the other campaigns.
+        let drawn = Self::drawn(stack, seed);
+        let (founders, joiners) = (drawn.founders.min(5), drawn.joiners.clamp(1, 6));
+        Self { founders, joiners, levels: (least, Level(3)), is_mixed: true, ..drawn }
+    }
+
     pub(crate) fn campaign(&self) -> WideCampaign {
         let is_total = !matches!(self.stack, Stack::Fifo | Stack::Causal);
         Campaign::new(self.founders)
@@ -131,6 +151,8 @@ impl Setup {
             .faults_for(Duration::from_secs(20))
             .wide(self.joiners)
             .levels(self.levels.0, self.levels.1)
+            .causal_only(self.is_mixed && self.stack == Stack::Sequencer)
+            .offices(self.is_mixed && self.stack != Stack::Sequencer)
             .regroups(!is_total || self.regroups && self.stack != Stack::Durable)
     }
 
@@ -166,7 +188,11 @@ impl Setup {
                 Consensus::new(
                     it.me,
                     it.start,
-                    config.clone().founding(it.founding).highest_level(it.highest_level),
+                    config
+                        .clone()
+                        .founding(it.founding)
+                        .highest_level(it.highest_level)
+                        .observer(it.is_observer),
                     it.seed,
                     it.now,
                 )
@@ -205,7 +231,11 @@ fn on_disk(boot: Boot<OnDisk>, config: &consensus::Config, seed: u64) -> OnDisk 
     if let Some(write) = old.and_then(|old| stored.recover(&me, old.recovered(boot.seed))) {
         ordercast_protocol::Storage::serve(&mut storage, Request::Write(write));
     }
-    let config = config.clone().founding(founding).highest_level(boot.highest_level);
+    let config = config
+        .clone()
+        .founding(founding)
+        .highest_level(boot.highest_level)
+        .observer(boot.is_observer);
     let stored = storage.load().unwrap();
     let layer = Consensus::durable(me, start, config, boot.seed, now, stored);
     let slowest = Duration::from_millis([1, 10, 60][(seed / 81 % 3) as usize]);

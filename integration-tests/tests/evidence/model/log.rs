@@ -24,6 +24,12 @@ impl Log {
         self.0.len() - usize::from(self.sent())
     }
 
+    pub(super) fn first_delivered(&self) -> Option<Tag> {
+        self.0
+            .iter()
+            .find_map(|step| if let Step::Delivered(tag, _) = step { Some(*tag) } else { None })
+    }
+
     pub(super) fn note_sent(&mut self) {
         self.0.push(Step::Sent);
     }

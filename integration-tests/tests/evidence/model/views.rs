@@ -3,7 +3,7 @@
 use std::{fmt::Debug, hash::Hash, time::Duration};
 
 use bytes::Bytes;
-use ordercast_protocol::{Event, Group, Incarnation, Member, Name, Start, Time, View};
+use ordercast_protocol::{Event, Group, Incarnation, Level, Member, Name, Start, Time, View};
 use ordercast_view::Config;
 
 use super::{
@@ -37,6 +37,8 @@ enum Call {
 struct Change<G> {
     make: fn(Member, Start, Config, u64, Time) -> G,
     sends: [u8; 3],
+    /// Whether the survivors' messages ask for causal order only.
+    is_mixed: bool,
 }
 
 fn name(index: usize) -> Name {
@@ -69,15 +71,17 @@ where
     const REPEATS: bool = false;
 
     fn start(&self) -> Vec<Process<G>> {
+        let level = if self.is_mixed { Level::SECOND } else { Level::FIRST };
         let process = |index| {
             let (seed, now) = (index as u64, Time::ZERO);
             let me = Member::new(name(index), Incarnation(seed), "");
             let start = Start::Found((0..3).map(name).collect());
-            let layer = (self.make)(me, start, Config::default(), seed, now);
+            let layer = (self.make)(me, start, Config::default().highest_level(level), seed, now);
             Process { index, layer, log: Log::default(), views: vec![], now, knows_of_crash: false }
         };
         let mut group: Vec<_> = (0..3).map(process).collect();
         self.settle(&mut group, &[0, 1, 2]);
+        assert!(group.iter().all(|it| it.layer.level() == level && it.views.len() == 1));
         (0..self.sends[0]).for_each(|_| self.call(&mut group[0], &Call::Send));
         group
     }
@@ -99,8 +103,11 @@ where
     fn call(&self, process: &mut Process<G>, call: &Call) {
         if *call == Call::Refused {
             process.knows_of_crash = true;
-            process.layer.handle_refused(process.now, &name(0));
-        } else if process.layer.broadcast(vec![process.log.sent() + 1].into()).is_ok() {
+            return process.layer.handle_refused(process.now, &name(0));
+        }
+        let is_causal_only = self.is_mixed && process.index > 0;
+        let broadcast = if is_causal_only { G::broadcast_causal_only } else { G::broadcast };
+        if broadcast(&mut process.layer, vec![process.log.sent() + 1].into()).is_ok() {
             process.log.note_sent();
         }
     }
@@ -118,6 +125,7 @@ where
                     log.note_delivered((index(&it.sender.name) as u8, it.payload[0]), it.position);
                 }
                 Event::View(view) => views.push((view, log.delivered())),
+                Event::Level(_) => {}
                 event => panic!("member {} did not expect {event:?}", process.index),
             }
         }
@@ -151,6 +159,18 @@ where
         fn delivered_in_first_view<G>(group: &[&Process<G>]) -> [Option<usize>; 2] {
             SURVIVORS.map(|survivor| group[survivor].views.get(1).map(|(_, count)| *count))
         }
+        if self.is_mixed {
+            return vec![
+                ("the view ends with both messages", |group| {
+                    delivered_in_first_view(group) == [Some(2); 2]
+                }),
+                ("the survivors deliver them in different orders", |group| {
+                    let [one, other] =
+                        SURVIVORS.map(|survivor| group[survivor].log.first_delivered());
+                    one.is_some() && other.is_some() && one != other
+                }),
+            ];
+        }
         vec![
             ("the view ends without the crashed member's message", |group| {
                 delivered_in_first_view(group) == [Some(0); 2]
@@ -162,10 +182,15 @@ where
 
 #[test]
 fn the_sequencer_crashes() {
-    verify(Change { make: ordercast_view::sequencer, sends: [1, 0, 0] });
+    verify(Change { make: ordercast_view::sequencer, sends: [1, 0, 0], is_mixed: false });
 }
 
 #[test]
 fn a_voter_crashes() {
-    verify(Change { make: ordercast_view::vote, sends: [1, 0, 0] });
+    verify(Change { make: ordercast_view::vote, sends: [1, 0, 0], is_mixed: false });
+}
+
+#[test]
+fn the_sequencer_crashes_beside_a_causal_only_message() {
+    verify(Change { make: ordercast_view::sequencer, sends: [1, 1, 0], is_mixed: true });
 }

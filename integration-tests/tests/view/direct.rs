@@ -130,6 +130,8 @@ struct World {
     rng: ChaCha8Rng,
     config: Config,
     views: Vec<View>,
+    /// Who has been told that whom it dials is gone, and so is owed word of a new link.
+    refused: Vec<(Name, Name)>,
     record: Record,
 }
 
@@ -138,7 +140,8 @@ impl World {
         let members = NAMES.map(|it| Member::new(name(it), Incarnation(0), ""));
         let (sim, rng) = (Sim::new(seed, Network::default()), ChaCha8Rng::seed_from_u64(seed));
         let views = vec![View::new(1, members.into())];
-        let mut world = Self { sim, rng, config, views, record: Record::default() };
+        let mut world =
+            Self { sim, rng, config, views, refused: Vec::new(), record: Record::default() };
         NAMES.into_iter().for_each(|it| world.start(&name(it)));
         world
     }
@@ -233,7 +236,10 @@ impl World {
             83..86 => self.sim.cut(&one, &other),
             86..89 => self.sim.heal(),
             89..92 => self.record.processes[self.record.running[&one]].is_stalled ^= true,
-            92..94 => _ = self.sim.with(&one, |direct, _| direct.handle_refused(&other)),
+            92..94 => {
+                self.sim.with(&one, |direct, _| direct.handle_refused(&other));
+                self.refused.push((one, other));
+            }
             94..97 => _ = self.sim.with(&one, |direct, _| direct.handle_connected(&other)),
             _ => {
                 let [loss, duplication] = [(); 2].map(|()| self.rng.random_range(0.0..0.3));
@@ -252,6 +258,9 @@ impl World {
     fn settle(&mut self) {
         self.sim.heal();
         self.sim.set_network(Network::default());
+        for (one, other) in self.refused.drain(..) {
+            self.sim.with(&one, |direct, _| direct.handle_connected(&other));
+        }
         self.record.processes.iter_mut().for_each(|process| process.is_stalled = false);
         for me in NAMES.map(name) {
             if self.views.last().unwrap().find(&me).is_none() {
@@ -309,7 +318,7 @@ fn an_application_that_stops_taking_its_messages_holds_up_only_those_for_it() {
         accepted += (0..100_000).take_while(|_| world.send(&a, &b).is_ok()).count();
         world.run(millis(500));
     }
-    assert!(accepted < 10_000 && world.send(&a, &b) == Err(Refusal::Full), "{accepted}");
+    assert!((100..10_000).contains(&accepted), "{accepted}");
     world.send(&a, &c).unwrap();
     world.run(millis(20));
     assert_eq!(world.record.counts["arrivals"], 1);

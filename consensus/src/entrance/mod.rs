@@ -20,6 +20,7 @@ use crate::{
     log::{Configuration, Key},
     membership::refer,
     snapshots::Snapshots,
+    storage::successor_of,
     wire::{Kind, Peer},
 };
 
@@ -246,12 +247,9 @@ impl Entrance {
         Ok(())
     }
 
-    /// Notes that this member's group has just taken over from `old`. If it has never learned who
-    /// founded that, it keeps dialling the old `voters`, which could otherwise found a second group
-    /// that never meets this one.
+    /// Notes that this member's group has just taken over from `old`, which had these `voters`.
     pub(crate) fn succeed(&mut self, cx: &mut Context, old: GroupId, voters: Vec<Member>) {
-        let founders = Some(self.origin().founders.clone()).filter(|it| !it.is_empty());
-        self.origin.set(cx, Origin::new(founders.unwrap_or(voters), Some(old)));
+        self.origin.set(cx, successor_of(self.origin(), Some(old), voters));
         self.directory.set_referred(Configuration::default());
     }
 }

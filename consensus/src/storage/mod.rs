@@ -16,5 +16,5 @@ pub use self::{
 };
 pub(crate) use self::{
     pending::{HardState, PendingWrites, Reader},
-    record::State,
+    record::{State, successor_of},
 };

@@ -1,7 +1,7 @@
 //! The stored form of the state record and of an entry.
 
 use bytes::Bytes;
-use ordercast_protocol::{GroupId, Level, founding::Origin};
+use ordercast_protocol::{GroupId, Level, Member, founding::Origin};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::stored::InvalidStored;
@@ -34,6 +34,13 @@ pub(crate) struct Notes {
     pub(crate) origin: Origin,
     /// The group has shown that this storage lacks what its member once said.
     pub(crate) is_old_copy: bool,
+}
+
+/// The origin of a group that takes over from `old`. A member that has never learned who founded that
+/// keeps dialling its `voters`, which could otherwise found a second group that never meets this one.
+pub(crate) fn successor_of(origin: &Origin, old: Option<GroupId>, voters: Vec<Member>) -> Origin {
+    let founders = Some(origin.founders.clone()).filter(|founders| !founders.is_empty());
+    Origin::new(founders.unwrap_or(voters), old)
 }
 
 impl State {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use ordercast_protocol::{Event, GroupId, Level, Member, Run, View, founding::Origin};
 
 use super::{
-    record::{FORMAT_WITH_LEVEL, Notes, State, split_level},
+    record::{FORMAT_WITH_LEVEL, Notes, State, split_level, successor_of},
     request::Write,
 };
 use crate::{
@@ -173,7 +173,7 @@ impl Stored {
     /// `None` if this member never entered a group. What the old group committed without this
     /// member is lost. Make `group` with [`GroupId::recovered`], so that it prevails over the old.
     pub fn recover(&self, me: &Member, group: GroupId) -> Option<Write> {
-        let origin = Origin::new(self.state.notes.origin.founders.clone(), self.state.group);
+        let origin = successor_of(&self.state.notes.origin, self.state.group, self.view()?.members);
         self.go_on_alone(self.state.clone(), me, group, origin)
     }
 

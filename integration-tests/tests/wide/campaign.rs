@@ -89,9 +89,10 @@ fn a_barrier_covers_the_causal_only_messages_that_others_have_delivered() {
 }
 
 #[test]
-fn a_joiner_that_regroups_before_it_has_learned_the_founders_still_meets_them() {
-    for seed in [1705, 3004] {
-        Setup::mixed(Stack::InMemory, seed).run(seed).unwrap();
+fn a_joiner_that_goes_on_alone_before_it_has_learned_the_founders_still_meets_them() {
+    for (stack, seed) in [(Stack::InMemory, 1705), (Stack::InMemory, 3004), (Stack::Durable, 7768)]
+    {
+        Setup::mixed(stack, seed).run(seed).unwrap();
     }
 }
 

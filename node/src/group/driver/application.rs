@@ -8,6 +8,7 @@ use std::{collections::VecDeque, sync::Arc};
 use bytes::Bytes;
 use ordercast_protocol::{Broadcast, Event, Halt, Member, Name, Run, SendError, View};
 use ordercast_view::direct;
+use tokio::sync::oneshot;
 
 use crate::group::handoff::{Arrival, Claim, Handoff, Load, Outgoing, RawEvent};
 use crate::{RecvError, group::metrics::Ordering};
@@ -41,6 +42,9 @@ pub(super) struct Application {
     /// The inbox is too full for direct traffic, of which there may be more.
     has_direct_backlog: bool,
     pub(super) has_left: bool,
+    /// How many barriers the layer has been asked for, and how many it has passed on.
+    barriers_asked: u64,
+    pub(super) barriers_passed: u64,
 }
 
 impl Application {
@@ -64,7 +68,17 @@ impl Application {
             is_behind: false,
             has_direct_backlog: false,
             has_left: false,
+            barriers_asked: 0,
+            barriers_passed: 0,
         }
+    }
+
+    /// Notes a barrier that the layer has accepted, and gives its number. `waiter` is told once the
+    /// application has handled all before it.
+    pub(super) fn await_barrier(&mut self, waiter: oneshot::Sender<bool>) -> u64 {
+        self.handoff.await_barrier(waiter);
+        self.barriers_asked += 1;
+        self.barriers_asked
     }
 
     /// Whether the last [`feed`](Self::feed) left messages that the layer did not take.
@@ -256,6 +270,7 @@ impl Application {
                 );
             }
             Event::Level(level) => tracing::info!("the group is at level {level}"),
+            Event::Barrier => self.barriers_passed += 1,
             Event::Left => self.has_left = true,
             _ => {}
         }

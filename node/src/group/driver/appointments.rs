@@ -3,11 +3,7 @@
 //! Each request first waits for a barrier. Otherwise a member that is a moment behind could take the
 //! state before the last appointment for the outcome of this one.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll},
-    time::Instant,
-};
+use std::time::Instant;
 
 use bytes::Bytes;
 use ordercast_protocol::{Group, Ineligible, Level, Name, Office};
@@ -41,7 +37,9 @@ pub(super) struct Appointment {
 
 enum Awaited {
     Level,
-    Barrier(oneshot::Receiver<bool>),
+    /// The one with this number. The application need not have reached it, and so may wait for the
+    /// outcome between two events.
+    Barrier(u64),
     Outcome,
 }
 
@@ -73,15 +71,11 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
     }
 
     /// Returns whether the layer has been asked for anything.
-    pub(super) fn serve_appointments(
-        &mut self,
-        cx: &mut Context<'_>,
-        transport: &mut Transport<'_>,
-    ) -> bool {
+    pub(super) fn serve_appointments(&mut self, transport: &mut Transport<'_>) -> bool {
         let mut has_asked = false;
         for mut appointment in std::mem::take(&mut self.appointments) {
             let before = std::mem::discriminant(&appointment.awaited);
-            match self.advance_appointment(cx, &mut appointment) {
+            match self.advance_appointment(&mut appointment) {
                 Ok(true) => appointment.asker.tell(transport, Ok(())),
                 Err(cause) => appointment.asker.tell(transport, Err(cause)),
                 Ok(false) if self.now >= appointment.deadline => {
@@ -99,21 +93,18 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
     /// Takes one step, and returns whether the member has its office.
     fn advance_appointment(
         &mut self,
-        cx: &mut Context<'_>,
         Appointment { member, office, awaited, deadline, .. }: &mut Appointment,
     ) -> Result<bool, AppointError> {
         match awaited {
             Awaited::Level => {
                 self.level.verdict.clone().map_or(Ok(()), Err)?;
                 if self.layer.level() >= Level::SECOND && self.is_ready() && self.layer.barrier() {
-                    let (answer, barrier) = oneshot::channel();
-                    self.application.handoff.await_barrier(answer);
-                    *awaited = Awaited::Barrier(barrier);
+                    *awaited =
+                        Awaited::Barrier(self.application.await_barrier(oneshot::channel().0));
                 }
             }
-            Awaited::Barrier(barrier) => {
-                if let Poll::Ready(passed) = Pin::new(barrier).poll(cx) {
-                    passed.map_err(|_| crate::Stopped)?;
+            Awaited::Barrier(number) => {
+                if self.application.barriers_passed >= *number {
                     let until = self.time() + deadline.saturating_duration_since(self.now);
                     self.layer.appoint(self.time(), member, *office, until)?;
                     *awaited = Awaited::Outcome;

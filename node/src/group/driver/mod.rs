@@ -207,7 +207,7 @@ where
             return Ok(Turn::AtOnce);
         }
         self.application.note_leader(self.layer.leader(), self.profile.leader_events);
-        more |= self.serve_appointments(cx, transport);
+        more |= self.serve_appointments(transport);
         if !self.awaiting_ready.is_empty() && self.is_ready() {
             self.awaiting_ready.drain(..).for_each(|answer| _ = answer.send(()));
         }
@@ -332,7 +332,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
                 Call::Remove(name, answer) => _ = answer.send(self.remove(&name)),
                 // Safe delivery here alone is not enough, as the others may deliver ahead of this member.
                 Call::Barrier(answer) if self.profile.is_safe && self.layer.barrier() => {
-                    self.application.handoff.await_barrier(answer);
+                    self.application.await_barrier(answer);
                 }
                 Call::Barrier(answer) => _ = answer.send(false),
                 Call::Ready(answer) => {

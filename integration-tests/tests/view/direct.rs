@@ -303,7 +303,7 @@ fn each_message_arrives_once_and_in_order_or_comes_back_and_each_request_ends_in
             .for_each(|(what, count)| *counts.entry(what).or_insert(0) += count);
     });
     println!("{counts:#?}");
-    let outcomes = "arrivals,unconfirmed,replies,Left,Suspected,Restarted,Declined,TimedOut,NotAwaited,\
+    let outcomes = "arrivals,unconfirmed,replies,Left,Suspected,Reset,Declined,TimedOut,NotAwaited,\
                     Excluded,refused as Full,refused as NoSuchMember,refused as Suspected";
     assert_eq!(outcomes.split(',').find(|what| !counts.contains_key(*what)), None);
 }

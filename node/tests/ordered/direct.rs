@@ -186,7 +186,12 @@ async fn every_order_carries_direct_messages_and_typed_requests() {
             a.leave();
         };
         let (open, ()) = tokio::join!(biased; a.ask::<u32>(&m1, &1, PATIENCE), leave);
-        assert_eq!((open, soon(at_c.recv()).await), (Err(NoReply::Excluded.into()), Some(7)));
+        // Either of the two may be the first to have a view without it.
+        assert!(
+            matches!(open, Err(AskError::NoReply(NoReply::Excluded | NoReply::Reset))),
+            "{open:?}"
+        );
+        assert_eq!(soon(at_c.recv()).await, Some(7));
         assert_eq!(a.send_to(&m2, &8).await, Err(SendError::Closed));
     };
     tokio::task::JoinSet::from_iter(ORDERS.map(check)).join_all().await;

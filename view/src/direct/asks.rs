@@ -27,9 +27,9 @@ pub enum NoReply {
     /// It is still in the view, but has been silent for the failure timeout, or its process is gone.
     #[error("it is suspected to have failed")]
     Suspected,
-    /// It is still in the view, but has started again or has lost its place meanwhile.
-    #[error("it has restarted")]
-    Restarted,
+    /// It no longer knows the request: it has restarted, or is ahead in a view without one of the two.
+    #[error("it has restarted, or one of the two members is leaving the view")]
+    Reset,
     /// Its application dropped the request.
     #[error("it declined to reply")]
     Declined,

@@ -99,7 +99,7 @@ impl Direct {
             self.asks.settle(number, from, reply.ok_or(NoReply::Declined));
         }
         if is_over {
-            self.end_caller(from, NoReply::Restarted);
+            self.end_caller(from, NoReply::Reset);
         }
         Ok(None)
     }

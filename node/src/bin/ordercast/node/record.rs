@@ -92,7 +92,7 @@ fn keyword(cause: NoReply) -> &'static str {
     match cause {
         NoReply::Left => "left",
         NoReply::Suspected => "suspected",
-        NoReply::Restarted => "restarted",
+        NoReply::Reset => "reset",
         NoReply::Declined => "declined",
         NoReply::TimedOut => "timed_out",
         NoReply::NotAwaited => "not_awaited",

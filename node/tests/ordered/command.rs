@@ -107,13 +107,16 @@ fn the_demo_ends_with_one_balance_and_checked_logs() {
 
 #[test]
 fn bench_reports_its_figures_and_verifies_the_order() {
-    let (status, output) =
-        run("bench --order vote --members 3 --size 100 --seconds 0.2 --json --log error");
-    assert_eq!(status, 0, "{output}");
-    let report: Value = serde_json::from_str(&output).unwrap();
-    assert_eq!(report["same_order"], true);
-    for figure in ["deliveries_per_second", "latency_p50_us", "latency_p99_us", "peak_memory_mib"] {
-        assert!(report[figure].as_f64().unwrap() > 0.0, "{report}");
+    for order in ["sequencer", "vote", "consensus"] {
+        let (status, output) =
+            run(&format!("bench --order {order} --size 100 --seconds 0.2 --json --log error"));
+        assert_eq!(status, 0, "{order}: {output}");
+        let report: Value = serde_json::from_str(&output).unwrap();
+        assert_eq!(report["same_order"], true);
+        let timings = ["deliveries_per_second", "latency_p50_us", "latency_p99_us"];
+        for figure in timings.into_iter().chain(["peak_memory_mib"]) {
+            assert!(report[figure].as_f64().unwrap() > 0.0, "{report}");
+        }
     }
     expect("bench --failover --trials 1 --json", 0, "silent_median_ms");
 }

@@ -164,7 +164,7 @@ async fn next_delivery(receiver: &mut Receiver<()>) -> Outcome<Delivery<Bytes>> 
     loop {
         match receiver.recv_raw().await? {
             Some(Event::Deliver(delivery)) => return Ok(delivery),
-            Some(Event::SnapshotWanted(_)) => {}
+            Some(Event::SnapshotWanted(_) | Event::Leader(_)) => {}
             other => return Err(Failure::failed(format!("the group was disturbed: {other:?}"))),
         }
     }

@@ -24,6 +24,9 @@ use crate::Address;
 
 pub(super) struct Peers {
     by_process: BTreeMap<ProcessId, Peer>,
+    /// The order of writing, which is that of the names. The first of a group's founders starts as
+    /// its sequencer, and a message would wait for each write that came before the one to it.
+    write_order: Vec<ProcessId>,
     traffic: Traffic,
     /// Links that ended since the owner last looked, and why.
     pub(super) closed: Vec<(Hello, io::Error)>,
@@ -67,7 +70,7 @@ impl Peer {
 
 impl Peers {
     pub(super) fn new(traffic: Traffic) -> Self {
-        Self { by_process: BTreeMap::new(), traffic, closed: Vec::new() }
+        Self { by_process: BTreeMap::new(), write_order: Vec::new(), traffic, closed: Vec::new() }
     }
 
     pub(super) fn get(&self, process: ProcessId) -> Option<&Peer> {
@@ -144,6 +147,8 @@ impl Peers {
         let is_installed = better.is_none();
         let link = better.or(Some(link));
         self.by_process.insert(process, Peer { hello, dialled, heard: now, is_gone: false, link });
+        self.write_order = self.by_process.keys().copied().collect();
+        self.write_order.sort_by_key(|process| &self.by_process[process].hello.name);
         is_installed
     }
 
@@ -213,7 +218,8 @@ impl Peers {
 
     /// Writes each link's batch, as far as its socket takes it.
     pub(super) fn flush(&mut self, cx: &mut Context<'_>, now: Instant) {
-        for peer in self.by_process.values_mut() {
+        for process in &self.write_order {
+            let Some(peer) = self.by_process.get_mut(process) else { continue };
             if let Some(sent @ 1..) = peer.visit(&mut self.closed, |_, link, _| link.flush(cx, now))
             {
                 self.traffic.sent_bytes.increment(sent as u64);

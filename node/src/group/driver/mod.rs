@@ -243,9 +243,12 @@ where
             while let Some(Transmit { to, message }) = self.layer.poll_transmit(time) {
                 transport.send((&to, Plane::Group), message);
             }
-            let send = |to: Name, packet| transport.send((&to, Plane::Direct), packet);
-            let switchboard = &self.application.handoff.switchboard;
-            self.direct_due = switchboard.transmit((self.now, cx.waker()), send);
+            // Within a turn, only handing over events gives the direct traffic more to send.
+            if round == 0 || delivered {
+                let send = |to: Name, packet| transport.send((&to, Plane::Direct), packet);
+                let switchboard = &self.application.handoff.switchboard;
+                self.direct_due = switchboard.transmit((self.now, cx.waker()), send);
+            }
             self.disk.submit(&mut self.layer);
             if round > 0 && !moved {
                 return false;

@@ -4,3 +4,11 @@
 
 mod fields;
 mod paths;
+
+/// A private field can take an automatic trait away, with no change to any signature.
+const _: () = {
+    use std::panic::{RefUnwindSafe, UnwindSafe};
+    const fn crosses_threads_and_panics<T: Send + Sync + UnwindSafe + RefUnwindSafe>() {}
+    crosses_threads_and_panics::<ordercast::Config>();
+    crosses_threads_and_panics::<ordercast::Remote>();
+};

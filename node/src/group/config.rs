@@ -34,6 +34,10 @@ pub struct Config {
     pub(super) application: ApplicationSettings,
 }
 
+// Its closures and handles hide this from the compiler, but no panic can leave them half changed.
+impl std::panic::UnwindSafe for Config {}
+impl std::panic::RefUnwindSafe for Config {}
+
 /// The endpoint that a member runs on.
 #[derive(Debug, Clone)]
 pub(super) enum Host {

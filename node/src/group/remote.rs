@@ -30,6 +30,10 @@ pub struct Remote {
     settings: Settings,
 }
 
+// Its settings hide this from the compiler, but no panic can leave them half changed.
+impl std::panic::UnwindSafe for Remote {}
+impl std::panic::RefUnwindSafe for Remote {}
+
 impl Remote {
     /// The member at `address`. If its group has a key, so must the caller.
     pub fn new(address: Address, keys: Option<Keyring>) -> Self {

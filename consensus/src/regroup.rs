@@ -27,6 +27,8 @@ pub(crate) fn is_allowed(cx: &Context) -> bool {
 pub(crate) struct Survivors {
     /// Who last asked to join under each name, and when. Voters without a leader ask too.
     requests: BTreeMap<Name, (Key, Time)>,
+    /// When a request last came that was not the repeat of a recent one.
+    latest_news: Time,
     /// Where the log of each voter ended at its last pre-vote.
     logs: BTreeMap<Key, LogId>,
 }
@@ -37,7 +39,12 @@ impl Survivors {
             if self.requests.len() > 2 * MAX_MEMBERS {
                 *self = Self::default();
             }
-            self.requests.insert(member.name.clone(), (Key::of(member), cx.now));
+            let key = Key::of(member);
+            let earlier = self.requests.insert(member.name.clone(), (key, cx.now));
+            let span = cx.config.election * REQUEST_TIMEOUTS;
+            if !earlier.is_some_and(|(asker, at)| asker == key && cx.now.since(at) < span) {
+                self.latest_news = cx.now;
+            }
         }
     }
 
@@ -55,14 +62,17 @@ impl Survivors {
         }
         let configuration = cx.log.configuration();
         let is_recent = |at: Time| cx.now.since(at) < cx.config.election * REQUEST_TIMEOUTS;
-        // Observers do not compare their logs, so the oldest that is heard goes first.
+        // Observers do not compare their logs, so the oldest that is heard goes first. Its turn
+        // ends, since it may be a view behind, and itself wait for this member as for a voter.
         let is_heard = |it: &Admitted| {
             self.requests
                 .get(&it.member.name)
                 .is_some_and(|(key, at)| *key == it.key() && is_recent(*at))
         };
-        let mut older = configuration.observers.iter().take_while(|it| it.key() != cx.key);
-        if !cx.is_voter() && older.any(is_heard) {
+        let older = configuration.observers.iter().take_while(|it| it.key() != cx.key);
+        let turns = older.filter(|it| is_heard(it)).count() as u32;
+        let own_turn = self.latest_news + cx.config.election * REQUEST_TIMEOUTS * turns;
+        if !cx.is_voter() && cx.now < own_turn {
             return false;
         }
         let mut alive = vec![cx.key];

@@ -88,6 +88,12 @@ fn a_barrier_covers_the_causal_only_messages_that_others_have_delivered() {
     }
 }
 
+/// The older observer is a view behind, and still takes the demoted one for a voter.
+#[test]
+fn observers_that_each_wait_for_the_other_still_regroup() {
+    Setup::mixed(Stack::InMemory, 432).run(432).unwrap();
+}
+
 #[test]
 fn a_joiner_that_goes_on_alone_before_it_has_learned_the_founders_still_meets_them() {
     for (stack, seed) in [(Stack::InMemory, 1705), (Stack::InMemory, 3004), (Stack::Durable, 7768)]

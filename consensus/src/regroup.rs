@@ -22,6 +22,10 @@ pub(crate) fn is_allowed(cx: &Context) -> bool {
     cx.config.founding.regroup && !cx.is_durable() && !cx.is_fixed
 }
 
+fn is_recent(cx: &Context, request: Time) -> bool {
+    cx.now.since(request) < cx.config.election * REQUEST_TIMEOUTS
+}
+
 /// What a member without a leader has heard of the other voters.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Survivors {
@@ -41,8 +45,7 @@ impl Survivors {
             }
             let key = Key::of(member);
             let earlier = self.requests.insert(member.name.clone(), (key, cx.now));
-            let span = cx.config.election * REQUEST_TIMEOUTS;
-            if !earlier.is_some_and(|(asker, at)| asker == key && cx.now.since(at) < span) {
+            if !earlier.is_some_and(|(asker, at)| asker == key && is_recent(cx, at)) {
                 self.latest_news = cx.now;
             }
         }
@@ -61,13 +64,12 @@ impl Survivors {
             return false;
         }
         let configuration = cx.log.configuration();
-        let is_recent = |at: Time| cx.now.since(at) < cx.config.election * REQUEST_TIMEOUTS;
         // Observers do not compare their logs, so the oldest that is heard goes first. Its turn
         // ends, since it may be a view behind, and itself wait for this member as for a voter.
         let is_heard = |it: &Admitted| {
             self.requests
                 .get(&it.member.name)
-                .is_some_and(|(key, at)| *key == it.key() && is_recent(*at))
+                .is_some_and(|(key, at)| *key == it.key() && is_recent(cx, *at))
         };
         let older = configuration.observers.iter().take_while(|it| it.key() != cx.key);
         let turns = older.filter(|it| is_heard(it)).count() as u32;
@@ -77,7 +79,7 @@ impl Survivors {
         }
         let mut alive = vec![cx.key];
         for voter in configuration.electorate().filter(|voter| voter.name != cx.me.name) {
-            match self.requests.get(&voter.name).filter(|(_, at)| is_recent(*at)) {
+            match self.requests.get(&voter.name).filter(|(_, at)| is_recent(cx, *at)) {
                 Some((key, _)) => alive.extend(Some(*key).filter(|key| *key == Key::of(voter))),
                 None => return false,
             }

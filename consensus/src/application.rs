@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use ordercast_protocol::{Event, Level, Run, Time};
+use ordercast_protocol::{Event, Level, Run, Time, spool::Blob};
 
 use crate::{
     applied::{AppliedState, Deliveries, Snapshot},
@@ -30,13 +30,19 @@ pub(crate) struct Application {
     inherited_view: u64,
     /// The commit index at the start. Until it is applied, the view may be an old one.
     replay_end: u64,
+    /// Where to start, if the application has got that far by itself.
+    restart_point: Option<AppliedState>,
     has_unread_gap: bool,
 }
 
 impl Application {
     /// For a log that is committed up to `commit` at the start.
-    pub(crate) fn new(commit: u64, inherited_view: u64) -> Self {
-        Self { replay_end: commit, inherited_view, ..Self::default() }
+    pub(crate) fn new(
+        commit: u64,
+        inherited_view: u64,
+        restart_point: Option<AppliedState>,
+    ) -> Self {
+        Self { replay_end: commit, inherited_view, restart_point, ..Self::default() }
     }
 
     /// Keeps only what the application is still owed, for a member that enters another group.
@@ -117,7 +123,8 @@ impl Application {
         self.applied.at().index < log.base().index || self.applied.configuration().view == 0
     }
 
-    /// Jumps to `base`, the snapshot that the log starts from. Returns false until that is durable.
+    /// Jumps to `base`, the snapshot that the log starts from, or to a restart point after it. Returns
+    /// false until the snapshot is durable.
     #[must_use]
     pub(crate) fn restore(
         &mut self,
@@ -127,14 +134,17 @@ impl Application {
     ) -> bool {
         let base =
             base.filter(|_| cx.writes.as_ref().is_none_or(PendingWrites::is_snapshot_durable));
-        let Some((applied, state)) = base.and_then(|base| Snapshot::open(&base.bytes)) else {
-            return false;
-        };
+        let Some(base) = base else { return false };
+        let is_passed = |it: &AppliedState| Some(it.position()) <= cx.config.after;
+        let restart_point = self.restart_point.take().filter(is_passed);
+        let restart_point = restart_point.filter(|it| it.at().index >= base.at.index);
+        let applied = restart_point.unwrap_or_else(|| base.applied());
         let position = Some(applied.position());
+        let is_founders = |it: &Bytes| matches!(&base.state, Blob::Memory(state) if state == it);
         let founded_otherwise =
-            !state.is_empty() && cx.config.founding.state.as_ref() != Some(&state);
+            !base.is_empty() && !cx.config.founding.state.as_ref().is_some_and(is_founders);
         if (applied.at().index > 0 || founded_otherwise) && position > cx.config.after {
-            self.push_event(Event::Snapshot { position, state });
+            self.push_event(base.state.clone().into_event(position));
         }
         self.events.extend(proposals.skip_to(cx, &applied).into_iter().map(Event::Unconfirmed));
         let before = std::mem::replace(&mut self.applied, applied);
@@ -184,8 +194,7 @@ impl Application {
 
     /// Whether the application has taken the latest snapshot and view.
     pub(crate) fn is_up_to_date(&self, log: &Log) -> bool {
-        let is_news =
-            |event: &Event<_, _>| matches!(event, Event::View(_) | Event::Snapshot { .. });
+        let is_news = |event: &Event<_, _>| matches!(event, Event::View(_)) || event.is_snapshot();
         self.applied.at().index >= log.base().index && !self.events.iter().any(is_news)
     }
 

@@ -3,10 +3,10 @@
 //! Senders resend across changes of leader, so the log can hold a batch twice, or after a gap.
 //! Every member applies only a run's next batch, which gives once-only delivery in sender order.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use bytes::Bytes;
-use ordercast_protocol::{Delivery, Level, Run, RunId};
+use ordercast_protocol::{Delivery, Level, Run, RunId, spool::Blob};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -148,39 +148,24 @@ impl AppliedState {
     }
 }
 
-/// An encoded [`AppliedState`], followed by the application's state at the same log id.
-#[derive(Debug, Clone)]
-pub(crate) struct Snapshot {
-    pub(crate) at: LogId,
-    /// The application's part has no bytes, so it may come from one that has no state.
-    pub(crate) is_empty: bool,
-    pub(crate) bytes: Bytes,
-}
-
-impl Snapshot {
-    pub(crate) fn new(applied: &AppliedState, state: &[u8]) -> Self {
-        let head = match applied.level {
-            Level::FIRST => postcard::to_allocvec(applied),
-            level => postcard::to_allocvec(&(LEVEL_MARK, level, applied)),
+/// The encoded form, which is the head of a snapshot.
+impl AppliedState {
+    pub(crate) fn encode(&self) -> Bytes {
+        let head = match self.level {
+            Level::FIRST => postcard::to_allocvec(self),
+            level => postcard::to_allocvec(&(LEVEL_MARK, level, self)),
         };
-        let head = head.expect("every sequence has a known length");
-        let bytes = [&head, state].concat().into();
-        Self { at: applied.at, is_empty: state.is_empty(), bytes }
+        head.expect("every sequence has a known length").into()
     }
 
-    /// Whether `bytes` are the start of a snapshot above the first level.
-    pub(crate) fn states_level(bytes: &[u8]) -> bool {
-        bytes.starts_with(&LEVEL_MARK)
-    }
-
-    /// The applied state and the application's state in `bytes`, if they are a snapshot.
-    pub(crate) fn open(bytes: &Bytes) -> Option<(AppliedState, Bytes)> {
+    /// The applied state that `bytes` start with, and the length of its encoding.
+    pub(crate) fn decode(bytes: &[u8]) -> Option<(Self, usize)> {
         let (level, rest) = match bytes.strip_prefix(&LEVEL_MARK) {
             Some(rest) => postcard::take_from_bytes(rest).ok()?,
-            None => (Level::FIRST, &bytes[..]),
+            None => (Level::FIRST, bytes),
         };
-        let (applied, state) = postcard::take_from_bytes::<AppliedState>(rest).ok()?;
-        let applied = AppliedState { level, ..applied };
+        let (applied, rest) = postcard::take_from_bytes::<Self>(rest).ok()?;
+        let applied = Self { level, ..applied };
         let counted =
             |stream: &Stream| stream.batches < COUNTER_LIMIT && stream.messages < COUNTER_LIMIT;
         let valid = applied.at.is_valid()
@@ -188,6 +173,71 @@ impl Snapshot {
             && applied.position < COUNTER_LIMIT
             && applied.configuration.is_valid()
             && applied.streams.values().all(counted);
-        valid.then(|| (applied, bytes.slice(bytes.len() - state.len()..)))
+        valid.then(|| (applied, bytes.len() - rest.len()))
+    }
+
+    /// Whether it holds part of a large message, and so is large itself.
+    pub(crate) fn has_fragments(&self) -> bool {
+        self.streams.values().any(|stream| !stream.fragments.is_empty())
+    }
+}
+
+/// An encoded [`AppliedState`], followed by the application's state at the same log id.
+#[derive(Debug, Clone)]
+pub(crate) struct Snapshot {
+    pub(crate) at: LogId,
+    head: Bytes,
+    pub(crate) state: Blob,
+}
+
+impl Snapshot {
+    pub(crate) fn new(applied: &AppliedState, state: Blob) -> Self {
+        Self { at: applied.at, head: applied.encode(), state }
+    }
+
+    /// The snapshot in `bytes`, or in those and then `spooled`.
+    pub(crate) fn open(bytes: &Bytes, spooled: Option<Blob>) -> Option<(Self, AppliedState)> {
+        let (applied, length) = AppliedState::decode(bytes)?;
+        let is_whole = spooled.is_none() || length == bytes.len();
+        let state = spooled.unwrap_or_else(|| bytes.slice(length..).into());
+        is_whole.then(|| (Self { at: applied.at, head: bytes.slice(..length), state }, applied))
+    }
+
+    /// Whether `bytes` are the start of a snapshot above the first level.
+    pub(crate) fn states_level(bytes: &[u8]) -> bool {
+        bytes.starts_with(&LEVEL_MARK)
+    }
+
+    pub(crate) fn applied(&self) -> AppliedState {
+        AppliedState::decode(&self.head).expect("a head is checked when it arrives").0
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.head.len() as u64 + self.state.size()
+    }
+
+    /// The application's part has no bytes, so it may come from one that has no state.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.state.size() == 0
+    }
+
+    /// These bytes of it, unless the spool has yet to fetch them.
+    pub(crate) fn read(&self, Range { start, end }: Range<u64>) -> Option<Bytes> {
+        let split = self.head.len() as u64;
+        let head = &self.head[start.min(split) as usize..end.min(split) as usize];
+        let state = self.state.read(start.saturating_sub(split)..end.saturating_sub(split))?;
+        Some(if head.is_empty() { state } else { [head, &state].concat().into() })
+    }
+
+    /// All of it but a state that is [spooled](Self::spooled).
+    pub(crate) fn unspooled(&self) -> Bytes {
+        match &self.state {
+            Blob::Memory(state) => [&self.head[..], state].concat().into(),
+            Blob::Spooled(_) => self.head.clone(),
+        }
+    }
+
+    pub(crate) fn spooled(&self) -> Option<Blob> {
+        matches!(self.state, Blob::Spooled(_)).then(|| self.state.clone())
     }
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use ordercast_protocol::{Level, founding::Policy};
+use ordercast_protocol::{Level, founding::Policy, spool::Spool};
 
 /// No correct peer sends a counter this high, and below it sums cannot overflow.
 pub(crate) const COUNTER_LIMIT: u64 = 1 << 60;
@@ -17,10 +17,13 @@ pub struct Config {
     pub(crate) piece_bytes: usize,
     pub(crate) cache_bytes: u64,
     pub(crate) retain_bytes: Option<u64>,
+    /// The driver's bound on the default of that, and on the cache of a log that has the default.
+    pub(crate) log_memory: u64,
     pub(crate) after: Option<u64>,
     pub(crate) founding: Policy,
     pub(crate) highest_level: Level,
     pub(crate) observer: bool,
+    pub(crate) spool: Option<Spool>,
 }
 
 /// A setting that cannot work.
@@ -51,10 +54,12 @@ impl Default for Config {
             piece_bytes: 63 << 10,
             cache_bytes: 8 << 20,
             retain_bytes: None,
+            log_memory: u64::MAX,
             after: None,
             founding: Policy::default(),
             highest_level: Level::FIRST,
             observer: false,
+            spool: None,
         }
     }
 }
@@ -149,9 +154,22 @@ impl Config {
         Self { observer, ..self }
     }
 
+    /// Keeps a large state in `spool` while it arrives, and hands it on as
+    /// [`SpooledSnapshot`](ordercast_protocol::Event::SpooledSnapshot). Storage must then keep
+    /// [such a state](crate::Consensus::spooled_state) too.
+    #[must_use]
+    pub fn spool(self, spool: Spool) -> Self {
+        Self { spool: Some(spool), ..self }
+    }
+
     /// About how long a member may be silent before the group has gone on without it.
     pub(crate) fn failure_timeout(&self) -> Duration {
         self.election * 3
+    }
+
+    /// How much of a stored log stays in memory.
+    pub(crate) fn cached_bytes(&self) -> u64 {
+        self.cache_bytes.min(self.retain_bytes.map_or(self.log_memory, |_| u64::MAX))
     }
 
     /// How many bytes may be unacknowledged on one link.

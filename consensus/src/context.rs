@@ -1,6 +1,6 @@
 //! What every part works on: Raft's "state on all servers", and the way out to peers and storage.
 //!
-//! Parts send only through [`Context`], which is how nothing is said before it is durable.
+//! Parts send only through [`Context`], which is how nothing is promised before it is durable.
 
 use ordercast_protocol::{GroupId, InvalidMessage, Level, Member, Name, Time, Transmit};
 use rand_chacha::ChaCha8Rng;
@@ -51,7 +51,8 @@ impl Context {
 
     /// How much of the log is kept for catching up.
     pub(crate) fn retain_bytes(&self) -> u64 {
-        self.config.retain_bytes.unwrap_or(if self.is_durable() { 1 << 30 } else { 8 << 20 })
+        let default = if self.is_durable() { 1 << 30 } else { self.config.log_memory.min(8 << 20) };
+        self.config.retain_bytes.unwrap_or(default)
     }
 
     pub(crate) fn check_group(&self, group: GroupId) -> Result<(), InvalidMessage> {
@@ -91,10 +92,26 @@ impl Context {
         self.writes.as_ref().is_none_or(|writes| writes.is_done(self.write_needed()))
     }
 
-    /// How far the log may be applied. The engine counts its own entries before they are durable.
+    /// The index up to which the log is durable.
+    pub(crate) fn durable(&self) -> u64 {
+        self.writes.as_ref().map_or(u64::MAX, PendingWrites::durable)
+    }
+
+    /// How far the log may be applied, or said to be committed. A lone voter's engine commits its
+    /// entries before they are durable.
     pub(crate) fn deliverable(&self) -> u64 {
-        let durable = self.writes.as_ref().map_or(u64::MAX, PendingWrites::durable);
-        durable.min(self.log.commit().index)
+        self.durable().min(self.log.commit().index)
+    }
+
+    /// Whether a leader may send entries that it has yet to sync (Ongaro, 10.2.1).
+    ///
+    /// Its term must be durable, or it could lead that term again with other entries. It also falls
+    /// silent while its disk is stuck, since nothing commits without that, and so is replaced.
+    pub(crate) fn may_replicate(&self) -> bool {
+        self.writes.as_ref().is_none_or(|writes| {
+            writes.is_hard_state_durable(self.hard_state())
+                && writes.delay(self.now) <= self.config.heartbeat
+        })
     }
 
     /// Stores the commit index, which otherwise only rides along with other writes.
@@ -143,18 +160,23 @@ impl Context {
         }
     }
 
-    pub(crate) fn call_voters(&mut self, call: &Call) {
-        let mut voters: Vec<_> = self.log.configuration().electorate().map(Peer::of).collect();
+    pub(crate) fn other_voters(&self) -> Vec<Peer> {
+        let voters = self.log.configuration().electorate().filter(|it| it.name != self.me.name);
+        let mut voters: Vec<_> = voters.map(Peer::of).collect();
         voters.sort_by_key(|peer| peer.key);
         voters.dedup();
-        for voter in &voters {
-            self.call(voter, call.clone());
+        voters
+    }
+
+    pub(crate) fn call_voters(&mut self, call: &Call) {
+        for voter in self.other_voters() {
+            self.call(&voter, call.clone());
         }
     }
 
     /// Sends a call that promises nothing, and so need not wait for storage.
     pub(crate) fn call_now(&mut self, to: &Peer, call: Call) {
-        if let Some(kind) = self.envelope(to, call) {
+        if let Some(kind) = self.envelope(to, call).filter(|_| to.name != self.me.name) {
             self.outbox.push_immediate(to.name.clone(), kind);
         }
     }

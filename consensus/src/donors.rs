@@ -111,7 +111,8 @@ impl Donors {
         replication: &Replication,
         snapshot: &Snapshot,
     ) -> bool {
-        !snapshot.is_empty || self.own.is_some_and(|own| own || self.is_only_donor(cx, replication))
+        !snapshot.is_empty()
+            || self.own.is_some_and(|own| own || self.is_only_donor(cx, replication))
     }
 
     /// Whether no other voter could give a state, now or when it is back.

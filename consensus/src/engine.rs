@@ -83,9 +83,11 @@ impl Engine {
         });
     }
 
-    pub(crate) fn count_ack(&mut self, from: Key, held: LogId, log: &mut Log) {
+    /// `held` is the term and the index of an entry that both `from` and this leader have synced.
+    pub(crate) fn count_ack(&mut self, from: Key, held: (u64, u64), log: &mut Log) {
         let (from, term) = (id(from), self.0.current_term());
-        self.handle(&Message::AppendEntriesReply { from, term, last_position: position(held) });
+        let last_position = LogPosition::new(Term::new(held.0), LogIndex::new(held.1));
+        self.handle(&Message::AppendEntriesReply { from, term, last_position });
         self.mirror(log);
     }
 

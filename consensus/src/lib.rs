@@ -39,6 +39,7 @@ mod memory_storage;
 mod old_copy;
 mod outbox;
 mod proposals;
+mod reads;
 mod regroup;
 mod replication;
 mod rivals;
@@ -52,5 +53,7 @@ pub use config::{Config, InvalidConfig};
 pub use coordinator::Consensus;
 pub use memory_storage::MemoryStorage;
 pub use ordercast_protocol as protocol;
-pub use storage::{BackupPlan, InvalidStored, NoBackup, Request, Response, Stored, Write};
+pub use storage::{
+    BackupPlan, InvalidStored, NoBackup, Outset, Request, Response, RestartPoint, Stored, Write,
+};
 pub use wire::Message;

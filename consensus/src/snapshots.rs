@@ -2,10 +2,14 @@
 //!
 //! A snapshot is taken well before it is needed. It becomes the base of the log only once enough
 //! has been logged after it, so there is always a stretch of history to replay or catch up from.
+//!
+//! A log in memory needs a snapshot only for others. So if the state is large enough to be spooled, it
+//! is trimmed without one, and one is taken when a member needs it. It would otherwise grow as large
+//! as the state between two snapshots.
 
 use std::collections::VecDeque;
 
-use ordercast_protocol::{Halt, SnapshotId};
+use ordercast_protocol::{Halt, SnapshotId, spool::Blob};
 
 use crate::{
     applied::{AppliedState, Snapshot},
@@ -19,7 +23,7 @@ const MOST_WAITING: usize = 4;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Snapshots {
-    /// What the log starts from, unless it is blank.
+    /// What the log starts from, unless it is blank or has been trimmed since.
     base: Option<Snapshot>,
     waiting: VecDeque<Snapshot>,
     /// What goes with the state that the application has been asked for.
@@ -42,9 +46,18 @@ impl Snapshots {
     }
 
     /// A snapshot at `index` or later. If there is none yet, one will be taken.
-    pub(crate) fn request(&mut self, index: u64) -> Option<&Snapshot> {
+    pub(crate) fn request(&mut self, log: &Log, index: u64) -> Option<&Snapshot> {
+        let index = index.max(log.base().index);
         self.needed = self.needed.max(index);
         self.newest().filter(|snapshot| snapshot.at.index >= index)
+    }
+
+    /// The earliest snapshot that the log follows on from. If there is none, one will be taken.
+    pub(crate) fn request_earliest(&mut self, log: &Log) -> Option<&Snapshot> {
+        match self.base().is_some_and(|base| base.at == log.base()) {
+            true => self.base(),
+            false => self.request(log, 0),
+        }
     }
 
     /// Returns the id under which to ask for the application's state, if it is time to.
@@ -56,9 +69,7 @@ impl Snapshots {
     ) -> Option<SnapshotId> {
         let at = applied.at();
         let newest = self.newest().filter(|_| self.asked.is_none())?;
-        // A large state is taken less often, so that its cost a message stays constant.
-        let interval = (cx.retain_bytes() / 2).max(newest.bytes.len() as u64);
-        let is_due = at.bytes_since(newest.at) > interval
+        let is_due = !is_on_demand(cx, newest) && is_routine_due(cx, newest, at)
             || (newest.at.index + 1..=at.index).contains(&self.needed)
             || donors.awaits_application() && at.index > newest.at.index;
         // An application that resumes is ahead of the log until the replay reaches it. That is
@@ -77,7 +88,7 @@ impl Snapshots {
         &mut self,
         cx: &Context,
         id: SnapshotId,
-        state: &[u8],
+        state: Blob,
         has_state: bool,
     ) -> Result<(), Halt> {
         let Some(applied) = self.asked.take_if(|asked| asked.at().index == id.0) else {
@@ -112,6 +123,29 @@ impl Snapshots {
         }
     }
 
+    /// Forgets old entries up to `applied`, but not past `awaited`, if snapshots are taken on demand.
+    pub(crate) fn trim(&self, cx: &mut Context, applied: LogId, awaited: Option<LogId>) {
+        let (last, retain) = (cx.log.last(), cx.retain_bytes());
+        // Whoever is being sent the last snapshot needs the log after it, and may be waited for by nobody.
+        let is_outdated =
+            |base: &Snapshot| is_on_demand(cx, base) && last.bytes_since(base.at) > base.size();
+        let is_in_use = self.asked.is_some() || !self.waiting.is_empty();
+        if is_in_use
+            || !self.base().is_some_and(is_outdated)
+            || last.bytes_since(cx.log.base()) / 3 <= retain / 2
+        {
+            return;
+        }
+        let limit = awaited.map_or(applied, |held| held.min(applied));
+        let entries = cx.log.after(cx.log.base().index).map(|entry| entry.at);
+        let old =
+            entries.take_while(|at| at.index <= limit.index && last.bytes_since(*at) >= retain);
+        if let Some(at) = old.last().filter(|at| cx.engine.compact(*at, &cx.log)) {
+            cx.note_office();
+            cx.log.compact(at);
+        }
+    }
+
     /// Replaces the whole log with `snapshot`, which holds `applied`.
     pub(crate) fn install(&mut self, cx: &mut Context, snapshot: Snapshot, applied: &AppliedState) {
         if let Some(writes) = &mut cx.writes {
@@ -123,4 +157,25 @@ impl Snapshots {
         *self = Self::new(Some(snapshot));
         cx.restart_engine();
     }
+}
+
+fn is_on_demand(cx: &Context, newest: &Snapshot) -> bool {
+    !cx.is_durable() && matches!(newest.state, Blob::Spooled(_))
+}
+
+/// The voters take turns, so that a majority is never busy with its snapshots at once. The log is
+/// cut into equal stretches, and each voter has its own place within a stretch.
+fn is_routine_due(cx: &Context, newest: &Snapshot, at: LogId) -> bool {
+    let least = (cx.retain_bytes() / 2).max(1);
+    // A large state is taken less often, so that its cost a message stays about constant. Going by
+    // powers of two lets members agree on the stretch although their snapshots differ.
+    let stretch = least << (newest.size() / least).max(1).ilog2();
+    if at.bytes_since(newest.at) <= stretch / 2 {
+        return false;
+    }
+    let voters = &cx.log.configuration().voters;
+    let rank = voters.iter().position(|voter| voter.key() == cx.key).unwrap_or(0);
+    let shift = stretch / voters.len().max(1) as u64 * rank as u64;
+    let number = |at: LogId| at.offset.saturating_add(shift) / stretch;
+    number(at) > number(newest.at)
 }

@@ -26,6 +26,9 @@ pub(crate) fn describe(
     status.leader = role.leader(cx).cloned();
     let others = cx.log.configuration().members().filter(|peer| peer.key() != cx.key);
     status.peers = others.map(|peer| describe_peer(cx, role, peer)).collect();
+    if let Role::Follower(follower) = role {
+        status.transfer = follower.transfer();
+    }
     status.waits = waits_for_peers(cx, role, proposals, entrance);
     if !cx.is_all_written() {
         status.waits.push(Wait::new(cx.me.name.clone(), Reason::Storage));

@@ -194,6 +194,16 @@ pub(crate) enum Call {
         office: Office,
         view: u64,
     },
+    /// Asks the leader how far the log must be applied for a linearizable read.
+    Read(u64),
+    /// The answer to the `Read` with this id.
+    ReadIndex {
+        id: u64,
+        index: u64,
+    },
+    /// The leader asks, in a round of this number, whether the receiver is still in its term.
+    TermQuery(u64),
+    TermConfirmed(u64),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -257,7 +267,11 @@ impl Call {
             | Self::LevelQuery(_)
             | Self::BelowLevel(_)
             | Self::Lacking(_)
-            | Self::Appoint { .. } => true,
+            | Self::Appoint { .. }
+            | Self::Read(_)
+            | Self::ReadIndex { .. }
+            | Self::TermQuery(_)
+            | Self::TermConfirmed(_) => true,
             _ => false,
         }
     }

@@ -33,6 +33,7 @@
 //! | follow or choose the leader, and add observers | [`Sender::watch_leader`], [`Sender::transfer`], [`Config::observer`] |
 //! | keep one state at every member | [`Config::start_machine`], [`Machine`], [`Replicated`] |
 //! | the same, with no versions, retries or timers | [`Config::replicate`], [`StateMachine`], [`Replica`] |
+//! | keep gigabytes, in memory or on disk | [`Machine::snapshot_parts`], [`StoredMachine`] |
 //! | share a map, take a lock, or run a task on one member | [`map`], [`Replicated::lock`], [`Replicated::run_singleton`] |
 //! | learn why delivery has stopped | [`Sender::status`], [`Remote`] |
 //! | back up a durable group, and restore it | [`Remote::backup`], [`Backup`], [`Inspection`] |
@@ -72,8 +73,8 @@ pub use group::requests::fuzzing as fuzzing_requests;
 pub use group::{
     Changes, Config, Delivery, Event, ExecuteError, LeaderWatch, LockError, LockGuard, MapWatch,
     Order, PeerStatus, Receipt, Receiver, Remote, RemoteError, RemoteErrorKind, Replica,
-    ReplicaStatus, Replicated, Request, Responder, Sender, SnapshotRequest, SnapshotStatus, Status,
-    UnknownOrder, Wait, WatchError,
+    ReplicaStatus, Replicated, Request, Responder, Sender, SnapshotProgress, SnapshotRequest,
+    SnapshotStage, SnapshotStatus, Status, UnknownOrder, Wait, WatchError,
 };
 pub use key::{KeyError, Keyring};
 pub use ordercast_protocol::{
@@ -82,7 +83,8 @@ pub use ordercast_protocol::{
 };
 pub use ordercast_replica::{
     Codec, CodecError, CommandError, CommandId, Context, Embeds, Incompatible, InvalidCommandId,
-    Machine, Reader, Session, StateMachine, Timestamp, Writer, digest, locks, map,
+    Machine, Parts, Reader, Session, StateMachine, StoredMachine, Timestamp, Writer, digest, locks,
+    map,
 };
 pub use ordercast_view::direct::{NoReply, Replies, Until};
 
@@ -104,6 +106,7 @@ pub(crate) fn random() -> u64 {
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/endpoints.md")]
 #[doc = include_str!("../../docs/gossip.md")]
+#[doc = include_str!("../../docs/large-states.md")]
 #[doc = include_str!("../../docs/leaders.md")]
 #[doc = include_str!("../../docs/machines.md")]
 #[doc = include_str!("../../docs/messages.md")]

@@ -1,6 +1,6 @@
 use bytes::Bytes;
 
-use crate::{GroupId, Halt, Level, MemberId, View};
+use crate::{GroupId, Halt, Level, MemberId, View, spool::Blob};
 
 /// What a layer tells the application. A fixed group gives only `Deliver`, and `Early` on request.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -41,6 +41,14 @@ pub enum Event<T, S = MemberId> {
     /// A member that enters a group, or skips a rise, gets this before its next view. It never
     /// comes for [`Level::FIRST`].
     Level(Level),
+    /// Takes the place of [`Snapshot`](Self::Snapshot) for a large state, in a layer that has been
+    /// given a [spool](crate::spool).
+    SpooledSnapshot {
+        /// In a total order, the last position that `state` includes.
+        position: Option<u64>,
+        /// What an application gave to its layer.
+        state: Blob,
+    },
 }
 
 impl<T, S> Event<T, S> {
@@ -50,6 +58,20 @@ impl<T, S> Event<T, S> {
             Self::Deliver(delivery) => Some(delivery),
             _ => None,
         }
+    }
+
+    /// The position and the state, if this is a snapshot of either kind.
+    pub fn snapshot(&self) -> Option<(Option<u64>, Blob)> {
+        match self {
+            Self::Snapshot { position, state } => Some((*position, state.clone().into())),
+            Self::SpooledSnapshot { position, state } => Some((*position, state.clone())),
+            _ => None,
+        }
+    }
+
+    /// Whether this is a snapshot of either kind.
+    pub fn is_snapshot(&self) -> bool {
+        matches!(self, Self::Snapshot { .. } | Self::SpooledSnapshot { .. })
     }
 }
 

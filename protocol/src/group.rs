@@ -2,6 +2,7 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
+use crate::spool::Blob;
 use crate::standing::Standing;
 use crate::{
     Broadcast, GroupId, Ineligible, Level, Member, Name, Office, Run, SendError, SnapshotId, Time,
@@ -44,6 +45,15 @@ pub trait Group: Broadcast<Peer = Name, Sender = Run> {
     /// Answers [`SnapshotWanted`](crate::Event::SnapshotWanted). Events go on meanwhile, and an
     /// answer that is no longer needed is ignored.
     fn provide_snapshot(&mut self, id: SnapshotId, state: Bytes);
+
+    /// Like [`provide_snapshot`](Self::provide_snapshot), for a state that may be in a spool.
+    ///
+    /// # Panics
+    /// If it is, and the layer is of a kind that takes no [spool](crate::spool).
+    fn provide_blob(&mut self, id: SnapshotId, state: Blob) {
+        let Blob::Memory(state) = state else { panic!("this layer keeps states only in memory") };
+        self.provide_snapshot(id, state);
+    }
 
     /// Asks for one [`Barrier`](crate::Event::Barrier) event, which will follow every message that
     /// any member had delivered before this call. Returns false if the order cannot promise that.
@@ -114,6 +124,10 @@ pub trait Group: Broadcast<Peer = Name, Sender = Run> {
     ) -> Result<(), SendError<Self::Payload>> {
         Err(SendError::Unsupported(payload))
     }
+
+    /// Asks a layer that has been given no size for its log to keep no more than about `bytes` of it
+    /// in memory. It never raises the default.
+    fn limit_log_memory(&mut self, _bytes: u64) {}
 
     /// The sequencer or leader, while this member knows of one that can order messages.
     fn leader(&self) -> Option<Name> {

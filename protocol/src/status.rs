@@ -18,6 +18,25 @@ pub struct Status<P> {
     pub waits: Vec<Wait<P>>,
     /// The other members.
     pub peers: Vec<PeerStatus<P>>,
+    /// The state that this member is being sent.
+    pub transfer: Option<Transfer>,
+}
+
+/// How much of a state has arrived.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transfer {
+    /// In bytes. It goes back to zero if the donor changes.
+    pub received: u64,
+    /// The size of the whole, if the donor has said.
+    pub total: Option<u64>,
+}
+
+impl Transfer {
+    /// Describes a transfer.
+    pub fn new(received: u64, total: Option<u64>) -> Self {
+        Self { received, total }
+    }
 }
 
 impl<P> Default for Status<P> {
@@ -29,6 +48,7 @@ impl<P> Default for Status<P> {
             leader: None,
             waits: Vec::new(),
             peers: Vec::new(),
+            transfer: None,
         }
     }
 }
@@ -45,6 +65,7 @@ impl<P> Status<P> {
             leader: self.leader.map(&rename),
             waits: self.waits.into_iter().map(wait).collect(),
             peers: self.peers.into_iter().map(peer).collect(),
+            transfer: self.transfer,
         }
     }
 }

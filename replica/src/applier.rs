@@ -3,10 +3,11 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
-use ordercast_protocol::{Delivery, Event, Name, Run};
+use ordercast_protocol::{Delivery, Event, Name, Run, spool::Blob};
 
 use crate::{
     CommandError, Context, Machine,
+    bookmarks::Bookmarks,
     codec::Form,
     error::Stop,
     record::{Envelope, Header, Record, Report},
@@ -20,6 +21,10 @@ pub(crate) struct Applier<M> {
     pub(crate) state: State,
     /// Counts the calls that could change the machine.
     pub(crate) changes: u64,
+    /// Only for a machine that keeps its state on disk.
+    pub(crate) bookmarks: Option<Bookmarks<M>>,
+    /// A restore has failed halfway.
+    pub(crate) is_torn: bool,
     skipped: Arc<BTreeSet<u64>>,
     output: BytesMut,
 }
@@ -57,7 +62,15 @@ pub(crate) struct Noted {
 impl<M: Machine> Applier<M> {
     pub(crate) fn new(machine: M, version: u32, skipped: BTreeSet<u64>) -> Self {
         let (state, skipped) = (State::new(version, 0), Arc::new(skipped));
-        Self { machine, state, changes: 0, skipped, output: BytesMut::new() }
+        Self {
+            machine,
+            state,
+            changes: 0,
+            bookmarks: None,
+            is_torn: false,
+            skipped,
+            output: BytesMut::new(),
+        }
     }
 
     fn call<R>(
@@ -71,11 +84,23 @@ impl<M: Machine> Applier<M> {
         method(&mut self.machine, &mut blank.as_mut().unwrap_or(&mut self.state).context(sender))
     }
 
-    pub(crate) fn restore(&mut self, position: u64, bytes: &[u8]) -> Result<(), Stop> {
-        let (snapshot, state) = snapshot::read::<M>(position, bytes)?;
-        self.machine.restore(snapshot);
+    pub(crate) fn restore(&mut self, position: u64, state: &Blob) -> Result<(), Stop> {
+        let (contents, state) = snapshot::read::<M>(position, state)?;
+        self.bookmarks.iter_mut().for_each(|it| it.save_void(&mut self.machine));
+        contents.restore(&mut self.machine).inspect_err(|_| self.is_torn = true)?;
         (self.state, self.changes) = (state, self.changes + 1);
+        self.bookmarks.iter_mut().for_each(|it| it.save(&mut self.machine, &self.state));
         Ok(())
+    }
+
+    pub(crate) fn is_void(&self) -> bool {
+        self.bookmarks.as_ref().is_some_and(|bookmarks| bookmarks.is_void)
+    }
+
+    pub(crate) fn save(&mut self) {
+        if let Some(bookmarks) = self.bookmarks.as_mut().filter(|it| !it.is_void) {
+            bookmarks.save(&mut self.machine, &self.state);
+        }
     }
 
     pub(crate) fn apply(
@@ -84,6 +109,9 @@ impl<M: Machine> Applier<M> {
     ) -> Result<Effect<M::Output>, Stop> {
         // Each member has a causal-only message at another place.
         let Some(position) = delivery.position else { return Ok(Effect::Foreign) };
+        if self.is_void() {
+            return Err(Stop::NoState);
+        }
         let sender = &delivery.sender.name;
         let before = std::mem::replace(&mut self.state.position, position);
         let is_skipped = self.skipped.contains(&position);
@@ -98,7 +126,11 @@ impl<M: Machine> Applier<M> {
             Some((Record::Command(envelope), body)) => self.apply_once(delivery, envelope, body),
             None => self.apply_bare(sender, &delivery.payload),
         };
-        effect.inspect_err(|_| self.state.position = before)
+        let effect = effect.inspect_err(|_| self.state.position = before)?;
+        if self.bookmarks.as_mut().is_some_and(|it| it.count(delivery.payload.len())) {
+            self.save();
+        }
+        Ok(effect)
     }
 
     fn apply_bare(&mut self, sender: &Name, body: &[u8]) -> Result<Effect<M::Output>, Stop> {
@@ -205,12 +237,10 @@ impl<M: Machine> Applier<M> {
     pub(crate) fn vetter(
         &self,
     ) -> impl FnMut(&Event<Bytes, Run>) -> Result<(), Stop> + Clone + use<M> {
-        // Only version 0.1 stored a log with no snapshot before it.
-        let (skipped, mut version) = (self.skipped.clone(), 0);
+        // Only version 0.1 stored a log with no snapshot before it. A machine that resumes skips its.
+        let mut version = if self.state.position > 0 { self.state.version } else { 0 };
+        let skipped = self.skipped.clone();
         move |event| match event {
-            Event::Snapshot { state, .. } => {
-                snapshot::read::<M>(0, state).map(|(_, state)| version = state.version)
-            }
             Event::Deliver(delivery) => {
                 let Some(position) = delivery.position else { return Ok(()) };
                 if version == 0 {
@@ -230,7 +260,11 @@ impl<M: Machine> Applier<M> {
                     false => read_command::<M>(position, version, body).map(drop),
                 }
             }
-            _ => Ok(()),
+            other => other.snapshot().map_or(Ok(()), |(_, state)| {
+                let (contents, state) = snapshot::read::<M>(0, &state)?;
+                version = state.version;
+                contents.check()
+            }),
         }
     }
 }

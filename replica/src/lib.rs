@@ -43,9 +43,11 @@
 //! ```
 
 mod applier;
+mod bookmarks;
 mod codec;
 mod context;
 mod deadlines;
+mod draft;
 mod embeds;
 mod error;
 mod id;
@@ -66,18 +68,20 @@ pub use context::Context;
 pub use embeds::Embeds;
 pub use error::{CommandError, Incompatible};
 pub use id::{CommandId, InvalidCommandId, Session};
-pub use machine::Machine;
+pub use machine::{Machine, Parts, StoredMachine};
 pub use plain::StateMachine;
 pub use timestamp::Timestamp;
 
 /// For code that runs a machine on a layer. An application needs none of it.
 pub mod driver {
     pub use crate::{
+        bookmarks::Saved,
         codec::compact::{decode, encode},
         codec::{decode_with, encode_with},
+        draft::Draft,
         error::Stop,
         plain::Follower,
-        replicator::{Encoded, LEAST_LEVEL, Now, Replicator, Settings, Summary},
+        replicator::{Encoded, LEAST_LEVEL, Now, Replicator, SessionClock, Settings, Summary},
         support::Support,
     };
 }

@@ -8,14 +8,15 @@ use crate::{Codec, CodecError, Context, Reader, Writer};
 /// change while the group runs.
 ///
 /// Every method that takes `&mut self` must depend on nothing but the state and its arguments: not on
-/// a clock, on randomness, or on the order of a `HashMap`. None should block.
+/// a clock, on randomness, or on the order of a `HashMap`. They run on a thread of the replica's own,
+/// so a slow one delays this replica, and never its heartbeats.
 pub trait Machine: Send + 'static {
     /// What members send.
     type Command: Serialize + DeserializeOwned;
     /// What applying a command tells its caller. The group keeps it for a while, for a caller that
     /// asks again.
     type Output: Serialize + DeserializeOwned + Send + 'static;
-    /// The whole state, as it travels to a joiner or is stored.
+    /// The whole state or [a part of it](Self::snapshot_parts), as it travels to a joiner or is stored.
     type Snapshot: Serialize + DeserializeOwned + Send + 'static;
 
     /// How those three are encoded. It cannot change once the group exists.
@@ -39,6 +40,20 @@ pub trait Machine: Send + 'static {
 
     /// Replaces the state.
     fn restore(&mut self, snapshot: Self::Snapshot);
+
+    /// The same state in parts, which take the place of [`snapshot`](Self::snapshot) if there are any.
+    ///
+    /// Commands wait only for this call. Another thread takes the parts while they go on, and holds
+    /// one at a time. So give an iterator over a cheap copy, such as a persistent map or a read
+    /// transaction, and parts of up to a megabyte or so. Give `None` for a `version` whose code lacks
+    /// [`restore_parts`](Self::restore_parts).
+    fn snapshot_parts(&self, _version: u32) -> Option<Parts<Self::Snapshot>> {
+        None
+    }
+
+    /// Replaces the state with all of these parts. If any is left, or they end early because one is
+    /// damaged, the replica stops.
+    fn restore_parts(&mut self, _parts: &mut dyn Iterator<Item = Self::Snapshot>) {}
 
     /// A timer that [was set](Context::set_timer) is due.
     fn on_timer(&mut self, _key: u64, _context: &mut Context<'_>) {}
@@ -93,4 +108,24 @@ pub trait Machine: Send + 'static {
     fn read_snapshot(from: Reader<'_>) -> Result<Self::Snapshot, CodecError> {
         from.read()
     }
+}
+
+/// The parts of a [snapshot](Machine::snapshot_parts).
+pub type Parts<S> = Box<dyn Iterator<Item = S>>;
+
+/// A [`Machine`] that keeps its state on disk, and so needs only the rest of the log after a restart.
+///
+/// A change lasts from the next call of [`save`](Self::save) on, and never without it. A machine whose
+/// store fails panics, which stops the replica.
+pub trait StoredMachine: Machine {
+    /// Stores `bookmark` and all changes since the last call, in one transaction. A crash may take back
+    /// the latest transactions, since the log has their commands, but never a part of one.
+    ///
+    /// The bookmark has the position, the timers and the ids. It comes after about a megabyte of
+    /// commands, and when the member stops. One that says that the state is void comes before each
+    /// restore, which may thus take as many transactions as it likes.
+    fn save(&mut self, bookmark: &[u8]);
+
+    /// The last bookmark that was stored, if there has been any.
+    fn bookmark(&self) -> Option<Vec<u8>>;
 }

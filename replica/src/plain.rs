@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use bytes::Bytes;
-use ordercast_protocol::{Delivery, Event, Run};
+use bytes::{Bytes, BytesMut};
+use ordercast_protocol::{Delivery, Event, Run, spool::Blob};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     CodecError,
     codec::compact,
+    draft::{Draft, Source},
     error::Stop,
     record::{Header, Record, Report},
     support::Support,
@@ -17,8 +18,8 @@ use crate::{
 /// State that every member changes by the same commands in the same order. A
 /// [`Machine`](crate::Machine) adds versions, retries, time and digests.
 ///
-/// The methods run on the member's runtime, so they should not block. Commands and snapshots travel
-/// as postcard, and one that postcard cannot read back is refused before it is sent or stored.
+/// The methods run on threads of the replica's own, so a slow one never delays its heartbeats.
+/// Commands and snapshots travel as postcard, and one that postcard cannot read back is refused before it is sent or stored.
 pub trait StateMachine: Send + 'static {
     /// What members send. A replica stops at a command that it cannot decode, so upgrade every
     /// member before any sends a new kind of command.
@@ -93,14 +94,25 @@ impl<M: StateMachine> Follower<M> {
     /// # Errors
     /// It cannot be read back, and the replica must stop.
     pub fn snapshot(&self) -> Result<Bytes, Stop> {
-        Ok(compact::encode_checked(&self.machine.snapshot())?)
+        self.draft().into_bytes()
+    }
+
+    /// The same, before it is encoded.
+    pub fn draft(&self) -> Draft {
+        let snapshot = self.machine.snapshot();
+        Draft::new(move |out| {
+            let mut bytes = BytesMut::new();
+            compact::encode(&snapshot, &mut bytes)?;
+            drop(snapshot);
+            compact::decode::<M::Snapshot>(&bytes).map(drop).map(|()| _ = out(&bytes))
+        })
     }
 
     /// Replaces the state with one that holds the commands up to `position`.
     ///
     /// # Errors
     /// The replica must stop.
-    pub fn restore(&mut self, position: u64, state: &[u8]) -> Result<(), Stop> {
+    pub fn restore(&mut self, position: u64, state: &Blob) -> Result<(), Stop> {
         self.machine.restore(read_snapshot::<M>(state)?);
         self.position = position;
         Ok(())
@@ -113,10 +125,10 @@ impl<M: StateMachine> Follower<M> {
             Event::Deliver(Delivery { position: Some(at), payload, .. }) if Some(*at) > after => {
                 read_command::<M>(*at, payload, &skipped).map(drop)
             }
-            Event::Snapshot { position, state } if *position > after => {
-                read_snapshot::<M>(state).map(drop)
-            }
-            _ => Ok(()),
+            other => match other.snapshot() {
+                Some((position, state)) if position > after => read_snapshot::<M>(&state).map(drop),
+                _ => Ok(()),
+            },
         }
     }
 }
@@ -149,10 +161,12 @@ fn pass_over(record: Record) -> Result<(), Stop> {
     Ok(Support::of_state_machine().check("", version)?)
 }
 
-fn read_snapshot<M: StateMachine>(state: &[u8]) -> Result<M::Snapshot, Stop> {
-    let (header, _) = Header::read(state)?;
+fn read_snapshot<M: StateMachine>(state: &Blob) -> Result<M::Snapshot, Stop> {
+    let mut source = Source::new(state);
+    let (header, _) = Header::read(source.start()?)?;
     Support::of_state_machine().check(&header.codec, header.version)?;
+    let state = source.rest()?;
     // A type that decodes from no bytes has one value, so it cannot differ from the group's.
-    compact::decode(state)
+    compact::decode(&state)
         .map_err(|cause| if state.is_empty() { Stop::NoState } else { cause.into() })
 }

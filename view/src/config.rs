@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use ordercast_protocol::Level;
 use ordercast_protocol::founding::Policy;
+use ordercast_protocol::spool::Spool;
 
 /// Limits and timing for a group with views. Give every member the same.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,6 +15,8 @@ pub struct Config {
     stack: ordercast_causal::Config,
     pub(crate) founding: Policy,
     pub(crate) highest_level: Level,
+    pub(crate) spool: Option<Spool>,
+    pub(crate) backlog_bytes: usize,
 }
 
 /// Timeouts under which healthy members would be excluded.
@@ -32,6 +35,8 @@ impl Default for Config {
             stack: ordercast_causal::Config::default().packet(64, 64 << 10),
             founding: Policy::default(),
             highest_level: Level::FIRST,
+            spool: None,
+            backlog_bytes: 0,
         }
     }
 }
@@ -82,6 +87,20 @@ impl Config {
     #[must_use]
     pub fn highest_level(self, level: Level) -> Self {
         Self { highest_level: level.max(Level::FIRST), ..self }
+    }
+
+    /// Keeps a large state in `spool` while it arrives, and hands it on as
+    /// [`SpooledSnapshot`](ordercast_protocol::Event::SpooledSnapshot). Members may differ in this.
+    #[must_use]
+    pub fn spool(self, spool: Spool) -> Self {
+        Self { spool: Some(spool), ..self }
+    }
+
+    /// How much of the group's traffic a joiner sets aside while it fetches the state (none). Beyond
+    /// that, senders wait for it once their buffers are full. Members may differ in this.
+    #[must_use]
+    pub fn backlog_bytes(self, backlog_bytes: usize) -> Self {
+        Self { backlog_bytes, ..self }
     }
 
     pub(crate) fn for_stack(&self) -> ordercast_causal::Config {

@@ -6,14 +6,14 @@
 
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use ordercast_protocol::{Name, Time};
+use ordercast_protocol::spool::{Blob, Incoming, Spool};
+use ordercast_protocol::{MAX_MEMBERS, Name, Time, Transfer};
 
 use crate::message::InView;
 
-const PART_BYTES: usize = 128 << 10;
+const PART_BYTES: u64 = 128 << 10;
 /// The next part is asked for while one is on its way, so that the link does not stand idle.
-const PARTS_IN_FLIGHT: usize = 2;
+const PARTS_IN_FLIGHT: u64 = 2;
 /// The wait for a part grows to at most this many times the shortest.
 const MOST_BACKOFF: u32 = 160;
 
@@ -21,26 +21,42 @@ const MOST_BACKOFF: u32 = 160;
 #[derive(Debug, Clone)]
 pub(crate) struct Offer {
     pub(crate) entry: u64,
-    pub(crate) state: Option<Bytes>,
+    pub(crate) state: Option<Blob>,
     /// It comes from an application that has no state.
     pub(crate) is_placeholder: bool,
+    /// Who has asked for the part at which offset, while the spool fetches it.
+    requests: Vec<(Name, u64)>,
 }
 
 impl Offer {
-    pub(crate) fn new(entry: u64, state: Option<Bytes>) -> Self {
-        Self { entry, state, is_placeholder: false }
+    pub(crate) fn new(entry: u64, state: Option<Blob>) -> Self {
+        Self { entry, state, is_placeholder: false, requests: Vec::new() }
     }
 
-    pub(crate) fn part<M>(&self, entry: u64, offset: u64) -> Option<InView<M>> {
-        let state = self.state.as_ref().filter(|_| entry == self.entry)?;
-        let start = usize::try_from(offset).ok().filter(|&start| start <= state.len())?;
-        let end = state.len().min(start + PART_BYTES);
-        Some(InView::Part {
-            entry,
-            offset,
-            last: end == state.len(),
-            bytes: state.slice(start..end),
-        })
+    /// Notes a request, unless there is no such part. One that is dropped here is made again.
+    pub(crate) fn request(&mut self, from: &Name, (entry, offset): (u64, u64)) {
+        let exists = entry == self.entry && self.state.iter().any(|state| offset <= state.size());
+        let request = (from.clone(), offset);
+        let has_room = self.requests.len() < MAX_MEMBERS * PARTS_IN_FLIGHT as usize;
+        if exists && has_room && !self.requests.contains(&request) {
+            self.requests.push(request);
+        }
+    }
+
+    /// Answers the requests whose parts are at hand. A joiner takes parts only in order.
+    pub(crate) fn serve<M>(&mut self, mut send: impl FnMut(&Name, InView<M>)) {
+        let (Some(state), entry, mut held_up) = (&self.state, self.entry, Vec::new()) else {
+            return;
+        };
+        self.requests.retain(|(to, offset)| {
+            let (offset, end) = (*offset, state.size().min(offset + PART_BYTES));
+            let Some(bytes) = state.read(offset..end).filter(|_| !held_up.contains(to)) else {
+                held_up.push(to.clone());
+                return true;
+            };
+            send(to, InView::Part { entry, offset, last: end == state.size(), bytes });
+            false
+        });
     }
 }
 
@@ -54,9 +70,11 @@ pub(crate) struct Download {
     pub(crate) due: Time,
     /// The member that sent the first part.
     donor: Option<Name>,
-    received: BytesMut,
+    received: Incoming,
+    /// The weight of the events that have been set aside meanwhile.
+    pub(crate) backlog: usize,
     /// The offset up to which parts have been asked for.
-    requested: usize,
+    requested: u64,
     /// When the last part came, how long to wait for the next, and the least to wait.
     progressed: Time,
     wait: Duration,
@@ -73,7 +91,8 @@ impl Download {
             position,
             due: now,
             donor: None,
-            received: BytesMut::new(),
+            received: Incoming::default(),
+            backlog: 0,
             requested: 0,
             progressed: now,
             wait: shortest,
@@ -91,11 +110,11 @@ impl Download {
         mut send: impl FnMut(&Name, InView<M>),
     ) {
         if self.donor.take_if(|donor| !donors.contains(&&*donor)).is_some() {
-            self.received.clear();
+            self.received = Incoming::default();
             (self.due, self.wait) = (now, self.shortest);
         }
-        let (entry, held) = (self.entry, self.received.len());
-        let fetch = |offset: usize| InView::Fetch { entry, offset: offset as u64 };
+        let (entry, held) = (self.entry, self.received.size());
+        let fetch = |offset| InView::Fetch { entry, offset };
         if self.due <= now {
             self.due = now + self.wait;
             self.turns += 1;
@@ -124,19 +143,20 @@ impl Download {
         self.due = now;
     }
 
-    /// Takes a part, if it is the next one.
+    /// Takes a part, if it is the next one and the spool has room. Otherwise it counts as lost.
     pub(crate) fn accept(
         &mut self,
         now: Time,
         from: &Name,
         (entry, offset): (u64, u64),
         bytes: &[u8],
+        spool: Option<&Spool>,
     ) -> bool {
         let is_next = entry == self.entry
-            && offset == self.received.len() as u64
-            && self.donor.get_or_insert_with(|| from.clone()) == from;
+            && offset == self.received.size()
+            && self.donor.get_or_insert_with(|| from.clone()) == from
+            && self.received.append(bytes, spool);
         if is_next {
-            self.received.extend_from_slice(bytes);
             let took = now.since(std::mem::replace(&mut self.progressed, now));
             self.wait = self.bounded((self.wait * 3 / 4).max(took * 3));
             (self.due, self.has_news) = (now + self.wait, true);
@@ -148,7 +168,11 @@ impl Download {
         wait.clamp(self.shortest, self.shortest * MOST_BACKOFF)
     }
 
-    pub(crate) fn finish(self) -> Bytes {
-        self.received.freeze()
+    pub(crate) fn progress(&self) -> Transfer {
+        Transfer::new(self.received.size(), None)
+    }
+
+    pub(crate) fn finish(self) -> Blob {
+        self.received.finish()
     }
 }

@@ -110,9 +110,15 @@ impl Consensus {
         let voters = self.cx.log.configuration().to_view().members;
         let group = self.survivors.regroup(&mut self.cx, old, self.entrance.dismissed());
         self.application.push_event(Event::Regrouped(group));
+        self.turn_reads_into_markers();
         self.entrance.succeed(&mut self.cx, old, voters);
         self.membership.cancel_removals();
         self.campaign(self.cx.now);
+    }
+
+    /// The indices of reads mean nothing in another group, and a marker works at any level.
+    fn turn_reads_into_markers(&mut self) {
+        (0..self.reads.withdraw()).for_each(|_| self.proposals.push_barrier());
     }
 
     /// Drops the log, and asks to join `successor` as a new incarnation.
@@ -124,6 +130,7 @@ impl Consensus {
             self.exclude();
         }
         self.application.push_event(Event::Regrouped(successor));
+        self.turn_reads_into_markers();
         let (mut me, mut config, now) = (self.cx.me.clone(), self.cx.config.clone(), self.cx.now);
         (me.incarnation.0, config.after) = (self.cx.rng.next_u64(), None);
         self.cx.note_office();

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use ordercast_protocol::{
     Broadcast, CausalOrder, Durable, Event, FifoOrder, Group, GroupId, Ineligible, InvalidMessage,
     Level, Member, Name, Office, Protocol, Run, SendError, SnapshotId, Status, Time, TotalOrder,
-    Transmit, founding::Founding, standing::Standing,
+    Transmit, founding::Founding, spool::Blob, standing::Standing,
 };
 
 use super::Consensus;
@@ -73,7 +73,8 @@ impl Durable for Consensus {
             self.advance();
         }
         let hard = self.cx.hard_state();
-        self.cx.writes.as_mut()?.next_request(hard, &self.cx.log, self.snapshots.base())
+        let (now, base) = (self.cx.now, self.snapshots.base());
+        self.cx.writes.as_mut()?.next_request(now, hard, &self.cx.log, base)
     }
 
     /// # Panics
@@ -81,14 +82,19 @@ impl Durable for Consensus {
     fn handle_storage(&mut self, now: Time, response: Response) {
         self.touch(now);
         let writes = self.cx.writes.as_mut().expect("a member in memory asks nothing of storage");
-        match writes.handle_response(response, &mut self.cx.log, &self.cx.config) {
+        match writes.handle_response(self.cx.now, response, &mut self.cx.log, &self.cx.config) {
             Some((Reader::Application, entries)) => self.application.handle_fetched(entries),
             Some((Reader::Follower(key), entries)) => {
                 if let Some(follower) = self.role.progress_mut(key) {
                     follower.handle_fetched(entries);
                 }
             }
-            None => {}
+            None => {
+                if let Some(replication) = self.role.replication_mut() {
+                    replication.handle_written(&mut self.cx);
+                    self.step_down_if_dropped();
+                }
+            }
         }
     }
 }
@@ -184,16 +190,24 @@ impl Group for Consensus {
     }
 
     fn provide_snapshot(&mut self, id: SnapshotId, state: Bytes) {
+        self.provide_blob(id, state.into());
+    }
+
+    fn provide_blob(&mut self, id: SnapshotId, state: Blob) {
         self.needs_advance = true;
         let has_state = self.donors.declare(true);
-        if let Err(reason) = self.snapshots.provide(&self.cx, id, &state, has_state) {
+        if let Err(reason) = self.snapshots.provide(&self.cx, id, state, has_state) {
             self.halt(reason);
         }
     }
 
     fn barrier(&mut self) -> bool {
         self.needs_advance = true;
-        self.proposals.push_barrier();
+        // Version 0.1 knows only the marker that goes through the log.
+        match self.cx.level() >= Level::SECOND {
+            true => self.reads.push(),
+            false => self.proposals.push_barrier(),
+        }
         true
     }
 
@@ -257,6 +271,10 @@ impl Group for Consensus {
     fn allow_level(&mut self, now: Time, highest: Level) {
         self.touch(now);
         self.levels.allow(&mut self.cx, highest);
+    }
+
+    fn limit_log_memory(&mut self, bytes: u64) {
+        self.cx.config.log_memory = bytes;
     }
 
     fn leader(&self) -> Option<Name> {

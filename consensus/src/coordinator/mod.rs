@@ -7,12 +7,15 @@ mod groups;
 mod layer;
 mod receive;
 
-use ordercast_protocol::{Event, GroupId, Halt, Member, Start, Time, founding::Charter};
+use ordercast_protocol::{
+    Event, GroupId, Halt, Member, Start, Time, founding::Charter, spool::Blob,
+};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use crate::{
     application::Application,
+    applied::Snapshot,
     appointments::Appointments,
     config::Config,
     context::Context,
@@ -26,11 +29,12 @@ use crate::{
     membership::{self, Membership},
     outbox::Outbox,
     proposals::Proposals,
+    reads::Reads,
     regroup::Survivors,
     rivals::Rivals,
     role::{Role, Succession},
     snapshots::Snapshots,
-    storage::{BackupPlan, NoBackup, PendingWrites, State, Stored},
+    storage::{BackupPlan, NoBackup, PendingWrites, RestartPoint, State, Stored},
     wire::{Call, Peer},
 };
 
@@ -45,6 +49,7 @@ pub struct Consensus {
     role: Role,
     election: Election,
     proposals: Proposals,
+    reads: Reads,
     membership: Membership,
     appointments: Appointments,
     levels: Levels,
@@ -130,7 +135,7 @@ impl Consensus {
 
     /// Asks the other members for what [`plan_backup`](Self::plan_backup) may need to know of them.
     pub fn prepare_backup(&mut self) {
-        if self.snapshots.base().is_some_and(|base| base.is_empty && base.at.index > 0) {
+        if self.snapshots.base().is_some_and(|base| base.is_empty() && base.at.index > 0) {
             self.donors.ask_voters(&mut self.cx);
         }
     }
@@ -144,6 +149,19 @@ impl Consensus {
         BackupPlan::new(&self.cx, self.snapshots.base(), self.application.applied(), &self.donors)
     }
 
+    /// The application's state in the snapshot that the log starts from, if it is in a spool. A
+    /// [`Write`](crate::Write) then has only the rest of that snapshot. So ask this right after each
+    /// write that has one, and make the state durable with it.
+    pub fn spooled_state(&self) -> Option<Blob> {
+        self.snapshots.base().and_then(Snapshot::spooled)
+    }
+
+    /// Sums up the log as far as it has been applied, to be stored with the next write or a later one.
+    /// There is none in the midst of a large message.
+    pub fn restart_point(&self) -> Option<RestartPoint> {
+        RestartPoint::new(&self.cx.log, self.application.applied())
+    }
+
     fn assemble(
         me: Member,
         start: Start,
@@ -154,18 +172,19 @@ impl Consensus {
     ) -> Self {
         let is_durable = stored.is_some();
         let start = if config.observer { Start::Join } else { start };
-        let Stored { state, snapshot, log, .. } = stored.unwrap_or_default();
+        let Stored { state, snapshot, log, restart_point, .. } = stored.unwrap_or_default();
         let (key, state) = (Key::of(&me), State { starts: state.starts + 1, ..state });
         Self {
             role: Role::Leaderless,
             election: Election::new(now),
             proposals: Proposals::new(state.starts, state.commit),
+            reads: Reads::default(),
             membership: Membership::default(),
             appointments: Appointments::default(),
             levels: Levels::default(),
             snapshots: Snapshots::new(snapshot),
             donors: Donors::default(),
-            application: Application::new(state.commit, state.inherited_view),
+            application: Application::new(state.commit, state.inherited_view, restart_point),
             entrance: Entrance::new(start, state.notes.origin.clone(), now),
             rivals: Rivals::default(),
             survivors: Survivors::default(),
@@ -208,6 +227,7 @@ impl Consensus {
         let Self {
             cx,
             proposals,
+            reads,
             membership,
             appointments,
             snapshots,
@@ -227,6 +247,9 @@ impl Consensus {
                 while let Some((first, batch)) = proposals.next_batch(cx) {
                     cx.call_now(follower.leader(), Call::Propose { first, batch });
                 }
+                if let Some(id) = reads.next_request(cx) {
+                    cx.call_now(follower.leader(), Call::Read(id));
+                }
             }
             Role::Leader(leader) => {
                 leader.append_proposals(cx, proposals, snapshots, application);
@@ -236,6 +259,10 @@ impl Consensus {
                 }
                 leader.offer_snapshots(cx, snapshots, donors);
                 leader.replicate(cx);
+                if let Some(id) = reads.next_request(cx) {
+                    leader.read_rounds().handle_request(cx, &Peer::of(&cx.me), id);
+                }
+                leader.read_rounds().advance(cx, reads);
                 leader.announce_view(cx);
                 let was_handing_over = leader.is_handing_over();
                 let heir = leader.advance_handover(
@@ -252,6 +279,7 @@ impl Consensus {
         }
         let awaited = self.role.replication().and_then(|it| it.slowest_awaited(&self.cx));
         self.snapshots.compact(&mut self.cx, awaited);
+        self.snapshots.trim(&mut self.cx, self.application.applied().at(), awaited);
     }
 
     /// Sends heartbeats, or steps down if no majority answers them: followers that hear a deaf
@@ -334,6 +362,13 @@ impl Consensus {
         if applied == cx.log.commit().index && cx.log.configuration().voters.len() == 1 {
             // A lone voter commits without a packet, so nothing else would prompt its driver.
             self.advance();
+        }
+        // Like a marker, a barrier comes only within a view.
+        if self.proposals.has_run()
+            && let Some(count) = self.reads.pop_reached(applied)
+        {
+            (0..count).for_each(|_| self.application.push_event(Event::Barrier));
+            return true;
         }
         if applied < self.cx.deliverable() {
             let Some(entry) = self.application.next_entry(&mut self.cx) else { return false };

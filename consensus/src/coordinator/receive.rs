@@ -168,6 +168,20 @@ impl Consensus {
                     follower.handle_chunk_ack(cx.now, round, received, gap);
                 }
             }
+            Call::Read(id) => {
+                if let Role::Leader(leader) = role {
+                    leader.read_rounds().handle_request(cx, from, id);
+                }
+            }
+            Call::ReadIndex { id, index } => self.reads.handle_index(id, index),
+            // It promises nothing: a later term that is not durable yet has had no effect.
+            Call::TermQuery(round) => cx.call_now(from, Call::TermConfirmed(round)),
+            Call::TermConfirmed(round) => {
+                if let Role::Leader(leader) = role {
+                    leader.read_rounds().handle_confirmation(cx, from.key, round);
+                    leader.read_rounds().advance(cx, &mut self.reads);
+                }
+            }
             Call::Met(names) => {
                 if let Some(follower) = role.progress_mut(from.key) {
                     follower.handle_met(names);
@@ -224,14 +238,18 @@ impl Consensus {
     fn handle_ack(&mut self, from: &Peer, ack: &Ack) -> Result<(), InvalidMessage> {
         let Some(replication) = self.role.replication_mut() else { return Ok(()) };
         replication.handle_ack(&mut self.cx, from, ack)?;
+        self.step_down_if_dropped();
+        Ok(())
+    }
+
+    /// A leader's engine steps down once it has committed the configuration that drops it.
+    pub(super) fn step_down_if_dropped(&mut self) {
         if !self.cx.engine.is_leader() {
-            // It has committed the configuration that drops it.
             if let Some(heir) = self.heir() {
                 self.hand_over(&heir);
             }
             self.election.await_next_leader(&mut self.cx, &mut self.role);
         }
-        Ok(())
     }
 
     /// Notes who asks to be let in. A new incarnation under the leader's name shows that it is

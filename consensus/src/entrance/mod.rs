@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use ordercast_protocol::{
     GroupId, Halt, InvalidMessage, Member, Name, Start, Time,
     founding::{Charter, Hello, Origin, StateDigest},
+    spool::Blob,
     standing::{Prospect, Standing},
 };
 
@@ -139,10 +140,10 @@ impl Entrance {
         self.enter(cx, charter.group);
         self.origin.set(cx, Origin::new(charter.members.clone(), None));
         let first = Configuration::first(charter.members);
-        let own = cx.config.founding.state.as_deref().filter(|_| state.is_some());
-        if own.map(StateDigest::of) == state {
+        let own = cx.config.founding.state.clone().filter(|_| state.is_some());
+        if own.as_deref().map(StateDigest::of) == state {
             let applied = AppliedState::new(first);
-            let snapshot = Snapshot::new(&applied, own.unwrap_or_default());
+            let snapshot = Snapshot::new(&applied, own.unwrap_or_default().into());
             snapshots.install(cx, snapshot, &applied);
         } else {
             self.directory.set_referred(first);
@@ -284,11 +285,10 @@ impl Entrance {
     ) -> Option<(Charter, Option<StateDigest>)> {
         let (configuration, state) = match base {
             Some(base) if base.at.index == 0 => {
-                let (_, state) = Snapshot::open(&base.bytes)?;
-                (
-                    cx.log.committed_configuration(),
-                    (!base.is_empty).then(|| StateDigest::of(&state)),
-                )
+                // A member that was sent a large founding state leaves this to those that brought it.
+                let Blob::Memory(state) = &base.state else { return None };
+                let digest = (!state.is_empty()).then(|| StateDigest::of(state));
+                (cx.log.committed_configuration(), digest)
             }
             Some(_) => return None,
             // If all that lack the state passed the charter on, they would keep calling each other

@@ -111,12 +111,47 @@ pub(crate) struct Log {
     levels: Vec<(u64, Level)>,
 }
 
+/// The terms, configurations and levels of a stretch of a log, each with its first index.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Outline(Vec<(u64, u64)>, Vec<(u64, Configuration)>, Vec<(u64, Level)>);
+
 impl Log {
     pub(crate) fn new(base: LogId, configuration: Configuration, level: Level) -> Self {
         let (terms, configurations) =
             (vec![(base.index, base.term)], vec![(base.index, configuration)]);
         let (cache, levels) = (VecDeque::new(), vec![(base.index, level)]);
         Self { base, uncached: base, commit: base, cache, terms, configurations, levels }
+    }
+
+    /// A log from `base` that is committed up to its `last` entry, and has none in memory.
+    pub(crate) fn from_outline(outline: Outline, base: LogId, last: LogId) -> Option<Self> {
+        fn spans<T>(changes: &[(u64, T)], base: LogId, last: LogId) -> bool {
+            changes.is_sorted_by_key(|(index, _)| *index)
+                && changes.first().is_some_and(|(index, _)| *index <= base.index)
+                && changes.last().is_some_and(|(index, _)| *index <= last.index)
+        }
+        let Outline(terms, configurations, levels) = outline;
+        let is_whole = base <= last
+            && spans(&terms, base, last)
+            && spans(&configurations, base, last)
+            && spans(&levels, base, last);
+        let cache = VecDeque::new();
+        let log = Self { base, uncached: last, commit: last, cache, terms, configurations, levels };
+        let mut log =
+            Some(log).filter(|log| is_whole && log.contains(base) && log.contains(last))?;
+        log.compact(base);
+        Some(log)
+    }
+
+    pub(crate) fn outline(&self, last: u64) -> Outline {
+        fn until<T: Clone>(changes: &[(u64, T)], last: u64) -> Vec<(u64, T)> {
+            changes.iter().take_while(|(index, _)| *index <= last).cloned().collect()
+        }
+        Outline(
+            until(&self.terms, last),
+            until(&self.configurations, last),
+            until(&self.levels, last),
+        )
     }
 
     /// Whether the log has no snapshot to start from, as at a joiner. It then takes no entries.

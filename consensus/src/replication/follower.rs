@@ -1,6 +1,6 @@
 //! Taking entries and snapshots from the leader.
 
-use ordercast_protocol::{InvalidMessage, Time};
+use ordercast_protocol::{InvalidMessage, Time, Transfer};
 
 use super::install::{Download, Received};
 use crate::{
@@ -41,6 +41,10 @@ impl Follower {
 
     pub(crate) fn hears_leader(&self, cx: &Context) -> bool {
         cx.now.since(self.heard) < cx.config.election
+    }
+
+    pub(crate) fn transfer(&self) -> Option<Transfer> {
+        self.download.progress()
     }
 
     /// Refuses an append that no leader could have sent. It must pass before anything changes.
@@ -87,11 +91,12 @@ impl Follower {
             self.confirm_snapshot(cx, at);
             return Ok(None);
         }
-        Ok(match self.download.add(chunk)? {
+        Ok(match self.download.add(chunk, cx.config.spool.as_ref())? {
             Received::Part { received, gap } => {
                 cx.call(&self.leader, Call::ChunkAck { round, received, gap });
                 None
             }
+            Received::NoRoom => None,
             Received::Whole(snapshot, applied) => Some((snapshot, *applied)),
         })
     }
@@ -99,6 +104,7 @@ impl Follower {
     /// The log now reaches the leader's snapshot, which holds only what is committed.
     pub(crate) fn confirm_snapshot(&mut self, cx: &mut Context, at: LogId) {
         cx.log.commit_through(at.index);
+        self.download = Download::default();
         (self.held, self.ack_due) = (self.held.max(cx.log.commit()), true);
     }
 

@@ -46,6 +46,9 @@ impl Replication {
         urgent: u64,
         taken: impl Fn(Key) -> Option<(RunId, u64)>,
     ) {
+        if !cx.may_replicate() {
+            return;
+        }
         for (key, follower) in &mut self.followers {
             follower.replicate(cx, urgent, taken(*key));
         }
@@ -71,8 +74,17 @@ impl Replication {
         {
             cx.call(from, Call::Acknowledged(matched));
         }
-        cx.engine.count_ack(from.key, held, &mut cx.log);
+        follower.count(cx, Some(held));
         Ok(())
+    }
+
+    /// Counts the acknowledgements that came before the leader's own copy was durable.
+    pub(crate) fn handle_written(&mut self, cx: &mut Context) {
+        for follower in self.followers.values_mut() {
+            if cx.engine.is_leader() {
+                follower.count(cx, None);
+            }
+        }
     }
 
     pub(crate) fn request_heartbeats(&mut self) {

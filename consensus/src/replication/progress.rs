@@ -27,6 +27,8 @@ pub(crate) struct Progress {
     acked: LogId,
     /// Raft's `matchIndex`: the highest index that it has acknowledged to this leader.
     matched: u64,
+    /// What it holds, while that is more than the leader has synced.
+    uncounted: Option<LogId>,
     /// Entries up to this index are sent even if it has no room.
     urgent: u64,
     /// Nobody waits for an observer. It gets entries only once they are committed, which takes one
@@ -133,6 +135,7 @@ impl Progress {
             sent: start,
             acked: start,
             matched: 0,
+            uncounted: None,
             urgent: 0,
             is_observer: false,
             commit_sent: 0,
@@ -153,7 +156,7 @@ impl Progress {
     pub(super) fn set_observer(&mut self, is_observer: bool) {
         if std::mem::replace(&mut self.is_observer, is_observer) != is_observer {
             // Without a vote, it may have forgotten entries that it had acknowledged.
-            self.matched = 0;
+            (self.matched, self.uncounted) = (0, None);
         }
     }
 
@@ -183,6 +186,20 @@ impl Progress {
             (self.sent, self.acked, self.commit_sent) = (held, held, 0);
         }
         held
+    }
+
+    /// Tells the engine what the follower holds, be that `news` or from before.
+    ///
+    /// The engine counts the leader's own entries as soon as they are in its log. So it is told of no
+    /// entry that the leader has yet to sync, and cannot commit one on the strength of that copy.
+    pub(super) fn count(&mut self, cx: &mut Context, news: Option<LogId>) {
+        let Some(held) = self.uncounted.take().max(news) else { return };
+        let index = held.index.min(cx.durable());
+        self.uncounted = (index < held.index).then_some(held);
+        let term = if index < held.index { cx.log.term_at(index) } else { Some(held.term) };
+        if let Some(term) = term {
+            cx.engine.count_ack(self.peer.key, (term, index), &mut cx.log);
+        }
     }
 
     /// The index that it has acknowledged, if `outcome` shows a log that ends before that.
@@ -272,15 +289,15 @@ impl Progress {
         self.urgent = if is_needed { urgent } else { 0 };
         if self.upload.is_some() {
             while let Some(chunk) = self.next_chunk(&cx.config) {
-                cx.call(&self.peer, Call::Chunk(chunk));
+                cx.call_now(&self.peer, Call::Chunk(chunk));
             }
             return;
         }
         while let Some(append) = self.next_append(cx, taken) {
-            cx.call(&self.peer, Call::Append(append));
+            cx.call_now(&self.peer, Call::Append(append));
         }
         let on_disk = cx.log.base().index..cx.log.uncached().index;
-        if self.may_send(&cx.log, &cx.config) && on_disk.contains(&self.sent.index) {
+        if self.may_send(cx) && on_disk.contains(&self.sent.index) {
             cx.read(Reader::Follower(self.peer.key), self.sent.index);
         }
     }
@@ -294,8 +311,8 @@ impl Progress {
     /// The next append, if there are entries, a heartbeat or a commit index to send.
     fn next_append(&mut self, cx: &Context, taken: Option<(RunId, u64)>) -> Option<Append> {
         let prev = self.sent;
-        let bodies = self.next_bodies(&cx.log, &cx.config);
-        let commit = cx.log.commit().index.min(self.sent.index);
+        let bodies = self.next_bodies(cx);
+        let commit = cx.deliverable().min(self.sent.index);
         let beat = std::mem::take(&mut self.beat_due);
         if bodies.is_empty() && !beat && (commit <= self.commit_sent || self.blank) {
             return None;
@@ -305,14 +322,12 @@ impl Progress {
     }
 
     /// The entries for the next append, as far as they are at hand and the window allows.
-    fn next_bodies(&mut self, log: &Log, config: &Config) -> Vec<Body> {
+    fn next_bodies(&mut self, cx: &Context) -> Vec<Body> {
         let (prev, mut bodies) = (self.sent, Vec::new());
-        while self.may_send(log, config)
-            && self.sent.bytes_since(prev) < 2 * config.piece_bytes as u64
-        {
+        while self.may_send(cx) && self.sent.bytes_since(prev) < 2 * cx.config.piece_bytes as u64 {
             let index = self.sent.index;
             let fetched = self.fetched.pop_front().filter(|entry| entry.at.index == index + 1);
-            let Some(entry) = fetched.or_else(|| log.after(index).next().cloned()) else {
+            let Some(entry) = fetched.or_else(|| cx.log.after(index).next().cloned()) else {
                 self.fetched.clear();
                 break;
             };
@@ -322,10 +337,10 @@ impl Progress {
         bodies
     }
 
-    fn may_send(&self, log: &Log, config: &Config) -> bool {
+    fn may_send(&self, cx: &Context) -> bool {
         (self.room || self.sent.index < self.urgent)
-            && (!self.is_observer || self.sent.index < log.commit().index)
+            && (!self.is_observer || self.sent.index < cx.deliverable())
             && !self.blank
-            && self.sent.bytes_since(self.acked) < config.window()
+            && self.sent.bytes_since(self.acked) < cx.config.window()
     }
 }

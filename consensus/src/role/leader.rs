@@ -4,12 +4,14 @@
 use super::handover::{Handover, Succession};
 use crate::{
     application::Application,
+    applied::Snapshot,
     appointments::Appointments,
     context::Context,
     donors::Donors,
     log::{Batch, Body},
     membership::{self, Membership},
     proposals::{Intake, Proposals},
+    reads::ReadRounds,
     replication::{Replication, SnapshotNeed},
     snapshots::Snapshots,
     wire::Peer,
@@ -20,6 +22,7 @@ pub(crate) struct Leader {
     replication: Replication,
     intake: Intake,
     handover: Handover,
+    read_rounds: ReadRounds,
     /// The committed view whose predecessor's members have been told about it.
     announced: u64,
 }
@@ -33,6 +36,10 @@ impl Leader {
         &mut self.replication
     }
 
+    pub(crate) fn read_rounds(&mut self) -> &mut ReadRounds {
+        &mut self.read_rounds
+    }
+
     pub(crate) fn handle_propose(&mut self, cx: &Context, first: u64, batch: Batch) {
         if let Some(follower) = self.replication.follower_mut(batch.sender) {
             follower.hear_proposal(cx.now);
@@ -42,6 +49,7 @@ impl Leader {
 
     pub(crate) fn handle_heartbeat_timeout(&mut self, cx: &mut Context, donors: &mut Donors) {
         self.replication.request_heartbeats();
+        self.read_rounds.handle_heartbeat_timeout(cx);
         self.handover.handle_timeout(cx.now);
         if self.handover.is_state_awaited() {
             donors.ask_voters(cx);
@@ -94,8 +102,8 @@ impl Leader {
     ) {
         let offer = |(key, need)| {
             let snapshot = match need {
-                SnapshotNeed::AtLeast(index) => snapshots.request(index),
-                SnapshotNeed::Base => snapshots.base(),
+                SnapshotNeed::AtLeast(index) => snapshots.request(&cx.log, index),
+                SnapshotNeed::Base => snapshots.request_earliest(&cx.log),
             };
             Some((key, snapshot?.clone()))
         };
@@ -162,7 +170,7 @@ impl Leader {
     /// Whether the slowest follower that is waited for, and the commit index, are near enough.
     fn followers_keep_up(&self, cx: &Context, snapshots: &Snapshots) -> bool {
         let (last, window, retain) = (cx.log.last(), cx.config.window(), cx.retain_bytes());
-        let snapshot = snapshots.newest().map_or(0, |snapshot| snapshot.bytes.len() as u64);
+        let snapshot = snapshots.newest().map_or(0, Snapshot::size);
         let slack = window.saturating_add(snapshot).saturating_add(retain / 2);
         let lag = self.replication.slowest_awaited(cx).map_or(0, |held| last.bytes_since(held));
         // Every follower gets every entry. Beyond this, a large group would drown its heartbeats.

@@ -6,9 +6,9 @@
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-use ordercast_protocol::{GroupId, Level, Member, founding::Origin};
+use ordercast_protocol::{GroupId, Level, Member, founding::Origin, spool::Blob};
 
-use super::{InvalidStored, State, Stored, Write};
+use super::{InvalidStored, Outset, State, Stored, Write};
 use crate::{
     applied::{AppliedState, Snapshot},
     context::Context,
@@ -25,6 +25,8 @@ pub struct BackupPlan {
     pub level: Level,
     /// What it starts from.
     pub snapshot: Bytes,
+    /// The rest of that, if the application's state is in a spool.
+    pub spooled: Option<Blob>,
     /// The entries after the snapshot. Storage has them now, and no later write changes them,
     /// though one may delete them.
     pub indices: RangeInclusive<u64>,
@@ -70,24 +72,30 @@ impl BackupPlan {
             applied.configuration().view > 0 && base.at.index <= applied.at().index
         };
         let (base, group) = base.filter(is_applied).zip(cx.group).ok_or(NoBackup::Behind)?;
-        let may_lack_state = base.is_empty && base.at.index > 0;
+        let may_lack_state = base.is_empty() && base.at.index > 0;
         if may_lack_state && donors.is_state_elsewhere(cx).ok_or(NoBackup::MayBeStateless)? {
             return Err(NoBackup::Stateless);
         }
-        let (start, _) = Snapshot::open(&base.bytes).expect("a log starts from a valid snapshot");
         Ok(Self {
             group,
             level: applied.level(),
-            snapshot: base.bytes.clone(),
+            snapshot: base.unspooled(),
+            spooled: base.spooled(),
             indices: base.at.index + 1..=applied.at().index,
-            first_position: start.position() + 1,
+            first_position: base.applied().position() + 1,
             last_position: applied.position(),
         })
     }
 }
 
 impl Stored {
+    /// Where the application's state begins in a snapshot, if `start` reaches that far.
+    pub fn state_offset(start: &[u8]) -> Option<usize> {
+        AppliedState::decode(start).map(|(_, length)| length)
+    }
+
     /// Checks and takes in the snapshot and the entries of a [`BackupPlan`]. No entry stays in memory.
+    /// The snapshot may end at its [`state_offset`](Self::state_offset), if the caller keeps the rest.
     ///
     /// # Errors
     /// They are damaged.
@@ -96,7 +104,7 @@ impl Stored {
         entries: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<Self, InvalidStored> {
         let all_committed = State { commit: u64::MAX, ..State::default() };
-        let mut stored = Self::replay(all_committed, Some(snapshot), entries, |_| ())?;
+        let mut stored = Self::replay(all_committed, Outset::at(Some(snapshot)), entries, |_| ())?;
         (stored.state.term, stored.state.commit) = (stored.last_term(), stored.last_index());
         Ok(stored)
     }
@@ -108,7 +116,7 @@ impl Stored {
     /// Unlike [`recover`](Self::recover), this keeps nothing that leads to the old group, which may
     /// still run: the new one does not replace it, and dials none of its founders.
     pub fn restore(&self, me: &Member, group: GroupId) -> Option<Write> {
-        let snapshot = self.snapshot.as_ref().map(|it| (it.at.index, it.bytes.clone()));
+        let snapshot = self.snapshot.as_ref().map(|it| (it.at.index, it.unspooled()));
         let state = State { inherited_view: self.view()?.id, ..self.state.clone() };
         let write = self.go_on_alone(state, me, group, Origin::new(vec![me.clone()], None))?;
         Some(Write { snapshot, ..write })

@@ -7,12 +7,14 @@ mod backup;
 mod pending;
 mod record;
 mod request;
+mod restart_point;
 mod stored;
 
 pub use self::{
     backup::{BackupPlan, NoBackup},
     request::{Request, Response, Write},
-    stored::{InvalidStored, Stored},
+    restart_point::RestartPoint,
+    stored::{InvalidStored, Outset, Stored},
 };
 pub(crate) use self::{
     pending::{HardState, PendingWrites, Reader},

@@ -1,9 +1,9 @@
 //! Keeps storage in step with memory, and says what is durable.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
-use ordercast_protocol::{GroupId, founding::Origin};
+use ordercast_protocol::{GroupId, Time, founding::Origin};
 
 use super::{
     record::State,
@@ -23,6 +23,10 @@ pub(crate) struct PendingWrites {
     dirty: bool,
     /// The write that carries the latest snapshot.
     snapshot_write: u64,
+    /// The one that first carried the hard state that is in `state`.
+    hard_write: u64,
+    /// When storage last answered, or was given work after a rest.
+    progressed: Time,
     /// The log has been handed to storage up to here, and is durable up to there.
     written: u64,
     durable: u64,
@@ -60,6 +64,8 @@ impl PendingWrites {
             state,
             dirty: true,
             snapshot_write: 0,
+            hard_write: 0,
+            progressed: Time::ZERO,
             written: last,
             durable: last,
             writes: 0,
@@ -84,6 +90,15 @@ impl PendingWrites {
 
     pub(crate) fn is_snapshot_durable(&self) -> bool {
         self.is_done(self.snapshot_write)
+    }
+
+    pub(crate) fn is_hard_state_durable(&self, hard: HardState) -> bool {
+        self.has_written(hard) && self.is_done(self.hard_write)
+    }
+
+    /// For how long storage has owed an answer to a write.
+    pub(crate) fn delay(&self, now: Time) -> Duration {
+        if self.is_done(self.writes) { Duration::ZERO } else { now.since(self.progressed) }
     }
 
     /// The index of the last durable entry.
@@ -131,10 +146,14 @@ impl PendingWrites {
     /// The next read, or else a write of all that has changed. `log` starts from `base`.
     pub(crate) fn next_request(
         &mut self,
+        now: Time,
         hard: HardState,
         log: &Log,
         base: Option<&Snapshot>,
     ) -> Option<Request> {
+        if self.is_done(self.writes) {
+            self.progressed = now;
+        }
         if let Some((reader, request)) = self.reads.pop_front() {
             self.unanswered.push_back(Asked::Read(reader));
             return Some(request);
@@ -146,15 +165,17 @@ impl PendingWrites {
     /// that to a write frees entries from memory.
     pub(crate) fn handle_response(
         &mut self,
+        now: Time,
         response: Response,
         log: &mut Log,
         config: &Config,
     ) -> Option<(Reader, VecDeque<Entry>)> {
+        self.progressed = now;
         match (self.unanswered.pop_front(), response) {
             (Some(Asked::Write { last }), Response::Written) => {
                 self.writes_done += 1;
                 self.durable = self.durable.max(last);
-                log.evict(self.durable, config.cache_bytes);
+                log.evict(self.durable, config.cached_bytes());
                 None
             }
             (Some(Asked::Read(reader)), Response::Entries(entries)) => {
@@ -167,18 +188,23 @@ impl PendingWrites {
         }
     }
 
-    fn is_dirty(&self, hard: HardState, log: &Log) -> bool {
+    fn has_written(&self, hard: HardState) -> bool {
         let State { group, term, vote, .. } = self.state;
-        self.dirty
-            || self.written < log.last().index
-            || (group, term, vote) != (hard.group, hard.term, hard.vote)
+        (group, term, vote) == (hard.group, hard.term, hard.vote)
+    }
+
+    fn is_dirty(&self, hard: HardState, log: &Log) -> bool {
+        self.dirty || self.written < log.last().index || !self.has_written(hard)
     }
 
     fn next_write(&mut self, hard: HardState, log: &Log, base: Option<&Snapshot>) -> Write {
+        if !self.has_written(hard) {
+            self.hard_write = self.writes + 1;
+        }
         let State { group, term, vote, commit, .. } = &mut self.state;
         (*group, *term, *vote, *commit) = (hard.group, hard.term, hard.vote, log.commit().index);
         let snapshot = base.filter(|_| self.snapshot_write > self.writes);
-        let snapshot = snapshot.map(|snapshot| (snapshot.at.index, snapshot.bytes.clone()));
+        let snapshot = snapshot.map(|snapshot| (snapshot.at.index, snapshot.unspooled()));
         let keep = self.written.max(log.base().index);
         let entries = log.after(keep).map(Entry::encode).collect();
         self.dirty = false;

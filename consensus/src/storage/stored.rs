@@ -1,11 +1,12 @@
 //! How a member starts from what is in its storage.
 
 use bytes::Bytes;
-use ordercast_protocol::{Event, GroupId, Level, Member, Run, View, founding::Origin};
+use ordercast_protocol::{Event, GroupId, Level, Member, Run, View, founding::Origin, spool::Blob};
 
 use super::{
     record::{FORMAT_WITH_LEVEL, Notes, State, split_level, successor_of},
     request::Write,
+    restart_point::RestartPoint,
 };
 use crate::{
     applied::{AppliedState, Snapshot},
@@ -27,12 +28,32 @@ pub enum InvalidStored {
     Damaged(&'static str),
 }
 
+/// What the entries in storage follow on from.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Outset {
+    /// That of the last write that had one.
+    pub snapshot: Option<Bytes>,
+    /// The [state that goes with it](crate::Consensus::spooled_state), if that is kept apart.
+    pub spooled: Option<Blob>,
+    /// One that is not before the snapshot. The entries up to it are then left out.
+    pub restart_point: Option<RestartPoint>,
+}
+
+impl Outset {
+    /// A snapshot alone.
+    pub fn at(snapshot: Option<Bytes>) -> Self {
+        Self { snapshot, ..Self::default() }
+    }
+}
+
 /// What a member starts from. The default is empty storage.
 #[derive(Debug, Clone)]
 pub struct Stored {
     pub(crate) state: State,
     pub(crate) snapshot: Option<Snapshot>,
     pub(crate) log: Log,
+    pub(crate) restart_point: Option<AppliedState>,
     /// The positions of the last committed message, and of the last of all.
     positions: (u64, u64),
     /// The position of the last message within the snapshot.
@@ -42,7 +63,8 @@ pub struct Stored {
 impl Default for Stored {
     fn default() -> Self {
         let log = Log::new(LogId::default(), Configuration::default(), Level::FIRST);
-        Self { state: State::default(), snapshot: None, log, positions: (0, 0), base_position: 0 }
+        let (state, snapshot, restart_point, positions, base_position) = Default::default();
+        Self { state, snapshot, log, restart_point, positions, base_position }
     }
 }
 
@@ -57,17 +79,17 @@ impl Stored {
         snapshot: Option<Bytes>,
         entries: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<Self, InvalidStored> {
-        Self::load_showing(state, snapshot, entries, |_| ())
+        Self::load_showing(state, Outset::at(snapshot), entries, |_| ())
     }
 
     /// Like [`load`](Self::load), and shows `preview` the snapshot and the committed messages, as
-    /// the events in which the application will get them.
+    /// the events in which the application will get them. With a restart point, it shows only what follows.
     ///
     /// # Errors
     /// As for `load`.
     pub fn load_showing(
         state: &[u8],
-        snapshot: Option<Bytes>,
+        outset: Outset,
         entries: impl IntoIterator<Item = impl AsRef<[u8]>>,
         preview: impl FnMut(Event<Bytes, Run>),
     ) -> Result<Self, InvalidStored> {
@@ -76,7 +98,7 @@ impl Stored {
         let state = State::decode(state)
             .filter(|state: &State| state.term < COUNTER_LIMIT && state.starts < COUNTER_LIMIT)
             .ok_or(Damaged("the state record"))?;
-        let stored = Self::replay(state, snapshot, entries, preview)?;
+        let stored = Self::replay(state, outset, entries, preview)?;
         let Self { state, snapshot, log, .. } = &stored;
         let whole = log.commit().index == state.commit
             && log.last().term <= state.term
@@ -88,7 +110,7 @@ impl Stored {
     /// Builds the log, and commits as much of it as `state` says.
     pub(super) fn replay(
         state: State,
-        snapshot: Option<Bytes>,
+        Outset { snapshot, spooled, restart_point }: Outset,
         entries: impl IntoIterator<Item = impl AsRef<[u8]>>,
         mut preview: impl FnMut(Event<Bytes, Run>),
     ) -> Result<Self, InvalidStored> {
@@ -96,16 +118,19 @@ impl Stored {
         let mut stored = Self { state, ..Self::default() };
         let mut applied = AppliedState::default();
         if let Some(bytes) = snapshot {
-            let state;
-            (applied, state) = Snapshot::open(&bytes).ok_or(Damaged("the snapshot"))?;
-            let is_empty = state.is_empty();
-            if applied.at().index > 0 || !is_empty {
-                preview(Event::Snapshot { position: Some(applied.position()), state });
+            let snapshot;
+            (snapshot, applied) = Snapshot::open(&bytes, spooled).ok_or(Damaged("the snapshot"))?;
+            stored.base_position = applied.position();
+            stored.log = Log::new(applied.at(), applied.configuration().clone(), applied.level());
+            if let Some(restart_point) = restart_point {
+                (stored.log, applied) =
+                    restart_point.open(snapshot.at).ok_or(Damaged("a restart point"))?;
+                stored.restart_point = Some(applied.clone());
+            } else if applied.at().index > 0 || !snapshot.is_empty() {
+                preview(snapshot.state.clone().into_event(Some(applied.position())));
             }
             stored.positions = (applied.position(), applied.position());
-            stored.base_position = applied.position();
-            stored.snapshot = Some(Snapshot { at: applied.at(), is_empty, bytes });
-            stored.log = Log::new(applied.at(), applied.configuration().clone(), applied.level());
+            stored.snapshot = Some(snapshot);
         }
         let Self { state, log, positions, .. } = &mut stored;
         for bytes in entries {

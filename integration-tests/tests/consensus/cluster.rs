@@ -29,6 +29,8 @@ pub(crate) struct Node {
     /// The application stops reading when its state has this many messages.
     pub(crate) appetite: usize,
     pub(crate) state: Vec<Bytes>,
+    /// The index of each snapshot that it has given.
+    pub(crate) snapshots: Vec<u64>,
     /// All events but requests for snapshots.
     pub(crate) events: Vec<Event<Bytes, Run>>,
 }
@@ -66,6 +68,7 @@ impl Node {
                 Event::Snapshot { state, .. } => self.state = postcard::from_bytes(state).unwrap(),
                 Event::SnapshotWanted(id) => {
                     let state = postcard::to_allocvec(&self.state).unwrap();
+                    self.snapshots.push(id.0);
                     self.layer.provide_snapshot(*id, state.into());
                     continue;
                 }
@@ -185,7 +188,7 @@ impl Cluster {
             layer.declare_state(false);
         }
         let (new, others) = (me.name.clone(), self.running());
-        let (unserved, state, events) = Default::default();
+        let (unserved, state, snapshots, events) = Default::default();
         let (disk_stalled, appetite) = (false, self.appetite);
         let node = Node {
             layer,
@@ -196,6 +199,7 @@ impl Cluster {
             is_stateless,
             appetite,
             state,
+            snapshots,
             events,
         };
         self.sim.add(new.clone(), node);

@@ -1,4 +1,4 @@
-//! Nothing leaves a member before its write is durable, and what is durable comes back.
+//! Nothing is promised before its write is durable, and what is durable comes back.
 
 use bytes::Bytes;
 use ordercast_protocol::{Broadcast, Event, Group, GroupId, Reason, Storage, Wait};
@@ -15,19 +15,51 @@ fn positions(node: &Node) -> Vec<u64> {
 }
 
 #[test]
-fn a_leader_says_nothing_until_its_own_entry_is_durable() {
+fn a_leader_sends_while_it_syncs_and_counts_itself_only_afterwards() {
     let mut cluster = Cluster::on_disk("abc", Config::default());
-    stall(&mut cluster, "a", true);
-    cluster.sim.hold(&name('a'), &name('b'));
+    stall(&mut cluster, "ac", true);
     cluster.send('a', "x");
     cluster.run(350 * MS);
-    assert!(cluster.sim.take(&name('a'), &name('b')).is_empty(), "not even a heartbeat");
+    assert_eq!(cluster.node('b').storage.load().unwrap().last(), 1);
+    assert!(cluster.sim.layers().all(|(_, node)| node.state.is_empty()));
     assert!(
         cluster.node('a').layer.status().waits.contains(&Wait::new(name('a'), Reason::Storage))
     );
+    // The acknowledgement that has come counts by itself, with no further one.
+    cluster.cut('b', 'a');
     stall(&mut cluster, "a", false);
-    cluster.sim.release_all();
-    assert_eq!(cluster.agree("abc", 1), ["x"]);
+    assert!(cluster.until(|cluster| cluster.node('b').state.len() == 1) <= 2 * MS);
+}
+
+#[test]
+fn a_leader_counts_no_entry_as_committed_on_the_strength_of_its_unsynced_copy() {
+    let mut cluster = Cluster::on_disk("abc", Config::default());
+    stall(&mut cluster, "ac", true);
+    cluster.send('a', "x");
+    cluster.run(50 * MS);
+    let waits = cluster.node('a').layer.status().waits;
+    assert!(waits.contains(&Wait::new(name('c'), Reason::Acknowledgement)), "{waits:?}");
+}
+
+#[test]
+fn a_leader_whose_disk_is_stuck_is_replaced() {
+    let mut cluster = Cluster::on_disk("abc", Config::default());
+    stall(&mut cluster, "a", true);
+    cluster.send('b', "x");
+    assert!(cluster.until(|cluster| cluster.node('c').state.len() == 1) < 2 * SECOND);
+}
+
+#[test]
+fn voters_take_their_routine_snapshots_at_different_times() {
+    let mut cluster = Cluster::on_disk("abc", Config::default().retain_bytes(60_000));
+    for number in 0..600 {
+        cluster.send('a', number.to_string());
+        cluster.run(MS);
+    }
+    let mut all: Vec<_> =
+        cluster.sim.layers().flat_map(|(_, node)| node.snapshots.clone()).collect();
+    all.sort();
+    assert!(all.len() >= 6 && all.windows(2).all(|pair| pair[1] - pair[0] > 50), "{all:?}");
 }
 
 #[test]

@@ -13,4 +13,5 @@ mod membership;
 mod offices;
 mod operations;
 mod overload;
+mod reads;
 mod wire;

@@ -20,7 +20,7 @@ fn traffic() -> Vec<(Name, Message, Consensus)> {
         tap.borrow_mut().push((from.clone(), to.clone(), message.clone()));
         true
     });
-    let acts: [fn(&mut Cluster); 10] = [
+    let acts: [fn(&mut Cluster); 11] = [
         |cluster| "abc".chars().for_each(|member| cluster.start(member)),
         |cluster| cluster.send_numbers('b', 0..3),
         |cluster| cluster.send('c', "short"),
@@ -36,6 +36,12 @@ fn traffic() -> Vec<(Name, Message, Consensus)> {
             cluster.until(|it| {
                 it.running().chars().all(|at| it.node(at).layer.level() == Level::SECOND)
             });
+        },
+        |cluster| {
+            cluster
+                .running()
+                .chars()
+                .for_each(|it| _ = cluster.with(it, |node, _| node.layer.barrier()))
         },
         |cluster| {
             cluster.config = cluster.config.clone().observer(true);
@@ -72,7 +78,8 @@ fn every_message_survives_postcard_and_json() {
         all += &json;
     }
     let kinds = "Hello Charter Join Refer Canvass Support Candidacy Vote Handover Propose \
-        Append Ack Chunk ChunkAck Met Remove JoinAsObserver Appoint observers";
+        Append Ack Chunk ChunkAck Met Remove JoinAsObserver Appoint observers Read ReadIndex TermQuery \
+        TermConfirmed";
     kinds.split(' ').for_each(|kind| assert!(all.contains(&format!("\"{kind}\"")), "no {kind}"));
 }
 

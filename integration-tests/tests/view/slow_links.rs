@@ -43,3 +43,38 @@ fn a_joiner_fetches_a_state_at_the_pace_of_a_slow_link() {
     println!("{times:?}");
     assert!(times.iter().all(|took| *took < millis(2_500)), "{times:?} of simulated time");
 }
+
+/// A joiner fetches 4 MiB over slow links, and its donor dies meanwhile. Gives how many of the 300 kB
+/// that are sent in that time have been delivered before it has the state.
+fn delivered_during_a_join(backlog_bytes: usize) -> usize {
+    let stack = ordercast_causal::Config::default().buffer(4096, 20_000);
+    let config = ordercast_view::Config::default().stack(stack).backlog_bytes(backlog_bytes);
+    let mut cluster = Cluster::configured("abc", config, sequencer);
+    cluster.send('a', &"x".repeat(4 << 20));
+    cluster.run(millis(1_000));
+    cluster.start('d');
+    cluster.throttle(2_000_000);
+    cluster.run(millis(500));
+    let received = |cluster: &mut Cluster<_>| {
+        cluster.with('d', |layer, _| {
+            ordercast_protocol::Broadcast::status(layer).transfer.map(|it| it.received)
+        })
+    };
+    assert!(received(&mut cluster) > Some(0));
+    cluster.kill('b');
+    let (line, mut sent, mut delivered) = ("y".repeat(1_000), 0, 0);
+    cluster.run_until(|cluster| {
+        sent += (sent..300).take_while(|_| cluster.try_send('c', &line)).count();
+        if received(cluster).is_some() {
+            delivered = cluster.app('a').state.len() - 1;
+        }
+        cluster.app('d').state.len() == 301
+    });
+    delivered
+}
+
+#[test]
+fn senders_wait_for_a_joiner_only_once_its_backlog_is_full() {
+    assert_eq!(delivered_during_a_join(1 << 20), 300);
+    assert!((30..200).contains(&delivered_during_a_join(100_000)));
+}

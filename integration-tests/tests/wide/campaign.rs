@@ -3,7 +3,10 @@
 
 use ordercast_integration_tests::seeds::{reached, sweep};
 
-use crate::setup::{Setup, Stack};
+use crate::{
+    setup::{Setup, Stack},
+    spooling::RESTORED,
+};
 
 fn check(stack: Stack) {
     // Only the sequencer itself can be left with deliveries in doubt, and few plans get it there.
@@ -119,6 +122,28 @@ fn offices_in_memory() {
 #[test]
 fn offices_on_disk() {
     check_offices(Stack::Durable);
+}
+
+fn check_spools(stack: Stack) {
+    let setup = |seed| Setup { spools: true, ..Setup::mixed(stack, seed) };
+    let Some(outcomes) = sweep(60, |seed| setup(seed).run(seed)) else { return };
+    reached(&outcomes, "barriers", |it| it.barriers);
+    assert!(RESTORED.get() > outcomes.len(), "few states went through a spool");
+}
+
+#[test]
+fn spools_under_a_sequencer() {
+    check_spools(Stack::Sequencer);
+}
+
+#[test]
+fn spools_in_memory() {
+    check_spools(Stack::InMemory);
+}
+
+#[test]
+fn spools_on_disk() {
+    check_spools(Stack::Durable);
 }
 
 #[test]

@@ -5,3 +5,4 @@ mod checkers;
 mod operations;
 mod restarts;
 mod setup;
+mod spooling;

@@ -1,6 +1,6 @@
 //! Every stack with members that come and go, as the subject of a wide campaign.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use ordercast_integration_tests::{tight_config, tight_consensus};
@@ -9,6 +9,8 @@ use ordercast_sim::WithDisk;
 use ordercast_sim::group::{Action, Boot, Campaign, Failure, Outcome, Plan, Target, WideCampaign};
 use ordercast_total::consensus::{self, Consensus, MemoryStorage, Request};
 use serde::Serialize;
+
+use crate::spooling::{SlowDisk, Spooling};
 
 type Steps<'a> = &'a [(Duration, Action)];
 
@@ -63,6 +65,8 @@ pub(crate) struct Setup {
     pub(crate) levels: (Level, Level),
     /// Whether a sequencer has causal-only messages, and consensus has observers and appointments.
     pub(crate) is_mixed: bool,
+    /// Whether most members keep states in a spool, and set traffic aside while they fetch one.
+    pub(crate) spools: bool,
 }
 
 /// Which members of a group with views deliver only what all hold.
@@ -88,6 +92,7 @@ impl Setup {
             tight: false,
             levels,
             is_mixed: false,
+            spools: false,
         }
     }
 
@@ -185,20 +190,20 @@ impl Setup {
             Stack::Sequencer => self.with_views(seed, plan, ordercast_view::sequencer),
             Stack::Vote => self.with_views(seed, plan, ordercast_view::vote),
             Stack::InMemory => self.campaign().play(seed, plan, |it| {
-                Consensus::new(
-                    it.me,
-                    it.start,
-                    config
-                        .clone()
-                        .founding(it.founding)
-                        .highest_level(it.highest_level)
-                        .observer(it.is_observer),
-                    it.seed,
-                    it.now,
-                )
+                let (config, disk) = (config.clone().founding(it.founding), self.disk(it.seed));
+                let config = config.highest_level(it.highest_level).observer(it.is_observer);
+                let config =
+                    disk.iter().map(SlowDisk::spool).fold(config, consensus::Config::spool);
+                Spooling::new(Consensus::new(it.me, it.start, config, it.seed, it.now), disk)
             }),
-            Stack::Durable => self.campaign().play(seed, plan, |it| on_disk(it, &config, seed)),
+            Stack::Durable => self
+                .campaign()
+                .play(seed, plan, |it| on_disk(self.disk(it.seed), it, &config, seed)),
         }
+    }
+
+    fn disk(&self, seed: u64) -> Option<Arc<SlowDisk>> {
+        (self.spools && !seed.is_multiple_of(5)).then(Arc::default)
     }
 
     fn with_views<G>(
@@ -216,28 +221,38 @@ impl Setup {
             let is_chosen = self.safety == Safety::Some && it.seed % 2 == 0;
             let config = config.clone().safe(self.safety == Safety::All || is_chosen);
             let config = config.founding(it.founding).highest_level(it.highest_level);
-            make(it.me, it.start, config, it.seed, it.now)
+            let (disk, backlog) =
+                (self.disk(it.seed), [300, 20_000, 1 << 30][it.seed as usize % 3]);
+            let config =
+                disk.iter().fold(config, |it, disk| it.spool(disk.spool()).backlog_bytes(backlog));
+            Spooling::new(make(it.me, it.start, config, it.seed, it.now), disk)
         })
     }
 }
 
-type OnDisk = WithDisk<Consensus, MemoryStorage>;
+type OnDisk = WithDisk<Spooling<Consensus>, MemoryStorage>;
 
-fn on_disk(boot: Boot<OnDisk>, config: &consensus::Config, seed: u64) -> OnDisk {
+fn on_disk(
+    disk: Option<Arc<SlowDisk>>,
+    boot: Boot<OnDisk>,
+    config: &consensus::Config,
+    seed: u64,
+) -> OnDisk {
     let Boot { me, start, now, previous, founding, recovers, .. } = boot;
     let mut storage = previous.map(WithDisk::crash).unwrap_or_default();
     let stored = storage.load().unwrap();
     let old = stored.group().filter(|_| recovers);
     if let Some(write) = old.and_then(|old| stored.recover(&me, old.recovered(boot.seed))) {
-        ordercast_protocol::Storage::serve(&mut storage, Request::Write(write));
+        ordercast_protocol::Storage::<Consensus>::serve(&mut storage, Request::Write(write));
     }
     let config = config
         .clone()
         .founding(founding)
         .highest_level(boot.highest_level)
         .observer(boot.is_observer);
+    let config = disk.iter().map(SlowDisk::spool).fold(config, consensus::Config::spool);
     let stored = storage.load().unwrap();
-    let layer = Consensus::durable(me, start, config, boot.seed, now, stored);
+    let layer = Spooling::new(Consensus::durable(me, start, config, boot.seed, now, stored), disk);
     let slowest = Duration::from_millis([1, 10, 60][(seed / 81 % 3) as usize]);
     WithDisk::new(layer, storage, slowest, boot.seed)
 }

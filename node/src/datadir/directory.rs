@@ -7,12 +7,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ordercast_protocol::Level;
-
-use super::{Identity, StoreFault, closing};
+use super::{Identity, StoreFault, closing, volume};
 
 const LOCK: &str = "lock";
-const FIRST_FORMAT: u32 = 1;
 
 /// What a member keeps in its directory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,6 +17,8 @@ pub(crate) struct Kind {
     protocol: &'static str,
     identity: &'static str,
     database: &'static str,
+    /// The name that the database had in format 1.
+    first_database: &'static str,
     newest_format: u32,
 }
 
@@ -27,18 +26,24 @@ impl Kind {
     pub(crate) const CONSENSUS: Self = Self {
         protocol: "consensus",
         identity: "identity",
-        database: "log.redb",
+        database: "manifest",
+        first_database: "log.redb",
         newest_format: 2,
     };
     pub(crate) const GOSSIP: Self = Self {
         protocol: "gossip",
         identity: "gossip.identity",
         database: "gossip.redb",
+        first_database: "gossip.redb",
         newest_format: 1,
     };
 
     fn is_in(self, path: &Path) -> io::Result<bool> {
-        Ok(path.join(self.identity).try_exists()? || path.join(self.database).try_exists()?)
+        Ok(path.join(self.identity).try_exists()? || self.has_database(path)?)
+    }
+
+    fn has_database(self, path: &Path) -> io::Result<bool> {
+        Ok(path.join(self.database).try_exists()? || path.join(self.first_database).try_exists()?)
     }
 }
 
@@ -125,9 +130,11 @@ impl Directory {
     /// The owner that the identity file names, if there is one. Its database must be there too:
     /// without it, a member would vote twice, or start without its values.
     pub(crate) fn identity(&self) -> Result<Option<Identity>, StoreFault> {
-        let Some((identity, _)) = self.read_identity()? else { return Ok(None) };
-        if self.database().try_exists()? {
+        let Some((identity, format)) = self.read_identity()? else { return Ok(None) };
+        if self.kind.has_database(&self.path)? {
             Ok(Some(identity))
+        } else if format == 1 {
+            Err(StoreFault::missing(self.kind.first_database))
         } else if self.draft(self.kind.database).try_exists()? {
             Err(StoreFault::PartlyRestored)
         } else {
@@ -157,34 +164,28 @@ impl Directory {
         fill: impl FnOnce(File) -> Result<(), E>,
     ) -> Result<(), E> {
         self.publish(self.kind.database, fill)?;
-        // The directory itself may be new.
-        Ok(sync_parent(&self.path).map_err(StoreFault::from)?)
+        Ok(self.sync_own_name().map_err(StoreFault::from)?)
+    }
+
+    /// The directory itself may be new.
+    pub(super) fn sync_own_name(&self) -> io::Result<()> {
+        sync_parent(&self.path)
     }
 
     /// This comes after the database, so a crash at any step leaves a directory that still opens.
     pub(crate) fn write_identity(&self, owner: &Identity) -> Result<(), StoreFault> {
-        self.publish_identity(owner, FIRST_FORMAT)
+        self.publish(self.kind.identity, |mut file| {
+            file.write_all(owner.text(self.kind.newest_format).as_bytes())?;
+            Ok(file.sync_all()?)
+        })
     }
 
-    /// Writes the identity in the oldest format that can hold a log of this level.
-    pub(super) fn write_identity_at(
-        &self,
-        owner: &Identity,
-        level: Level,
-    ) -> Result<(), StoreFault> {
-        let format = if level > Level::FIRST { self.kind.newest_format } else { FIRST_FORMAT };
-        self.publish_identity(owner, format)
-    }
-
-    /// Deletes what a failed restore has written. The identity goes after the database, since the
-    /// two together would start.
+    /// Deletes what a failed restore has written. The database goes first, since it and the identity
+    /// together would start.
     pub(super) fn discard(&self) {
-        let Kind { identity, database, .. } = self.kind;
-        let drafts = [self.draft(identity), self.draft(database), self.path.join(LOCK)];
-        for path in [self.database(), self.identity_file()].into_iter().chain(drafts) {
-            if let Err(cause) = fs::remove_file(&path)
-                && cause.kind() != io::ErrorKind::NotFound
-            {
+        let files = fs::read_dir(&self.path).into_iter().flatten().flatten().map(|it| it.path());
+        for path in std::iter::once(self.database()).chain(files.filter(|it| it.is_file())) {
+            if let Err(cause) = volume::remove(&path) {
                 return tracing::warn!("cannot delete {}: {cause}", path.display());
             }
         }
@@ -194,14 +195,7 @@ impl Directory {
     /// they would take for damage.
     pub(super) fn raise_format(&self) -> Result<(), StoreFault> {
         let owner = self.identity()?.ok_or_else(|| StoreFault::missing(self.kind.identity))?;
-        self.publish_identity(&owner, self.kind.newest_format)
-    }
-
-    fn publish_identity(&self, owner: &Identity, format: u32) -> Result<(), StoreFault> {
-        self.publish(self.kind.identity, |mut file| {
-            file.write_all(owner.text(format).as_bytes())?;
-            Ok(file.sync_all()?)
-        })
+        self.write_identity(&owner)
     }
 
     /// Takes away the access that every user has to files of version 0.1.0. Access for a group alone
@@ -260,7 +254,7 @@ fn refuse_other_kinds(path: &Path, kind: Kind) -> Result<(), StoreFault> {
 }
 
 /// Options for a file that only its owner can read.
-fn private() -> OpenOptions {
+pub(super) fn private() -> OpenOptions {
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
@@ -275,7 +269,7 @@ pub(super) fn sync_parent(path: &Path) -> io::Result<()> {
     }
 }
 
-fn sync_directory(path: &Path) -> io::Result<()> {
+pub(super) fn sync_directory(path: &Path) -> io::Result<()> {
     // Windows cannot open a directory as a file.
     if cfg!(unix) { File::open(path)?.sync_all() } else { Ok(()) }
 }

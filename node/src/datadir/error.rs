@@ -85,6 +85,15 @@ impl StoreFault {
     pub(super) fn missing(file: &str) -> Self {
         Self::Damaged(format!("the file {file} is missing"))
     }
+
+    /// For a file that must be there, and be as long as it was written.
+    pub(super) fn of_file(file: &str, error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::missing(file),
+            io::ErrorKind::UnexpectedEof => Self::Damaged(format!("the file {file} is cut short")),
+            _ => Self::Io(error),
+        }
+    }
 }
 
 impl From<InvalidStored> for StoreFault {

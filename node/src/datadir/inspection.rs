@@ -5,7 +5,7 @@ use std::path::Path;
 use ordercast_protocol::{GroupId, Level, Name, View};
 
 use super::{
-    Directory, Identity, Kind, StoreError, StoreFault, database, gossip_tables, tables::Tables,
+    Directory, Identity, Kind, StoreError, StoreFault, database, found::Found, gossip_tables, store,
 };
 
 /// What a stopped member's data directory holds.
@@ -68,8 +68,8 @@ impl Inspection {
 }
 
 fn of_consensus(directory: &Directory) -> Result<Inspection, StoreFault> {
-    let Identity { name, group, .. } = super::owner(directory)?.ok_or(StoreFault::Empty)?;
-    let (stored, _) = Tables::inspect(&directory.database(), drop)?;
+    let Identity { name, group, .. } = store::owner(directory)?.ok_or(StoreFault::Empty)?;
+    let stored = Found::in_directory(directory)?.verify()?;
     let holdings = Holdings::Consensus {
         group_id: stored.group(),
         view: stored.view(),

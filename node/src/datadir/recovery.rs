@@ -1,11 +1,9 @@
 use std::path::Path;
 
 use ordercast_protocol::{GroupId, Member, Name, View};
-use ordercast_total::consensus::{Request, Stored};
+use ordercast_total::consensus::Stored;
 
-use super::{
-    Directory, Identity, Kind, StoreError, StoreFault, database::Verified, tables::Tables,
-};
+use super::{Directory, Identity, Kind, StoreError, StoreFault, found::Found, store};
 
 /// The last resort when a majority of a consensus group is gone for good: makes one stopped
 /// member's data a new group of one, which others can then join with empty directories.
@@ -20,7 +18,7 @@ pub struct Recovery {
     directory: Directory,
     owner: Identity,
     stored: Stored,
-    file: Verified,
+    found: Found,
     view: View,
     group_id: GroupId,
 }
@@ -33,10 +31,11 @@ impl Recovery {
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, StoreError> {
         let open = || {
             let directory = Directory::existing(dir.as_ref(), Kind::CONSENSUS)?;
-            let owner = super::owner(&directory)?.ok_or(StoreFault::Empty)?;
-            let (stored, file) = Tables::inspect(&directory.database(), drop)?;
+            let owner = store::owner(&directory)?.ok_or(StoreFault::Empty)?;
+            let found = Found::in_directory(&directory)?;
+            let stored = found.verify()?;
             let (view, group_id) = stored.view().zip(stored.group()).ok_or(StoreFault::Empty)?;
-            Ok(Self { directory, owner, stored, file, view, group_id })
+            Ok(Self { directory, owner, stored, found, view, group_id })
         };
         open().map_err(|fault| StoreError::new(dir.as_ref(), fault))
     }
@@ -95,8 +94,7 @@ impl Recovery {
         let commit = || {
             let group = self.group_id.recovered(crate::random());
             let write = self.stored.recover(&me, group).ok_or(StoreFault::Empty)?;
-            Tables::open(self.file)?.serve(vec![Request::Write(write)], None)?;
-            Ok(())
+            self.found.open(&self.directory)?.write(write.into())
         };
         commit().map_err(|fault| StoreError::new(self.directory.path(), fault))
     }

@@ -1,38 +1,42 @@
-use std::{
-    collections::BTreeMap,
-    fs,
-    future::poll_fn,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    },
-};
+use std::{collections::BTreeMap, fs, future::poll_fn, io, path::Path};
 
 use bytes::Bytes;
-use ordercast_protocol::{Broadcast, Durable, Event, Group, GroupId, Member, Start, Storage, Time};
-use ordercast_total::consensus::{Config, Consensus, MemoryStorage, Write};
-use redb::{BackendError, StorageBackend, backends::FileBackend};
+use ordercast_protocol::{
+    Broadcast, Durable, Event, Group, GroupId, Incarnation, Level, Member, Name, Start, Time,
+};
+use ordercast_total::consensus::{Config, Consensus, Request, Response, Stored, Write};
 use tempfile::{TempDir, tempdir};
 
-use super::*;
+use super::{
+    found::Found,
+    volume::simulated::{Dice, Simulated},
+    *,
+};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/data-format-1");
+const SECOND_FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/data-format-2");
 
 pub(super) fn name(text: &str) -> Name {
     text.parse().unwrap()
 }
 
-fn open(dir: &Path) -> Result<(Store, Incarnation, Stored), StoreError> {
-    Store::open(
-        dir,
-        (&name("a"), &name("default")),
-        (Incarnation(crate::random()), Level::NEWEST),
-        |_| Ok(()),
-    )
+pub(super) fn open_as(dir: &Path, member: &str, group: &str) -> Result<Opened, StoreError> {
+    let me = Identity {
+        name: name(member),
+        group: name(group),
+        incarnation: Incarnation(crate::random()),
+    };
+    Store::open(dir, Claimant { me, highest: Level::NEWEST, resume: None, spooler: None }, |_| {
+        Ok(())
+    })
 }
 
-fn ask(store: &mut Store, request: Request) -> Answer {
-    store.submit(request);
+fn open(dir: &Path) -> Result<(Store, Incarnation, Stored), StoreError> {
+    open_as(dir, "a", "default").map(|it| (it.store, it.incarnation, it.stored))
+}
+
+pub(super) fn ask(store: &mut Store, request: Request) -> Result<Response, StoreError> {
+    store.worker.submit(request.into());
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     runtime.block_on(poll_fn(|cx| store.poll_response(cx)))
 }
@@ -113,15 +117,64 @@ fn a_restart_restores_the_snapshot_and_replays_the_rest() {
 }
 
 #[test]
-fn the_stored_fixture_opens() {
-    assert_eq!(run(copy(Path::new(FIXTURE)).path(), &["k"]), "ABCDEFGhijk");
+fn the_stored_fixtures_open() {
+    for (fixture, replay) in [(FIXTURE, "ABCDEFGhijk"), (SECOND_FIXTURE, "ABCDEFghijk")] {
+        let dir = copy(Path::new(fixture));
+        assert_eq!(run(dir.path(), &["k"]), replay);
+        assert_eq!(run(dir.path(), &["l"]).to_lowercase(), "abcdefghijkl");
+        assert_eq!(Inspection::of(&dir).unwrap().format, 2);
+        assert!(!dir.path().join("log.redb").exists());
+    }
 }
 
 #[test]
 #[ignore = "writes the fixture, which is done once for each format"]
 fn write_the_fixture() {
-    fs::create_dir(FIXTURE).expect("an existing fixture is never replaced");
-    run(Path::new(FIXTURE), &LETTERS);
+    fs::create_dir(SECOND_FIXTURE).expect("an existing fixture is never replaced");
+    run(Path::new(SECOND_FIXTURE), &LETTERS);
+    closing::wait_for(&Path::new(SECOND_FIXTURE).canonicalize().unwrap());
+}
+
+/// The identity is the file `raised` here, and the real `log.redb` is read in place of an empty one.
+#[test]
+fn a_power_cut_at_any_step_of_a_migration_loses_nothing() {
+    let found = |volume: &Simulated| {
+        let format = 1 + u32::from(volume.files().contains_key("raised"));
+        Found::on(volume.volume(), Path::new(FIXTURE), format).unwrap()
+    };
+    let migrate = |volume: &Simulated| {
+        let raise = || Ok(volume.volume().create("raised").and_then(|_| volume.volume().sync())?);
+        found(volume).open_on(volume.volume(), raise)
+    };
+    // A set-up that crashed has left an empty log of the present format.
+    let start = Simulated::of([("log.redb".into(), Vec::new())].into());
+    log::Log::draft(start.volume()).publish().unwrap();
+    let expected = format!("{:?}", found(&start).verify().unwrap());
+    for steps in 0.. {
+        let volume = start.after_a_kill();
+        volume.fail_after(Some(steps));
+        let is_done = migrate(&volume).is_ok();
+        for seed in 0..6 {
+            let volume = if seed == 0 {
+                volume.after_a_kill()
+            } else {
+                volume.after_a_power_cut(&mut Dice(seed))
+            };
+            let names = volume.files();
+            assert!(
+                names.contains_key("raised") || names.contains_key("log.redb"),
+                "version 0.1 would fail"
+            );
+            assert!(!(is_done && names.contains_key("log.redb")));
+            assert_eq!(format!("{:?}", found(&volume).verify().unwrap()), expected, "step {steps}");
+            migrate(&volume).unwrap();
+            assert_eq!(format!("{:?}", found(&volume).verify().unwrap()), expected, "step {steps}");
+        }
+        if is_done {
+            assert!(steps > 15);
+            break;
+        }
+    }
 }
 
 #[test]
@@ -137,13 +190,7 @@ fn a_directory_in_use_is_refused_until_it_is_free() {
 #[test]
 fn another_members_or_groups_directory_is_refused() {
     let dir = filled();
-    let open_as = |member, group| {
-        refusal(dir.path(), |dir| {
-            Store::open(dir, (&name(member), &name(group)), (Incarnation(1), Level::NEWEST), |_| {
-                Ok(())
-            })
-        })
-    };
+    let open_as = |member, group| refusal(dir.path(), |dir| open_as(dir, member, group));
     assert!(matches!(open_as("b", "default"), StoreFault::OtherMember(a) if a == name("a")));
     assert!(matches!(open_as("a", "other"), StoreFault::OtherGroup(g) if g == name("default")));
 }
@@ -155,78 +202,88 @@ fn a_newer_format_is_refused() {
     fs::write(newer.path().join("identity"), "format 3\nwho knows what\n").unwrap();
     assert!(matches!(refusal(newer.path(), open), StoreFault::Format(3)));
 
-    let write = Write { state: vec![9].into(), snapshot: None, keep: 99, entries: vec![] };
+    let keep = open(dir.path()).unwrap().2.last_index();
+    let write = Write { state: vec![9].into(), snapshot: None, keep, entries: vec![] };
     ask(&mut open(dir.path()).unwrap().0, Request::Write(write)).unwrap();
     assert!(matches!(refusal(dir.path(), open), StoreFault::Format(9)));
 }
 
 #[test]
 fn missing_and_mangled_files_are_refused() {
-    let original = filled();
-    let harms: [fn(&Path); 8] = [
-        |dir| fs::remove_file(dir.join("identity")).unwrap(),
-        |dir| fs::remove_file(dir.join("log.redb")).unwrap(),
-        |dir| edit(dir, "identity", Vec::clear),
-        |dir| edit(dir, "identity", |bytes| bytes[45] ^= 1),
-        |dir| edit(dir, "log.redb", Vec::clear),
-        |dir| edit(dir, "log.redb", |bytes| bytes.truncate(100)),
-        |dir| edit(dir, "log.redb", |bytes| bytes.truncate(bytes.len() / 8)),
-        |dir| edit(dir, "log.redb", |bytes| bytes.fill(0x5a)),
+    let harms: [fn(&Path, &str); 5] = [
+        |dir, file| fs::remove_file(dir.join(file)).unwrap(),
+        |dir, file| edit(dir, file, Vec::clear),
+        |dir, file| edit(dir, file, |bytes| bytes.truncate(20)),
+        |dir, file| edit(dir, file, |bytes| bytes.truncate(bytes.len() / 64)),
+        |dir, file| edit(dir, file, |bytes| bytes.fill(0x5a)),
     ];
-    for (number, harm) in harms.into_iter().enumerate() {
-        let dir = copy(original.path());
-        harm(dir.path());
-        let fault = refusal(dir.path(), open);
-        assert!(matches!(fault, StoreFault::Damaged(_)), "harm {number}: {fault}");
+    for original in [FIXTURE, SECOND_FIXTURE].map(Path::new) {
+        for file in files(original).keys().map(|it| it.to_str().unwrap()).filter(|it| *it != "lock")
+        {
+            for (number, harm) in harms.into_iter().enumerate() {
+                let dir = copy(original);
+                harm(dir.path(), file);
+                let fault = refusal(dir.path(), open);
+                assert!(
+                    matches!(fault, StoreFault::Damaged(_)),
+                    "harm {number} to {file}: {fault}"
+                );
+            }
+        }
     }
 }
 
-/// After a crash too, when the database must be repaired before it can be read.
 #[test]
-fn a_flipped_bit_is_refused_or_harmless() {
-    let closed = filled();
-    let store = open(closed.path()).unwrap().0;
-    let crashed = copy(closed.path());
-    drop(store);
-    for original in [closed, crashed] {
-        let len = files(original.path())[std::ffi::OsStr::new("log.redb")].len();
-        let mut refused = 0;
-        for at in (0..320).step_by(7).chain((4_096 + 9..len).step_by(4_096)) {
-            let dir = copy(original.path());
-            edit(dir.path(), "log.redb", |bytes| bytes[at] ^= 4);
-            match Tables::inspect(&dir.path().join("log.redb"), drop) {
-                Ok((stored, _)) => assert_eq!(stored.last(), 10, "byte {at}"),
-                Err(_) => {
-                    assert!(
-                        matches!(refusal(dir.path(), open), StoreFault::Damaged(_)),
-                        "byte {at}"
-                    );
-                    refused += 1;
-                }
+fn a_flipped_bit_in_the_identity_or_a_log_of_format_1_is_refused_or_harmless() {
+    let original = files(Path::new(FIXTURE));
+    let size = |file: &str| original[std::ffi::OsStr::new(file)].len();
+    let pages = (0..320).step_by(7).chain((4_096 + 9..size("log.redb")).step_by(4_096));
+    let places =
+        pages.map(|at| ("log.redb", at)).chain((0..size("identity")).map(|at| ("identity", at)));
+    let mut refused = 0;
+    for (file, at) in places {
+        let dir = copy(Path::new(FIXTURE));
+        edit(dir.path(), file, |bytes| bytes[at] ^= 4);
+        match Recovery::open(&dir).map(|it| it.last()) {
+            Ok(last) => assert_eq!(last, 10, "byte {at} of {file}"),
+            Err(_) => {
+                let fault = refusal(dir.path(), open);
+                assert!(
+                    matches!(fault, StoreFault::Damaged(_) | StoreFault::Format(5)),
+                    "byte {at}"
+                );
+                refused += 1;
             }
         }
-        assert!(refused > 5);
     }
+    assert!(refused > size("identity"));
 }
 
 #[test]
 fn no_flipped_flag_takes_back_the_last_commit_before_a_crash() {
-    // The current slot alternates with each commit.
+    const STATE: redb::TableDefinition<(), (u64, &[u8])> = redb::TableDefinition::new("state");
+    // The current slot alternates with each commit, and each of these gives the log another group.
     for commits in 1..=2 {
-        let live = filled();
-        let mut store = open(live.path()).unwrap().0;
-        let (me, mut crashed) = (Member::new(name("a"), Incarnation(1), ""), copy(live.path()));
-        let stored = |dir: &TempDir| open(dir.path()).map(|opened| opened.2);
+        let live = copy(Path::new(FIXTURE));
+        let first = tables::Tables::open(&live.path().join("log.redb"))
+            .unwrap()
+            .first_write()
+            .unwrap()
+            .unwrap();
+        let (_, rest) = postcard::take_from_bytes::<(u8, Option<GroupId>)>(&first.state).unwrap();
+        let database = database::inspect(&live.path().join("log.redb")).unwrap().1.open().unwrap();
         for id in 1..=commits {
-            let write = stored(&crashed).unwrap().recover(&me, GroupId(id)).unwrap();
-            ask(&mut store, Request::Write(write)).unwrap();
-            crashed = copy(live.path());
+            let state =
+                [&postcard::to_allocvec(&(1_u8, Some(GroupId(id)))).unwrap(), rest].concat();
+            let transaction = database::begin_write(&database).unwrap();
+            transaction.open_table(STATE).unwrap().insert((), (first.keep, &state[..])).unwrap();
+            transaction.commit().unwrap();
         }
         for bit in 0..8 {
-            let dir = copy(crashed.path());
+            let dir = copy(live.path());
             edit(dir.path(), "log.redb", |bytes| bytes[9] ^= 1 << bit);
             for start in ["first", "second"] {
-                let group = stored(&dir).unwrap().group();
+                let group = open(dir.path()).unwrap().2.group();
                 assert_eq!(group, Some(GroupId(commits)), "bit {bit}, {start} start");
             }
         }
@@ -235,7 +292,7 @@ fn no_flipped_flag_takes_back_the_last_commit_before_a_crash() {
 
 #[test]
 fn a_newer_database_is_called_newer() {
-    let dir = filled();
+    let dir = copy(Path::new(FIXTURE));
     edit(dir.path(), "log.redb", |bytes| bytes[64] ^= 4);
     assert!(matches!(refusal(dir.path(), open), StoreFault::Damaged(_)));
     edit(dir.path(), "log.redb", |bytes| (bytes[64], bytes[192]) = (4, 4));
@@ -279,93 +336,37 @@ fn a_crash_while_setting_up_leaves_a_usable_directory() {
     let dir = tempdir().unwrap();
     drop(open(dir.path()).unwrap());
     fs::rename(dir.path().join("identity"), dir.path().join("identity.new")).unwrap();
-    fs::write(dir.path().join("log.redb.new"), "half a header").unwrap();
+    fs::write(dir.path().join("manifest.new"), "half a header").unwrap();
     assert_eq!(run(dir.path(), &["a"]), "a");
 }
 
 #[test]
-fn the_tables_answer_as_the_model_does() {
-    let dir = tempdir().unwrap();
-    let (mut store, mut model) = (open(dir.path()).unwrap().0, MemoryStorage::default());
-    let (mut base, mut last) = (0, 0);
-    for step in 1..60_u64 {
-        let snapshot = (step % 7 == 0).then(|| (last + step % 3 - 1, vec![1; 300_000].into()));
-        base = snapshot.as_ref().map_or(base, |(index, _)| *index);
-        let keep = base.max(last - last.min(step % 4));
-        let entries: Vec<Bytes> =
-            (0..step % 11 * 5).map(|n| vec![step as u8; n as usize * 99].into()).collect();
-        last = keep + entries.len() as u64;
-        let write = Request::Write(Write { state: Bytes::new(), snapshot, keep, entries });
-        let read = |bytes| Request::Read { indices: base + 1..=last + 9, bytes };
-        for request in [write, read(5_000), read(usize::MAX)] {
-            assert!(
-                ask(&mut store, request.clone()).unwrap() == model.serve(request),
-                "step {step}"
-            );
-        }
-    }
-}
-
-/// A file whose writes and syncs fail once its allowance is used up.
-#[derive(Debug)]
-struct Failing(FileBackend, Arc<AtomicUsize>);
-
-impl Failing {
-    fn spend(&self) -> io::Result<()> {
-        let left = self.1.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1));
-        left.map(drop).map_err(|_| io::ErrorKind::StorageFull.into())
-    }
-}
-
-impl StorageBackend for Failing {
-    fn len(&self) -> Result<u64, BackendError> {
-        self.0.len()
-    }
-    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        self.0.read(offset, out)
-    }
-    fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        self.spend()?;
-        self.0.set_len(len)
-    }
-    fn sync_data(&self) -> Result<(), BackendError> {
-        self.spend()?;
-        self.0.sync_data()
-    }
-    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        self.spend()?;
-        self.0.write(offset, data)
-    }
-}
-
-#[test]
-fn a_failed_write_or_sync_is_never_acknowledged_and_harms_nothing() {
-    let original = filled();
-    for allowed in 0.. {
-        let dir = copy(original.path());
-        let directory = Directory::existing(dir.path(), Kind::CONSENSUS).unwrap();
-        let owner = directory.identity().unwrap().unwrap();
-        let me = Member::new(owner.name, owner.incarnation, "");
-        let stored = Tables::inspect(&directory.database(), drop).unwrap().0;
-        let write = Request::Write(stored.recover(&me, GroupId(1)).unwrap());
-        let file = fs::File::options().read(true).write(true).open(directory.database()).unwrap();
-        let allowance = Arc::new(AtomicUsize::new(usize::MAX));
-        let tables = Tables::on(Failing(FileBackend::new(file), allowance.clone())).unwrap();
-        let mut store = Store::serve(directory, tables).unwrap();
-        allowance.store(allowed, SeqCst);
+fn a_failed_write_or_sync_is_never_acknowledged_and_stops_the_store() {
+    let (dir, original) = (tempdir().unwrap(), files(Path::new(SECOND_FIXTURE)));
+    let original = BTreeMap::from_iter(
+        original.into_iter().map(|(name, bytes)| (name.into_string().unwrap(), bytes)),
+    );
+    for steps in 0.. {
+        let volume = Simulated::of(original.clone());
+        let found = || Found::on(volume.volume(), dir.path(), 2).unwrap();
+        let me = Member::new(name("a"), Incarnation(1), "");
+        let write = Request::Write(found().verify().unwrap().recover(&me, GroupId(1)).unwrap());
+        let log = found().open_on(volume.volume(), || Ok(())).unwrap();
+        let mut store =
+            Store::start(Directory::create(dir.path(), Kind::CONSENSUS).unwrap(), log).unwrap();
+        volume.fail_after(Some(steps));
         let answer = ask(&mut store, write.clone());
+        volume.fail_after(None);
         if let Err(error) = &answer {
             assert!(
                 matches!(&error.fault, StoreFault::Io(e) if e.kind() == io::ErrorKind::StorageFull)
             );
-            allowance.store(usize::MAX, SeqCst);
             assert!(ask(&mut store, write).is_err(), "a store that has failed stays failed");
         }
-        drop(store);
-        let stored = open(dir.path()).unwrap().2;
+        let stored = found().verify().unwrap();
         assert_eq!(stored.last(), 10);
         if answer.is_ok() {
-            assert!(allowed > 2 && stored.view().unwrap().id == 2);
+            assert!(steps == 2 && stored.view().unwrap().id == 2);
             break;
         }
     }

@@ -19,6 +19,7 @@ use super::{
     dial::{Dial, Purpose, Targets},
     handshake::{self, Progress},
     hello::{Hello, Terms},
+    latch::Latch,
     limits,
     metrics::Traffic,
     refusal::Refusal,
@@ -40,8 +41,10 @@ pub(super) struct Connector {
     pub(super) settings: Settings,
     listener: TcpListener,
     /// Cleared until the next upkeep when accepting fails, as it does without file descriptors.
-    pub(super) is_accepting: bool,
+    is_accepting: bool,
+    has_callers: Latch,
     handshakes: JoinSet<(Origin, Progress)>,
+    has_progress: Latch,
     /// The handshakes of accepted connections, oldest first.
     pending: VecDeque<AbortHandle>,
     attempts: u64,
@@ -57,7 +60,9 @@ impl Connector {
         Self {
             listener,
             is_accepting: true,
+            has_callers: Latch::default(),
             handshakes: JoinSet::new(),
+            has_progress: Latch::default(),
             pending: VecDeque::new(),
             attempts: 0,
             targets: Targets::new(settings.resolver.clone()),
@@ -75,7 +80,12 @@ impl Connector {
     /// Returns whether more callers may be waiting. Otherwise `cx` is woken for the next.
     pub(super) fn accept(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
         for _ in 0..ACCEPTS_PER_TURN {
-            match self.is_accepting.then(|| self.listener.poll_accept(cx)) {
+            let latched = self.is_accepting.then(|| self.has_callers.take(cx)).flatten();
+            let accepted = latched.map(|mut cx| self.listener.poll_accept(&mut cx));
+            if matches!(accepted, Some(Poll::Ready(_))) {
+                self.has_callers.set();
+            }
+            match accepted {
                 None | Some(Poll::Pending) => return false,
                 Some(Poll::Ready(Ok((socket, from)))) => {
                     let host = from.ip().to_canonical();
@@ -91,11 +101,17 @@ impl Connector {
         true
     }
 
+    /// Returns whether the listener had failed. It wakes nobody until it has been polled again.
+    pub(super) fn resume_accepting(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_accepting, true)
+    }
+
     /// `sole_group` is the group to speak for, should the other end know only wire 1.
     pub(super) fn dial(&mut self, mut dial: Box<Dial>, hello: Hello, sole_group: Option<Terms>) {
         self.attempts += 1;
         let me = Introduction { hello, attempt: self.attempts, echoes: true, sole_group };
         let settings = self.settings.clone();
+        self.has_progress.set();
         self.handshakes.spawn(async move {
             let progress = handshake::dial(&mut dial.route, &settings, me).await;
             (Origin::Dialled(dial), progress)
@@ -103,9 +119,11 @@ impl Connector {
     }
 
     pub(super) fn next_progress(&mut self, cx: &mut Context<'_>) -> Option<(Origin, Progress)> {
+        let cx = &mut self.has_progress.take(cx)?;
         while let Poll::Ready(Some(finished)) = self.handshakes.poll_join_next(cx) {
             // The only error is that of an evicted handshake.
             if let Ok(finished) = finished {
+                self.has_progress.set();
                 return Some(finished);
             }
         }
@@ -130,6 +148,7 @@ impl Connector {
         steps: impl Future<Output = Progress> + Send + 'static,
     ) {
         let accepted = matches!(origin, Origin::Accepted(_));
+        self.has_progress.set();
         let handle = self.handshakes.spawn(async move { (origin, steps.await) });
         if accepted {
             self.pending.retain(|pending| !pending.is_finished());

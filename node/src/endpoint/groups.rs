@@ -170,6 +170,7 @@ impl Groups {
         self.by_name.remove(&lodging.channel.terms.group);
         self.schedule.remove(channel);
         network.budget.release(channel);
+        network.budget.share_log_memory(channel, false);
         network.budget.is_shared = self.open.len() > 1;
         lodging.channel.withdraw(&mut network.peers);
         network.note_new_wants(now);

@@ -15,6 +15,7 @@ use super::{
     connection::Connection,
     hello::{ChannelId, Offer, Plane},
     lanes::{Dropped, Lanes, Outlet},
+    latch::Latch,
     limits,
     refusal::invalid,
     wire::{
@@ -25,6 +26,8 @@ use super::{
 
 pub(super) struct Link {
     pub(super) connection: Connection,
+    /// Set when the connection may have something to read.
+    pub(super) readable: Latch,
     pub(super) lanes: Lanes,
     /// The peer's groups, by name.
     pub(super) offers: BTreeMap<Name, Offer>,
@@ -64,6 +67,7 @@ impl Link {
     pub(super) fn new(now: Instant, connection: Connection, rank: Rank, echoes: bool) -> Self {
         Self {
             connection,
+            readable: Latch::default(),
             lanes: Lanes::new(echoes),
             offers: BTreeMap::new(),
             is_listed: false,

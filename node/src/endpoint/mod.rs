@@ -17,6 +17,7 @@ mod handshake;
 mod hello;
 mod holders;
 mod lanes;
+mod latch;
 mod limits;
 mod link;
 mod listener;
@@ -41,6 +42,7 @@ pub(crate) use self::{
     dial::Target,
     handshake::ask,
     hello::{Plane, ReplicaTerms, Terms, printable},
+    latch::Latch,
     limits::{FOUNDING_WAIT, Timeouts},
     refusal::{Refusal, invalid},
     settings::Settings,

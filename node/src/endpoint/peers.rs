@@ -24,9 +24,9 @@ use crate::Address;
 
 pub(super) struct Peers {
     by_process: BTreeMap<ProcessId, Peer>,
-    /// The order of writing, which is that of the names. The first of a group's founders starts as
-    /// its sequencer, and a message would wait for each write that came before the one to it.
-    write_order: Vec<ProcessId>,
+    /// It is written to first. A write takes microseconds, and whoever spoke last most likely waits:
+    /// a sender for its message's place, or a leader for an acknowledgement.
+    last_heard: Option<ProcessId>,
     traffic: Traffic,
     /// Links that ended since the owner last looked, and why.
     pub(super) closed: Vec<(Hello, io::Error)>,
@@ -70,7 +70,7 @@ impl Peer {
 
 impl Peers {
     pub(super) fn new(traffic: Traffic) -> Self {
-        Self { by_process: BTreeMap::new(), write_order: Vec::new(), traffic, closed: Vec::new() }
+        Self { by_process: BTreeMap::new(), last_heard: None, traffic, closed: Vec::new() }
     }
 
     pub(super) fn get(&self, process: ProcessId) -> Option<&Peer> {
@@ -147,8 +147,6 @@ impl Peers {
         let is_installed = better.is_none();
         let link = better.or(Some(link));
         self.by_process.insert(process, Peer { hello, dialled, heard: now, is_gone: false, link });
-        self.write_order = self.by_process.keys().copied().collect();
-        self.write_order.sort_by_key(|process| &self.by_process[process].hello.name);
         is_installed
     }
 
@@ -185,11 +183,16 @@ impl Peers {
         let mut more = false;
         for (process, peer) in &mut self.by_process {
             peer.visit(&mut self.closed, |name, link, heard| {
-                let filled = link.connection.fill(cx);
+                let Some(mut cx) = link.readable.take(cx) else { return Ok(()) };
+                let filled = link.connection.fill(&mut cx);
+                if !filled.as_ref().is_ok_and(|filled| !filled.more) {
+                    link.readable.set();
+                }
                 let control = link.next_control(now, |to, message| take(name, to, message))?;
                 match filled {
                     Ok(filled) if filled.bytes > 0 => {
                         (*heard, more) = (now, more || filled.more);
+                        self.last_heard = Some(*process);
                         self.traffic.received_bytes.increment(filled.bytes as u64);
                     }
                     // What came before the end is still good, and the next read finds the end again.
@@ -218,13 +221,16 @@ impl Peers {
 
     /// Writes each link's batch, as far as its socket takes it.
     pub(super) fn flush(&mut self, cx: &mut Context<'_>, now: Instant) {
-        for process in &self.write_order {
-            let Some(peer) = self.by_process.get_mut(process) else { continue };
+        let mut flush = |peer: &mut Peer| {
             if let Some(sent @ 1..) = peer.visit(&mut self.closed, |_, link, _| link.flush(cx, now))
             {
                 self.traffic.sent_bytes.increment(sent as u64);
             }
-        }
+        };
+        let first = self.last_heard;
+        first.and_then(|it| self.by_process.get_mut(&it)).into_iter().for_each(&mut flush);
+        let others = self.by_process.iter_mut().filter(|(process, _)| Some(**process) != first);
+        others.for_each(|(_, peer)| flush(peer));
     }
 
     /// Sends keepalives, and closes links that are silent, or would no longer be admitted.

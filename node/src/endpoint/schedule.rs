@@ -69,9 +69,7 @@ impl Schedule {
 
     #[inline]
     pub(super) fn make_ready(&mut self, channel: ChannelId) {
-        if self.entries.get_mut(&channel).is_some_and(|it| !mem::replace(&mut it.is_ready, true)) {
-            self.ready.push_back(channel);
-        }
+        make_ready(&mut self.entries, &mut self.ready, channel);
     }
 
     /// Waking early is harmless, and cheaper than moving the timer for every message.
@@ -87,12 +85,13 @@ impl Schedule {
 
     /// Makes ready whatever has been woken or is due. Any later wake reaches `cx`.
     pub(super) fn collect(&mut self, cx: &mut Context<'_>, now: Instant) {
-        let bell = self.bell.clone();
-        let mut rings = bell.lock();
+        let mut rings = self.bell.lock();
         if rings.endpoint.as_ref().is_none_or(|waker| !waker.will_wake(cx.waker())) {
             rings.endpoint = Some(cx.waker().clone());
         }
-        rings.channels.drain(..).for_each(|channel| self.make_ready(channel));
+        for channel in rings.channels.drain(..) {
+            make_ready(&mut self.entries, &mut self.ready, channel);
+        }
         drop(rings);
         while let Some(&(_, channel)) = self.timers.first().filter(|(at, _)| *at <= now) {
             self.timers.pop_first();
@@ -113,5 +112,16 @@ impl Schedule {
 
     pub(super) fn next_timer(&self) -> Option<Instant> {
         self.timers.first().map(|(at, _)| *at)
+    }
+}
+
+#[inline]
+fn make_ready(
+    entries: &mut BTreeMap<ChannelId, Entry>,
+    ready: &mut VecDeque<ChannelId>,
+    channel: ChannelId,
+) {
+    if entries.get_mut(&channel).is_some_and(|it| !mem::replace(&mut it.is_ready, true)) {
+        ready.push_back(channel);
     }
 }

@@ -26,6 +26,7 @@ use super::{
     dial::{Purpose, Target, whereabouts},
     groups::Groups,
     hello::ProcessId,
+    latch::Latch,
     limits::{self, Timeouts},
     network::Network,
     refusal::Refusal,
@@ -65,6 +66,7 @@ pub(super) struct Task {
     groups: Groups,
     operators: Vec<String>,
     commands: mpsc::Receiver<Command>,
+    has_commands: Latch,
     /// It has been closed, so it opens no more groups, and ends with its last.
     is_ending: bool,
     /// The start of the current round.
@@ -84,7 +86,19 @@ impl Task {
         let (now, groups) = (Instant::now(), Groups::default());
         let timer = Box::pin(tokio::time::sleep_until(now.into()));
         let (is_ending, is_late, sightings_at) = (false, false, now);
-        Self { network, groups, operators, commands, is_ending, now, is_late, sightings_at, timer }
+        let has_commands = Latch::default();
+        Self {
+            network,
+            groups,
+            operators,
+            commands,
+            has_commands,
+            is_ending,
+            now,
+            is_late,
+            sightings_at,
+            timer,
+        }
     }
 
     pub(super) async fn run(mut self) {
@@ -104,8 +118,8 @@ impl Task {
     }
 
     fn is_over(&self) -> bool {
-        (self.is_ending || self.commands.is_closed() && self.commands.is_empty())
-            && self.groups.len() == 0
+        self.groups.len() == 0
+            && (self.is_ending || self.commands.is_closed() && self.commands.is_empty())
     }
 
     /// `Ready` means that there is more to do, once the runtime has polled the sockets.
@@ -125,8 +139,7 @@ impl Task {
         self.groups.schedule.collect(cx, self.now);
         self.groups.take_turns(self.now, &mut self.network);
         if self.now >= self.network.upkeep_at {
-            // A listener that has failed is tried again, and wakes nobody until it has been polled.
-            more |= !mem::replace(&mut self.network.connector.is_accepting, true);
+            more |= self.network.connector.resume_accepting();
             self.upkeep();
         }
         self.network.peers.flush(cx, self.now);
@@ -138,7 +151,7 @@ impl Task {
     }
 
     fn serve_handles(&mut self, cx: &mut Context<'_>) {
-        while let Poll::Ready(Some(command)) = self.commands.poll_recv(cx) {
+        while let Some(command) = self.has_commands.next(cx, &mut self.commands) {
             match command {
                 Command::Open(tenancy, span, answer) => _ = answer.send(self.open(*tenancy, span)),
                 Command::Secure(credentials) => {

@@ -137,6 +137,11 @@ impl Transport<'_> {
         self.network.budget.release(self.lodging.channel.id);
     }
 
+    /// Says whether this group's log has grown lately, and gives how much of it may be in memory.
+    pub(crate) fn share_log_memory(&mut self, has_grown: bool) -> u64 {
+        self.network.budget.share_log_memory(self.lodging.channel.id, has_grown)
+    }
+
     /// Says that this group has traffic, which a busy one is to leave time for.
     pub(crate) fn note_delivery(&mut self) {
         self.network.budget.note_delivery(self.now, self.lodging.channel.id);

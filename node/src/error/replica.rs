@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use ordercast_replica::driver::Stop;
 
@@ -58,6 +58,9 @@ pub enum ReplicaError {
         /// Where the digests were taken.
         position: u64,
     },
+    /// The system had no thread to give.
+    #[error("cannot start a thread for the state machine: {0}")]
+    Thread(Arc<io::Error>),
 }
 
 impl ReplicaError {
@@ -71,6 +74,10 @@ impl ReplicaError {
             Stop::Disputed { position } => Self::Disputed { position },
             other => Self::Snapshot(CodecError::custom(other)),
         }
+    }
+
+    pub(crate) fn of_thread(cause: io::Error) -> Self {
+        Self::Thread(Arc::new(cause))
     }
 
     pub(crate) fn of_member(failure: RecvError) -> Self {

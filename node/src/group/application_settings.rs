@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use crate::{
     StartError,
+    datadir::{Resume, Spooler},
     group::{bulletin::Bulletin, handoff::RawEvent},
 };
 
@@ -29,6 +30,10 @@ pub(crate) struct ApplicationSettings {
     pub(crate) hold_version: Option<u32>,
     /// Set if the application is a replica.
     pub(crate) bulletin: Option<Arc<Bulletin>>,
+    pub(crate) spooler: Option<Arc<Spooler>>,
+    /// Its machine has a stored state, which must not become that of a new group.
+    pub(crate) has_history: bool,
+    pub(crate) resume: Option<Resume>,
 }
 
 impl fmt::Debug for ApplicationSettings {

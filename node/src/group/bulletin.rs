@@ -1,23 +1,26 @@
-//! What a replica's task tells its member's driver, for `status` and for the check at the door.
+//! What a replica's thread tells its member's driver, for `status` and for the check at the door.
 
 use std::{
     sync::{
-        Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Instant,
 };
 
+use ordercast_protocol::{Incarnation, spool::Blob};
 use ordercast_replica::driver::{Summary, Support};
 
-use super::status::{ReplicaStatus, SnapshotStatus};
-use crate::endpoint::ReplicaTerms;
+use super::status::{ReplicaStatus, SnapshotProgress, SnapshotStage, SnapshotStatus};
+use crate::{datadir::Spooled, endpoint::ReplicaTerms};
 
 const NO_VERSION: u64 = u64::MAX;
 
 #[derive(Debug)]
 pub(crate) struct Bulletin {
     support: Support,
+    /// That of the data directory, once it is open.
+    pub(crate) incarnation: OnceLock<Incarnation>,
     applied: AtomicU64,
     /// The group's, once the replica has caught up with it.
     version: AtomicU64,
@@ -28,13 +31,32 @@ pub(crate) struct Bulletin {
 struct Notes {
     /// Only a `Machine` has one.
     summary: Option<Summary>,
-    snapshot: Option<(u64, usize, Instant)>,
+    snapshot: Option<(u64, u64, Instant)>,
+    /// A restore may begin before the last snapshot is written. The latest is shown.
+    activities: Vec<Arc<Activity>>,
+}
+
+/// Work on a snapshot.
+#[derive(Debug)]
+pub(crate) enum Activity {
+    /// With the count of its bytes so far.
+    Writing(Arc<AtomicU64>),
+    Restoring(Blob),
+}
+
+/// The activity is in the status for as long as this lives.
+pub(crate) struct Shown<'a>(&'a Bulletin, Arc<Activity>);
+
+impl Drop for Shown<'_> {
+    fn drop(&mut self) {
+        self.0.notes().activities.retain(|it| !Arc::ptr_eq(it, &self.1));
+    }
 }
 
 impl Bulletin {
     pub(crate) fn new(support: Support) -> Self {
-        let (applied, notes) = Default::default();
-        Self { support, applied, version: NO_VERSION.into(), notes }
+        let (incarnation, applied, notes) = Default::default();
+        Self { support, incarnation, applied, version: NO_VERSION.into(), notes }
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -43,6 +65,27 @@ impl Bulletin {
 
     pub(crate) fn set_applied(&self, position: u64) {
         self.applied.store(position, Relaxed);
+    }
+
+    pub(crate) fn applied(&self) -> u64 {
+        self.applied.load(Relaxed)
+    }
+
+    pub(crate) fn show(&self, activity: Activity) -> Shown<'_> {
+        let activity = Arc::new(activity);
+        self.notes().activities.push(activity.clone());
+        Shown(self, activity)
+    }
+
+    pub(crate) fn snapshot_progress(&self) -> Option<SnapshotProgress> {
+        let (stage, bytes, total) = match &**self.notes().activities.last()? {
+            Activity::Writing(bytes) => (SnapshotStage::Writing, bytes.load(Relaxed), None),
+            Activity::Restoring(state) => {
+                let bytes = Spooled::of(state).map_or(state.size(), Spooled::fetched);
+                (SnapshotStage::Restoring, bytes, Some(state.size()))
+            }
+        };
+        Some(SnapshotProgress { stage, bytes, total })
     }
 
     pub(crate) fn set_version(&self, version: u32) {
@@ -56,7 +99,7 @@ impl Bulletin {
         self.notes().summary = Some(summary.clone());
     }
 
-    pub(crate) fn note_snapshot(&self, position: u64, bytes: usize) {
+    pub(crate) fn note_snapshot(&self, position: u64, bytes: u64) {
         self.notes().snapshot = Some((position, bytes, Instant::now()));
     }
 
@@ -75,7 +118,7 @@ impl Bulletin {
 
     /// For a member that holds the messages up to position `held`.
     pub(crate) fn status(&self, now: Instant, held: u64) -> ReplicaStatus {
-        let (notes, applied) = (self.notes(), self.applied.load(Relaxed));
+        let (notes, applied) = (self.notes(), self.applied());
         let (summary, code_version) =
             (notes.summary.clone().unwrap_or_default(), self.support.newest);
         let is_held = summary.version < code_version;
@@ -84,7 +127,7 @@ impl Bulletin {
             lag: held.saturating_sub(applied),
             snapshot: notes.snapshot.map(|(position, bytes, at)| SnapshotStatus {
                 position,
-                bytes: bytes as u64,
+                bytes,
                 age: now.saturating_duration_since(at),
             }),
             version: summary.version,

@@ -8,11 +8,8 @@ use ordercast_view::direct::{AskId, Direct, NoReply, Refusal, Replies, Until};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{task::coop::consume_budget, time::timeout_at};
 
-use super::{handoff::encode, sender::Sender};
+use super::{LONGEST_TIMEOUT, handoff::encode, sender::Sender};
 use crate::{AskError, SendError, codec};
-
-/// Later arithmetic adds to a deadline, and a year is as good as never.
-const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 impl<T: Serialize> Sender<T> {
     /// Queues a message for one member, which gets it as [`Event::Direct`](crate::Event::Direct).
@@ -111,7 +108,7 @@ impl<T> Sender<T> {
     ) -> Result<Replies<Bytes>, SendError> {
         self.handoff.check_size(&request)?;
         let (switchboard, end) =
-            (&self.handoff.switchboard, Instant::now() + within.min(LONGEST_WAIT));
+            (&self.handoff.switchboard, Instant::now() + within.min(LONGEST_TIMEOUT));
         let asked =
             switchboard.ask(to, |direct| ask(direct, request.clone(), switchboard.time(end)));
         let mut open = timeout_at(end.into(), asked).await.map_err(|_| SendError::Expired)??;

@@ -140,7 +140,7 @@ impl SnapshotRequest {
 
     fn answer(&mut self, state: Option<Bytes>) {
         if let Some(id) = self.id.take() {
-            self.handoff.provide_snapshot(id, state);
+            self.handoff.provide_snapshot(id, state.map(Into::into));
         }
     }
 }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use bytes::{Bytes, BytesMut};
-use ordercast_protocol::{Name, Run, SnapshotId};
+use ordercast_protocol::{Name, Run, SnapshotId, spool::Blob};
 use ordercast_view::direct::{self, Direct};
 use serde::Serialize;
 use tokio::sync::{Notify, oneshot, watch};
@@ -53,6 +53,8 @@ pub(crate) enum Wish {
 const OUTBOX: Load = Load { messages: 2048, bytes: 128 * 1024 };
 /// Few enough events that they are still in the cache when the application takes them.
 const INBOX: Load = Load { messages: 512, bytes: 512 * 1024 };
+/// What a replica sets aside while it restores a snapshot, so that the group need not wait for it.
+pub(crate) const BACKLOG: Load = Load { messages: 512 * 1024, bytes: 64 * 1024 * 1024 };
 
 /// The size of a queue. A queue that is below its limit admits any one message.
 #[derive(Debug, Clone, Copy, Default)]
@@ -74,7 +76,7 @@ impl Load {
 /// What the application asked for without waiting.
 pub(crate) struct Instructions {
     /// Answers to requests for the state. `None` says that the application has none.
-    pub(crate) snapshots: Vec<(SnapshotId, Option<Bytes>)>,
+    pub(crate) snapshots: Vec<(SnapshotId, Option<Blob>)>,
     pub(crate) leave: bool,
 }
 
@@ -127,6 +129,8 @@ struct State {
 
     events: VecDeque<Arrival>,
     event_bytes: usize,
+    /// So much of the inbox does not count against its limit.
+    allowance: Load,
     /// The driver has more events than the inbox took.
     backlog: bool,
     /// One for each `Barrier` event to come, in order.
@@ -134,7 +138,7 @@ struct State {
     /// Those who wait until the application has handled the inbox, and what it took from there last.
     inbox_watchers: Vec<oneshot::Sender<()>>,
     taken_watchers: Vec<oneshot::Sender<()>>,
-    snapshots: Vec<(SnapshotId, Option<Bytes>)>,
+    snapshots: Vec<(SnapshotId, Option<Blob>)>,
     has_state: Option<bool>,
     /// `None` once the member has stopped.
     leader: Option<watch::Sender<Option<Name>>>,
@@ -285,7 +289,13 @@ impl Handoff {
     ) -> Poll<Result<bool, RecvError>> {
         let mut state = self.lock();
         state.pass_watchers();
+        // After a restore the allowance halves with each batch, so senders slow down and never stop.
+        let Load { messages, bytes } = state.allowance;
+        let (messages, bytes) =
+            (messages.min(state.events.len() / 2), bytes.min(state.event_bytes / 2));
+        state.allowance = Load { messages, bytes };
         if !state.events.is_empty() {
+            empty.shrink_to(4 * INBOX.messages);
             mem::swap(&mut state.events, empty);
             state.event_bytes = 0;
             wake(if state.backlog { state.driver.take() } else { None }, state);
@@ -298,6 +308,13 @@ impl Handoff {
         }
     }
 
+    /// The application is about to take no events for a long time.
+    pub(crate) fn widen_inbox(&self) {
+        let mut state = self.lock();
+        state.allowance = BACKLOG;
+        wake(state.driver.take(), state);
+    }
+
     /// The application has handled everything before the oldest barrier.
     pub(crate) fn pass_barrier(&self) {
         if let Some(waiter) = self.lock().barriers.pop_front() {
@@ -306,7 +323,7 @@ impl Handoff {
     }
 
     /// `None` says that the application has no state.
-    pub(crate) fn provide_snapshot(&self, id: SnapshotId, snapshot: Option<Bytes>) {
+    pub(crate) fn provide_snapshot(&self, id: SnapshotId, snapshot: Option<Blob>) {
         let mut state = self.lock();
         // The group takes this member for a donor by now, and would take no bytes for the state.
         if *state.has_state.get_or_insert(snapshot.is_some()) && snapshot.is_none() {
@@ -346,7 +363,7 @@ impl Handoff {
     /// Call this first in each turn: whatever the application does from here on wakes `cx`.
     pub(crate) fn instructions(&self, cx: &mut Context<'_>) -> Instructions {
         let mut state = self.lock();
-        state.driver = Some(cx.waker().clone());
+        state.driver.get_or_insert_with(|| cx.waker().clone());
         Instructions { snapshots: mem::take(&mut state.snapshots), leave: state.closed }
     }
 
@@ -375,7 +392,8 @@ impl Handoff {
 
     pub(crate) fn inbox(&self) -> Load {
         let state = self.lock();
-        Load { messages: state.events.len(), bytes: state.event_bytes }
+        let messages = state.events.len().saturating_sub(state.allowance.messages);
+        Load { messages, bytes: state.event_bytes.saturating_sub(state.allowance.bytes) }
     }
 
     /// Moves `events` to the inbox. With a `backlog`, the driver is woken when there is room.

@@ -37,5 +37,10 @@ pub use self::{
         Changes, ExecuteError, LockError, LockGuard, MapWatch, Replica, Replicated, WatchError,
     },
     sender::{Receipt, Sender},
-    status::{PeerStatus, ReplicaStatus, SnapshotStatus, Status, Wait},
+    status::{
+        PeerStatus, ReplicaStatus, SnapshotProgress, SnapshotStage, SnapshotStatus, Status, Wait,
+    },
 };
+
+/// Any longer timeout is taken as this, so that a deadline cannot overflow.
+const LONGEST_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(365 * 24 * 3600);

@@ -2,6 +2,7 @@
 
 use std::{
     ops::RangeInclusive,
+    pin::Pin,
     time::{Duration, SystemTime},
 };
 
@@ -22,14 +23,14 @@ use super::{
         marker::Marker,
         storage::{Disk, NoDisk},
     },
-    handoff::Handoff,
+    handoff::{BACKLOG, Handoff},
     order::Order,
     receiver::Receiver,
     sender::Sender,
 };
 use crate::{
     Address, Endpoint, StartError,
-    datadir::Store,
+    datadir::{Claimant, Identity, Opened, Resume, Spooler, Store},
     endpoint::{Bound, FOUNDING_WAIT, Target, Tenancy, Terms, Timeouts},
     error::{parse_name, require},
     random,
@@ -82,7 +83,7 @@ impl Config {
             targets: targets.into_iter().filter(|it| it.name.as_ref() != Some(name)).collect(),
             harness: Harness { profile, handoff: handoff.clone(), calls, marker },
         };
-        let tenancy = self.launch(launch).await?;
+        let tenancy = self.launch_boxed(launch).await?;
 
         // Should this future be dropped from here on, so is the receiver, and the member leaves.
         let receiver = Receiver::new(handoff.clone());
@@ -135,6 +136,7 @@ impl Config {
             founding_wait,
             hindrance,
             bulletin,
+            spooler: self.application.spooler.clone(),
         };
         Ok((profile, founders, marker))
     }
@@ -149,6 +151,9 @@ impl Config {
         }
         if self.never_found {
             cause = Some("founding is forbidden (--no-found)".into());
+        }
+        if self.application.has_history {
+            cause = Some("its machine has a stored state, which is not of this directory".into());
         }
         Ok((marker, cause.map(|cause| format!("it only joins a running group, as {cause}"))))
     }
@@ -231,11 +236,23 @@ impl Config {
         Ok(if needs_majority { direct.deferring_to_views() } else { direct })
     }
 
+    /// The body of an `async fn` is compiled in each crate that awaits it, and this one has all layers.
+    #[inline(never)]
+    fn launch_boxed(
+        &self,
+        launch: Launch,
+    ) -> Pin<Box<dyn Future<Output = Result<Tenancy, StartError>> + Send + '_>> {
+        Box::pin(self.launch(launch))
+    }
+
     async fn launch(&self, launch: Launch) -> Result<Tenancy, StartError> {
-        let config = (self.view_config()?)
+        let mut config = (self.view_config()?)
             .safe(self.safe || self.application.safe_here)
             .highest_level(self.highest_level)
             .founding(self.policy(&launch));
+        if let Some(spooler) = &self.application.spooler {
+            config = config.spool(spooler.spool()).backlog_bytes(BACKLOG.bytes);
+        }
         let (me, start, seed, now) = (launch.me.clone(), launch.start(), random(), Time::ZERO);
         Ok(match self.order {
             Order::Fifo => self.drive(view::fifo(me, start, config, seed, now), NoDisk, launch),
@@ -257,20 +274,30 @@ impl Config {
             .timeouts(self.failure_timeout / 20, self.failure_timeout * 3 / 8)
             .map_err(|invalid| StartError::Settings(invalid.to_string()))?;
         config = self.retain_bytes.into_iter().fold(config, consensus::Config::retain_bytes);
-        config = self.after.into_iter().fold(config, consensus::Config::resume_after);
+        let spooler = self.application.spooler.clone();
+        config = spooler.iter().map(Spooler::spool).fold(config, consensus::Config::spool);
         let (mut me, start) = (launch.me.clone(), launch.start());
         let Some(directory) = self.data_dir.clone() else {
+            config = self.after.into_iter().fold(config, consensus::Config::resume_after);
             let layer = Consensus::new(me, start, config, random(), Time::ZERO);
             return Ok(self.drive(layer, NoDisk, launch));
         };
         let (name, group) = (me.name.clone(), launch.harness.profile.group.clone());
+        let after = self.after.map(|position| Resume { position, incarnation: None });
+        let claimant = Claimant {
+            me: Identity { name, group, incarnation: me.incarnation },
+            highest: self.highest_level,
+            resume: self.application.resume.or(after),
+            spooler,
+        };
         let vet = self.application.vet.clone();
         let vet = move |event: &_| vet.as_ref().map_or(Ok(()), |vet| vet(event));
-        let life = (me.incarnation, self.highest_level);
-        let open = move || Store::open(&directory, (&name, &group), life, vet);
+        let open = move || Store::open(&directory, claimant, vet);
         let opened =
             tokio::task::spawn_blocking(open).await.expect("opening a store does not panic");
-        let (store, incarnation, stored) = opened?;
+        let Opened { store, incarnation, after, stored } = opened?;
+        config = after.into_iter().fold(config, consensus::Config::resume_after);
+        self.application.bulletin.iter().for_each(|it| _ = it.incarnation.set(incarnation));
         me.incarnation = incarnation;
         let layer = Consensus::durable(me, start, config, random(), Time::ZERO, stored);
         // It will not found, so its list of founders is not compared with anyone's.

@@ -52,6 +52,56 @@ pub struct Status {
     /// How its state machine stands, if it is a replica.
     #[serde(default)]
     pub replica: Option<ReplicaStatus>,
+    /// The snapshot that it is at work on.
+    #[serde(default)]
+    pub snapshot_progress: Option<SnapshotProgress>,
+}
+
+/// How far a member has got with a snapshot. `Display` gives it in words.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SnapshotProgress {
+    /// What it is doing.
+    pub stage: SnapshotStage,
+    /// How much of that is done.
+    pub bytes: u64,
+    /// How much there is in all, if that is known.
+    pub total: Option<u64>,
+}
+
+/// What a member does with a snapshot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SnapshotStage {
+    /// It encodes its machine's state.
+    Writing,
+    /// Another member sends it the group's.
+    Receiving,
+    /// Its machine takes that in.
+    Restoring,
+}
+
+impl SnapshotStage {
+    pub(super) const ALL: [Self; 3] = [Self::Writing, Self::Receiving, Self::Restoring];
+
+    pub(super) fn keyword(self) -> &'static str {
+        match self {
+            Self::Writing => "writing",
+            Self::Receiving => "receiving",
+            Self::Restoring => "restoring",
+        }
+    }
+}
+
+impl fmt::Display for SnapshotProgress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} a snapshot, {} ", self.stage.keyword(), self.bytes)?;
+        match self.total {
+            Some(total) => write!(f, "of {total} bytes"),
+            None => f.write_str("bytes so far"),
+        }
+    }
 }
 
 /// How one member's copy of a state machine stands.

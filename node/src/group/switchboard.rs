@@ -5,7 +5,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::Waker,
     time::Instant,
 };
@@ -19,6 +22,9 @@ use crate::{NeedsLevel, SendError};
 
 pub(crate) struct Switchboard {
     state: Mutex<State>,
+    /// Nobody has taken the lock since the driver found nothing to do, so its turns can pass this by.
+    /// Whoever clears it either is the driver, or wakes it afterwards.
+    is_at_rest: AtomicBool,
     /// Notified whenever a sender that was turned away may now get through.
     change: Notify,
     /// The moment that `Direct` knows as [`Time::ZERO`].
@@ -72,11 +78,14 @@ impl Switchboard {
     pub(crate) fn new(direct: Direct) -> Self {
         let (gate, askers) = (Gate::Undecided, BTreeMap::new());
         let state = State { direct, gate, askers, driver: None, has_waiters: false };
-        Self { state: Mutex::new(state), change: Notify::new(), started: Instant::now() }
+        let (state, is_at_rest) = (Mutex::new(state), AtomicBool::new(false));
+        Self { state, is_at_rest, change: Notify::new(), started: Instant::now() }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        self.is_at_rest.store(false, Relaxed);
+        state
     }
 
     pub(crate) fn time(&self, at: Instant) -> Time {
@@ -189,6 +198,12 @@ impl Switchboard {
         std::iter::from_fn(|| direct.poll_ended()).collect()
     }
 
+    /// Whether there is nothing to send or hand over, now or at any later time.
+    #[inline]
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.is_at_rest.load(Relaxed)
+    }
+
     /// Hands events to `take`, for as long as that returns true.
     pub(crate) fn take_events(&self, mut take: impl FnMut(Event) -> bool) {
         let direct = &mut self.lock().direct;
@@ -213,6 +228,8 @@ impl Switchboard {
         }
         state.hand_out_replies();
         let due = state.direct.poll_timeout().map(|due| now + due.since(time));
+        let is_at_rest = due.is_none() && !state.has_waiters && !state.direct.has_events();
+        self.is_at_rest.store(is_at_rest, Relaxed);
         if std::mem::take(&mut state.has_waiters) {
             drop(guard);
             self.change.notify_waiters();

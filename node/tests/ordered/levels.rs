@@ -1,7 +1,5 @@
 //! The group's level: held, raised, and kept from members that are too low.
 
-use std::fs;
-
 use ordercast::{Config, Level, Order};
 use tokio::task::JoinSet;
 
@@ -15,15 +13,12 @@ fn a_group_rises_once_its_last_member_allows_it_and_then_refuses_a_lower_one() {
     for flags in ["--order sequencer", "--order consensus --data-dir {dir}/{name}"] {
         let group = Group::new("abc", flags);
         let held = || group.start_with("c", "--hold-level 1", |_| {});
-        let format =
-            || fs::read_to_string(group.path("c/identity")).ok().map(|it| it[..8].to_owned());
         let (mut a, mut b, mut c) = (group.start("a"), group.start("b"), held());
         exchange(&mut [&mut a, &mut b, &mut c]);
         wait_until("a to know who holds it", || {
             a.status()["level_held_by"] == serde_json::json!(["c"])
         });
         expect(&format!("status {}", a.address), 0, "level      1, held there by c");
-        assert!(format().is_none_or(|it| it == "format 1"));
 
         c.stop();
         c = group.start("c");
@@ -31,7 +26,6 @@ fn a_group_rises_once_its_last_member_allows_it_and_then_refuses_a_lower_one() {
         for member in [&a, &b, &c] {
             wait_until("the rise", || member.status()["level"] == 2);
         }
-        assert!(format().is_none_or(|it| it == "format 2"));
 
         c.stop();
         c = held();

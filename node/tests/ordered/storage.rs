@@ -55,8 +55,8 @@ fn recover_ranks_a_deposed_leader_below_those_that_went_on() {
     deposed.tell("never ordered\n".repeat(200));
     wait_until("the leader to have stored the lines", || {
         let copy = tempfile::tempdir().unwrap();
-        for file in ["identity", "log.redb"] {
-            fs::copy(group.path(&leader).join(file), copy.path().join(file)).unwrap();
+        for file in fs::read_dir(group.path(&leader)).unwrap().map(Result::unwrap) {
+            fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
         }
         recover(copy.path(), "--dry-run").is_some_and(|report| report["last_position"] == 201)
     });
@@ -114,8 +114,12 @@ fn memory_and_disk_stay_flat_over_ten_million_messages() {
         let sample = |_| {
             (0..1_000_000).for_each(|_| assert_ne!(lines.skip_until(b'\n').unwrap(), 0));
             let memory = |member: &Process| resident_kib(member.child.id(), "VmHWM").unwrap() >> 10;
-            let log = |member: &Process| fs::metadata(group.path(&member.name).join("log.redb"));
-            let disk = members.iter().filter_map(|member| Some(log(member).ok()?.len() >> 20));
+            let files = |member: &Process| {
+                fs::read_dir(group.path(&member.name)).into_iter().flatten().flatten()
+            };
+            let bytes =
+                |member| files(member).flat_map(|it| it.metadata()).map(|it| it.len()).sum::<u64>();
+            let disk = members.iter().map(|member| bytes(member) >> 20);
             (members.iter().map(memory).max().unwrap(), disk.max().unwrap_or(0))
         };
         let (memory, disk): (Vec<_>, Vec<_>) = (0..10).map(sample).unzip();

@@ -158,13 +158,17 @@ fn a_directory_that_is_refused_is_untouched() {
         refuse(own.0, "b", "another member, a");
         refuse(other, "a", "another member, which runs");
 
-        let database = dir.join(if own.0 == "gossip" { "gossip.redb" } else { "log.redb" });
-        let mut bytes = fs::read(&database).unwrap();
-        (bytes[64], bytes[192]) = (4, 4);
-        fs::write(&database, bytes).unwrap();
-        refuse(own.0, "a", "file format 4, which is newer");
-        fs::remove_file(database).unwrap();
-        refuse(own.0, "a", ".redb is missing");
+        let database = if own.0 == "gossip" { "gossip.redb" } else { "manifest" };
+        let mut bytes = fs::read(dir.join(database)).unwrap();
+        let (harmed, reason) = match own.0 {
+            "gossip" => ([64, 192], "file format 4, which is newer"),
+            _ => ([0, 1], "manifest is not valid"),
+        };
+        harmed.into_iter().for_each(|at| bytes[at] = 4);
+        fs::write(dir.join(database), bytes).unwrap();
+        refuse(own.0, "a", reason);
+        fs::remove_file(dir.join(database)).unwrap();
+        refuse(own.0, "a", &format!("{database} is missing"));
     }
 }
 

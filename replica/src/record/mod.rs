@@ -16,6 +16,9 @@ use crate::{CodecError, CommandId, Timestamp, codec::compact};
 /// this, and other bytes only by a chance of one in 2^64.
 const MARK: [u8; 8] = *b"\xf7\x9eOCR\xc1\xfa\x01";
 
+/// Starts a snapshot in parts. The length of its head follows, and then the head, from its [`MARK`] on.
+pub(crate) const PARTS_MARK: [u8; 8] = *b"\xf7\x9eOCR\xc1\xfa\x02";
+
 /// The most bytes that a record adds to its command.
 pub(crate) const COMMAND_OVERHEAD: usize = 96;
 
@@ -98,7 +101,8 @@ impl Record {
 impl Header {
     /// The header of `snapshot`, and the bytes after it. One of version 0 has none.
     pub(crate) fn read(snapshot: &[u8]) -> Result<(Self, &[u8]), CodecError> {
-        match snapshot.strip_prefix(&MARK) {
+        let head = snapshot.strip_prefix(&PARTS_MARK).and_then(|rest| rest.get(size_of::<u32>()..));
+        match head.unwrap_or(snapshot).strip_prefix(&MARK) {
             Some(rest) => postcard::take_from_bytes(rest).map_err(CodecError::custom),
             None => {
                 Ok((Self { codec: crate::Codec::Postcard.name().into(), version: 0 }, snapshot))

@@ -35,6 +35,17 @@ pub(super) struct Estimate {
     has_waited: bool,
 }
 
+/// The time as one member takes it to be, apart from its replicator.
+#[derive(Debug, Default)]
+pub struct SessionClock(Estimate);
+
+impl SessionClock {
+    /// The time with which to begin a [`Session`](crate::Session).
+    pub fn time(&self, now: Now) -> Timestamp {
+        self.0.time(now).unwrap_or(now.calendar)
+    }
+}
+
 /// An own report that asked for the others' clocks.
 #[derive(Debug)]
 struct Question {
@@ -55,6 +66,10 @@ impl Estimate {
     /// The present time, once the others have been asked.
     pub(super) fn time(&self, now: Now) -> Option<Timestamp> {
         self.verdict.map(|(_, is_right)| if is_right { self.reading(now) } else { self.floor(now) })
+    }
+
+    pub(super) fn session_clock(&self) -> SessionClock {
+        SessionClock(Self { question: None, ..*self })
     }
 
     pub(super) fn has_verdict(&self) -> bool {

@@ -13,21 +13,27 @@ use std::{
 };
 
 use bytes::{Bytes, BytesMut};
-use ordercast_protocol::{Delivery, Event, Level, Name, Run, Time};
+use ordercast_protocol::{Delivery, Event, Incarnation, Level, Name, Run, Time};
 
 use self::{
     commands::Commands,
     digests::{Digests, Role},
     reporter::Reporter,
 };
-pub use self::{encoded::Encoded, estimate::Now, summary::Summary};
+pub use self::{
+    encoded::Encoded,
+    estimate::{Now, SessionClock},
+    summary::Summary,
+};
 use crate::{
-    CommandError, Machine, Timestamp,
+    CommandError, Machine, StoredMachine, Timestamp,
     applier::{Applier, Effect, Noted},
+    bookmarks::{Bookmarks, Saved},
+    draft::Draft,
     error::Stop,
     record::Record,
     snapshot,
-    state::checkpoints::Decision,
+    state::{State, checkpoints::Decision},
     support::Support,
 };
 
@@ -106,8 +112,46 @@ impl<M: Machine, C> Replicator<M, C> {
         }
     }
 
+    /// For a machine that keeps its state on disk. Call [`bind`](Self::bind) before any event.
+    ///
+    /// # Errors
+    /// This code cannot read the machine's bookmark.
+    pub fn stored(machine: M, settings: Settings) -> Result<Self, Stop>
+    where
+        M: StoredMachine,
+    {
+        let (bookmarks, state) = Bookmarks::of(&machine)?;
+        let mut replicator = Self::new(machine, settings);
+        replicator.applier.bookmarks = Some(bookmarks);
+        state.into_iter().for_each(|state| replicator.applier.state = state);
+        Ok(replicator)
+    }
+
+    /// What the machine held at the start. Unless that is nothing, it cannot found a group.
+    pub fn saved(&self) -> Saved {
+        self.applier.bookmarks.as_ref().map_or(Saved::Nothing, |bookmarks| bookmarks.saved)
+    }
+
+    /// Names the incarnation whose log the events come from. They must start after the
+    /// [saved](Self::saved) position if it is of that incarnation, and otherwise from a snapshot.
+    pub fn bind(&mut self, incarnation: Incarnation) {
+        self.applier.bookmarks.iter_mut().for_each(|bookmarks| bookmarks.bind(incarnation));
+        if self.applier.is_void() {
+            self.applier.state = State::new(self.applier.state.version, 0);
+        }
+    }
+
+    /// Has a machine that keeps its state on disk store what it has applied.
+    pub fn save(&mut self) {
+        self.applier.save();
+    }
+
     /// The machine.
+    ///
+    /// # Panics
+    /// If a restore has failed halfway.
     pub fn machine(&self) -> &M {
+        assert!(!self.applier.is_torn, "the machine holds only a part of a snapshot");
         &self.applier.machine
     }
 
@@ -126,9 +170,9 @@ impl<M: Machine, C> Replicator<M, C> {
         self.applier.state.clock.now()
     }
 
-    /// The time with which to begin a [`Session`](crate::Session) here.
-    pub fn session_time(&self, now: Now) -> Timestamp {
-        self.reporter.estimate.time(now).unwrap_or(now.calendar)
+    /// Gives the time with which to begin a [`Session`](crate::Session) here.
+    pub fn session_clock(&self) -> SessionClock {
+        self.reporter.estimate.session_clock()
     }
 
     /// How it stands.
@@ -158,7 +202,16 @@ impl<M: Machine, C> Replicator<M, C> {
     /// # Errors
     /// It cannot be read back, and the replica must stop.
     pub fn snapshot(&self) -> Result<Bytes, Stop> {
-        Ok(snapshot::write(&self.applier.machine, &self.applier.state)?)
+        self.draft()?.into_bytes()
+    }
+
+    /// The same, before it is encoded.
+    ///
+    /// # Errors
+    /// The machine's state is void, and the replica must stop.
+    pub fn draft(&self) -> Result<Draft, Stop> {
+        let Applier { machine, state, .. } = &self.applier;
+        (!self.applier.is_void()).then(|| snapshot::draft(machine, state)).ok_or(Stop::NoState)
     }
 
     /// Gives a function that takes stored events in order, and says whether this code can read them.
@@ -193,11 +246,6 @@ impl<M: Machine, C> Replicator<M, C> {
     pub fn handle_event(&mut self, event: Event<Bytes, Run>) -> Result<(), Stop> {
         match event {
             Event::Deliver(delivery) => return self.deliver(&delivery),
-            Event::Snapshot { position, state } => {
-                self.applier.restore(position.unwrap_or(0), &state)?;
-                self.digests = Digests::default();
-                self.reporter.start_over();
-            }
             Event::Unconfirmed(_) => match self.under_way.pop_front() {
                 Some(Kind::Command) => self.commands.handle_return(None),
                 Some(Kind::Report) => self.reporter.handle_return(None),
@@ -210,7 +258,13 @@ impl<M: Machine, C> Replicator<M, C> {
             }
             Event::Regrouped(_) => self.reporter.start_over(),
             Event::Level(level) => self.level = level,
-            _ => {}
+            other => {
+                if let Some((position, state)) = other.snapshot() {
+                    self.applier.restore(position.unwrap_or(0), &state)?;
+                    self.digests = Digests::default();
+                    self.reporter.start_over();
+                }
+            }
         }
         Ok(())
     }

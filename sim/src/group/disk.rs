@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use ordercast_protocol::{
     Broadcast, Durable, Event, Group, GroupId, Ineligible, Level, Member, Name, Office, SendError,
-    SnapshotId, Status, Storage, Time, standing::Standing,
+    SnapshotId, Status, Storage, Time, spool::Blob, standing::Standing,
 };
 
 use crate::WithDisk;
@@ -44,6 +44,14 @@ impl<L: Group + Durable, S: Storage<L>> Group for WithDisk<L, S> {
 
     fn provide_snapshot(&mut self, id: SnapshotId, state: Bytes) {
         self.layer.provide_snapshot(id, state);
+    }
+
+    fn provide_blob(&mut self, id: SnapshotId, state: Blob) {
+        self.layer.provide_blob(id, state);
+    }
+
+    fn limit_log_memory(&mut self, bytes: u64) {
+        self.layer.limit_log_memory(bytes);
     }
 
     fn barrier(&mut self) -> bool {

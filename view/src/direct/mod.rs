@@ -279,6 +279,11 @@ impl Direct {
         None
     }
 
+    /// Whether [`poll_event`](Self::poll_event) may have anything to do.
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty() || !self.ready.is_empty()
+    }
+
     /// Whether the others have taken every message and reply, so that leaving would lose none.
     pub fn is_drained(&self) -> bool {
         self.peers.values().all(|Peer { caller, callee, .. }| {

@@ -12,6 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ordercast_causal::Chunk;
 use ordercast_protocol::founding::{Founding, Origin};
+use ordercast_protocol::spool::Blob;
 use ordercast_protocol::standing::{Rivalry, Standing};
 use ordercast_protocol::{
     Broadcast, CausalOrder, Event, FifoOrder, Group, GroupId, InvalidMessage, Level, MAX_MEMBERS,
@@ -94,7 +95,7 @@ enum Unread<L> {
 
 impl<L> Unread<L> {
     fn is_state(&self) -> bool {
-        matches!(self, Self::State | Self::Event(Event::Snapshot { .. }))
+        matches!(self, Self::State) || matches!(self, Self::Event(event) if event.is_snapshot())
     }
 }
 
@@ -173,7 +174,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
                     let event = std::mem::replace(event, Event::Left);
                     self.unread.pop_front();
                     self.unread_views -= usize::from(matches!(event, Event::View(_)));
-                    self.needs_advance |= matches!(event, Event::View(_) | Event::Snapshot { .. });
+                    self.needs_advance |= matches!(event, Event::View(_)) || event.is_snapshot();
                     return Some(event);
                 }
             }
@@ -215,10 +216,14 @@ impl<L: Stack<Payload = Chunk> + Clone> Protocol for Views<L> {
         if let Phase::Inside(current) = &mut self.phase {
             current.numbered.stack.handle_timeout(now);
         }
+        self.send_parts();
         self.advance_if_due(now);
     }
 
     fn poll_transmit(&mut self, now: Time) -> Option<Transmit<Name, Self::Message>> {
+        if self.download.is_some() {
+            self.set_events_aside();
+        }
         self.advance_if_due(now);
         // Control goes first, so that a decision precedes the next view's data on an ordered link.
         if let Some(transmit) = self.outbox.queue.pop_front() {
@@ -328,6 +333,10 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
     }
 
     fn provide_snapshot(&mut self, id: SnapshotId, state: Bytes) {
+        self.take_snapshot(id, state.into());
+    }
+
+    fn provide_blob(&mut self, id: SnapshotId, state: Blob) {
         self.take_snapshot(id, state);
     }
 

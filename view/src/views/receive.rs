@@ -145,8 +145,9 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             }
             InView::Fetch { entry, offset } => self.serve_part(from, entry, offset),
             InView::Part { entry, offset, last, bytes } => {
-                let download = self.download.as_mut();
-                if download.is_some_and(|it| it.accept(now, &name, (entry, offset), &bytes)) && last
+                let (download, spool) = (self.download.as_mut(), self.config.spool.as_ref());
+                if download.is_some_and(|it| it.accept(now, &name, (entry, offset), &bytes, spool))
+                    && last
                 {
                     self.finish_download();
                 }

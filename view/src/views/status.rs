@@ -5,6 +5,7 @@ use ordercast_protocol::{Broadcast, MemberId, Name, Reason, Stack, Status, Wait}
 
 use super::{Phase, Views};
 use crate::current::Current;
+use crate::transfer::Download;
 
 impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     pub(super) fn describe(&self) -> Status<Name> {
@@ -20,6 +21,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             }
             Phase::Gone => {}
         }
+        status.transfer = self.download.as_ref().map(Download::progress);
         status.buffered_messages = self.outstanding.len();
         status
     }

@@ -66,12 +66,13 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
 
     fn advance_inside(&mut self, now: Time) -> Option<Time> {
         self.repeat_origin(now);
+        let stateless = self.download.is_some();
+        let behind = self.unread_views > 1 && !self.has_room_in_backlog();
         let Phase::Inside(current) = &mut self.phase else { return None };
         let (seat, peers) = (current.seat(), &current.peers);
         let serving = seat.others().any(|member| peers.beat(member).stateless);
         let done = self.outstanding.len() == 0 && !serving;
         let leaving = self.leaving.is_some_and(|since| done || since + LEAVE_GRACE <= now);
-        let (stateless, behind) = (self.download.is_some(), self.unread_views > 1);
         let own = Beat { leaving, stateless, behind, ..Beat::default() };
         self.offer.take_if(|_| !serving);
         if self.has_state == Some(false) && !current.peers.get(seat.me()).has_no_state {
@@ -119,7 +120,8 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         if !fetches {
             self.origin = Some((group, Origin::new(view.members.clone(), None)));
             fetches = state.is_some() && state != own_state.as_deref().map(StateDigest::of);
-            self.offer = (state.is_some() && !fetches).then(|| Offer::new(view.id, own_state));
+            let offer = || Offer::new(view.id, own_state.map(Into::into));
+            self.offer = (state.is_some() && !fetches).then(offer);
         }
         // It cannot tell who else lacks the state, and keeps its copy until each has said.
         let peer = if fetches || state.is_some() { Peer::joiner() } else { Peer::default() };
@@ -202,7 +204,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let (me, address, next) = (old.seat().me(), old.address(), decision.next_view(&old.view));
         let remainder = old.numbered.close(&decision.cut);
         self.outstanding.carry_over(&remainder);
-        self.unread.push_back(Unread::Closed(Box::new(old.numbered)));
+        self.keep_closed(old.numbered);
         self.needs_advance = true;
         if !decision.stayers.contains(&me) {
             let others = decision.survivors.iter().filter(|&&member| member != me);

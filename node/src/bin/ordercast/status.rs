@@ -78,6 +78,7 @@ fn json(status: &Status) -> serde_json::Value {
         "peers": peers.collect::<Vec<_>>(),
         "warnings": status.warnings,
         "replica": status.replica.as_ref().map(replica_json),
+        "snapshot_progress": status.snapshot_progress,
     })
 }
 
@@ -140,6 +141,10 @@ fn text(status: &Status) -> Outcome {
             row("snapshot", format!("position {position}, {bytes} bytes, {age:.0} s ago"))?;
         }
     }
+    status
+        .snapshot_progress
+        .iter()
+        .try_for_each(|progress| row("at work", progress.to_string()))?;
     for peer in &status.peers {
         let link = if peer.linked { "linked" } else { "no link" };
         let heard = peer.silent_for.map(|span| format!("heard {:.1} s ago", span.as_secs_f64()));

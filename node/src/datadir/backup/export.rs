@@ -1,29 +1,45 @@
 //! Turns a running member's snapshot and log into the bytes of a backup, a chunk at a time.
 
-use std::time::SystemTime;
+use std::{
+    io,
+    ops::RangeInclusive,
+    sync::{Arc, mpsc},
+    time::SystemTime,
+};
 
-use bytes::Bytes;
-use ordercast_protocol::Name;
+use bytes::{Bytes, BytesMut};
+use ordercast_protocol::{
+    Name,
+    spool::{Blob, Pieces},
+};
 use ordercast_total::consensus::BackupPlan;
 
 use super::format::{FORMAT, Header, PIECE_BYTES, Writer};
-use crate::datadir::{StoreFault, shared::PinnedEntries};
+use crate::datadir::{StoreFault, log::Entries};
 
-/// It shares the snapshot's bytes with the layer, and keeps its entries from being deleted, so the
-/// member may compact its log meanwhile.
+/// It shares the snapshot with the layer, and keeps the segments from being deleted, so the member
+/// may compact its log meanwhile.
 #[derive(Debug)]
 pub(crate) struct Export {
     writer: Writer,
+    /// What is at hand of the snapshot, and the rest.
     snapshot: Bytes,
-    entries: PinnedEntries,
+    spooled: Pieces,
+    /// The storage thread shares the entries once it has done the writes before them.
+    shared: mpsc::Receiver<Entries>,
+    entries: Option<Entries>,
+    indices: RangeInclusive<u64>,
+    _count: Arc<()>,
 }
 
 impl Export {
     pub(in crate::datadir) fn new(
         (name, group): (&Name, &Name),
         plan: BackupPlan,
-        entries: PinnedEntries,
+        shared: mpsc::Receiver<Entries>,
+        count: Arc<()>,
     ) -> Self {
+        let spooled: Blob = plan.spooled.unwrap_or_default();
         let header = Header {
             name: name.clone(),
             group: group.clone(),
@@ -32,19 +48,57 @@ impl Export {
             taken_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             first_position: plan.first_position,
             last_position: plan.last_position,
-            pieces: plan.snapshot.len().div_ceil(PIECE_BYTES) as u64,
+            pieces: (plan.snapshot.len() as u64 + spooled.size()).div_ceil(PIECE_BYTES as u64),
             entries: plan.indices.end() + 1 - plan.indices.start(),
         };
-        Self { writer: Writer::new(FORMAT, &header), snapshot: plan.snapshot, entries }
+        Self {
+            writer: Writer::new(FORMAT, &header),
+            snapshot: plan.snapshot,
+            spooled: spooled.pieces(),
+            shared,
+            entries: None,
+            indices: plan.indices,
+            _count: count,
+        }
     }
 
     /// The next bytes of the file, of which there are none at its end. This blocks.
     pub(crate) fn next_chunk(&mut self) -> Result<Vec<u8>, StoreFault> {
-        if self.snapshot.is_empty() {
-            self.entries.read(PIECE_BYTES)?.iter().for_each(|entry| self.writer.record(entry));
-        } else {
-            self.writer.record(&self.snapshot.split_to(PIECE_BYTES.min(self.snapshot.len())));
+        match self.next_piece()? {
+            piece if piece.is_empty() => {
+                self.next_entries()?.iter().for_each(|it| self.writer.record(it))
+            }
+            piece => self.writer.record(&piece),
         }
         Ok(self.writer.take())
+    }
+
+    fn next_piece(&mut self) -> io::Result<BytesMut> {
+        let mut piece = BytesMut::new();
+        while piece.len() < PIECE_BYTES {
+            if self.snapshot.is_empty() {
+                let Some(next) = self.spooled.next() else { break };
+                self.snapshot = next.map_err(io::Error::other)?;
+            }
+            let length = self.snapshot.len().min(PIECE_BYTES - piece.len());
+            piece.extend_from_slice(&self.snapshot.split_to(length));
+        }
+        Ok(piece)
+    }
+
+    fn next_entries(&mut self) -> Result<Vec<Bytes>, StoreFault> {
+        let entries = match &mut self.entries {
+            Some(entries) => entries,
+            none => {
+                none.insert(self.shared.recv().or(Err(io::Error::other("the member has stopped")))?)
+            }
+        };
+        let (next, last) = self.indices.clone().into_inner();
+        let found = entries.read(next..=last, PIECE_BYTES)?;
+        if found.is_empty() && next <= last {
+            return Err(StoreFault::Damaged(format!("entry {next} is missing")));
+        }
+        self.indices = next + found.len() as u64..=last;
+        Ok(found)
     }
 }

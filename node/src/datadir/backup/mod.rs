@@ -51,8 +51,7 @@ pub struct Backup {
 }
 
 impl Backup {
-    /// Checks all of `file` as [`restore`](Self::restore) would, and changes nothing. This blocks,
-    /// and holds the snapshot in memory.
+    /// Checks all of `file` as [`restore`](Self::restore) would, and changes nothing. This blocks.
     ///
     /// # Errors
     /// The file cannot be read, is no backup, or is cut short, damaged or newer.
@@ -73,15 +72,30 @@ struct Checked {
     checksum: u32,
 }
 
+/// Reads a snapshot up to the application's state, and gives what it has read of that too.
+fn read_head(reader: &mut Reader<'_, impl Read>) -> Result<(Bytes, Bytes), BackupFault> {
+    let (mut start, mut tried) = (Vec::new(), 0);
+    while let Some(piece) = reader.next_piece()? {
+        start.extend(piece);
+        // A head can hold megabytes of fragments, so each try waits for twice as much.
+        if start.len() >= 2 * tried {
+            tried = start.len();
+            if Stored::state_offset(&start).is_some() {
+                break;
+            }
+        }
+    }
+    let (length, mut state) =
+        (Stored::state_offset(&start).unwrap_or(start.len()), Bytes::from(start));
+    Ok((state.split_to(length), state))
+}
+
 fn check(input: impl Read, progress: &mut dyn FnMut(Progress)) -> Result<Checked, BackupFault> {
     let mut reader = Reader::open(BufReader::new(input), Stage::Checking, progress)?;
-    let mut snapshot = Vec::new();
-    while let Some(piece) = reader.next_piece()? {
-        snapshot.extend(piece);
-    }
+    let (head, _) = read_head(&mut reader)?;
     let mut failure = None;
     let next = || reader.next_entry().map_err(|fault| failure = Some(fault)).ok().flatten();
-    let stored = Stored::load_backup(Bytes::from(snapshot), std::iter::from_fn(next));
+    let stored = Stored::load_backup(head, std::iter::from_fn(next));
     failure.map_or(Ok(()), Err)?;
     let stored = stored.map_err(|invalid| BackupFault::Damaged(invalid.to_string()))?;
     let (backup, checksum) = reader.finish()?;

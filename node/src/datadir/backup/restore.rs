@@ -9,19 +9,20 @@ use std::{
     path::Path,
 };
 
-use bytes::Bytes;
-use ordercast_protocol::{GroupId, Incarnation, Member, Name};
-use ordercast_total::consensus::{Request, Write};
+use ordercast_protocol::{GroupId, Incarnation, Member, Name, spool::Blob};
+use ordercast_total::consensus::Write;
 
 use super::{
-    Backup, BackupError, BackupFault, Checked, Progress, RestoreError, Stage, check, format::Reader,
+    Backup, BackupError, BackupFault, Checked, Progress, RestoreError, Stage, check,
+    format::Reader, read_head,
 };
 use crate::datadir::{
-    Directory, Identity, Kind, StoreError, StoreFault, directory::require_empty, tables::Tables,
+    Directory, Identity, Kind, Spooler, StoreError, StoreFault,
+    directory::require_empty,
+    found,
+    log::{Change, Log, manifest},
+    volume::Folder,
 };
-
-/// How much of the log goes into one transaction.
-const BATCH_BYTES: usize = 4 << 20;
 
 /// A [`RestoreError`] without its path.
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +36,7 @@ enum Fault {
 impl Backup {
     /// Fills `dir`, which is empty or does not exist, so that `name` starts from it as a new group
     /// of one. Its application gets the backup's snapshot, views and messages, at the same
-    /// positions, and then a view of `name` alone. This blocks, and holds the snapshot in memory.
+    /// positions, and then a view of `name` alone. This blocks.
     ///
     /// Members of the old group cannot enter the new one, and neither group disturbs the other.
     ///
@@ -76,43 +77,47 @@ fn restore(
     let directory = Directory::create(dir, Kind::CONSENSUS)?;
     // A member may have used it while the backup was being checked.
     require_empty(dir)?;
-    let filled = directory.create_database(|draft| {
-        directory.write_identity_at(&owner, backup.level)?;
-        let reader = Reader::open(BufReader::new(input), Stage::Restoring, progress)?;
-        fill(draft, reader, checksum, last)
-    });
-    filled.inspect_err(|_| directory.discard()).map(|()| backup)
+    let mut restore = || {
+        // This tells the directory from one that has lost its log.
+        Folder::at(dir).create(manifest::DRAFT).map_err(StoreFault::from)?;
+        directory.sync_own_name().map_err(StoreFault::from)?;
+        directory.write_identity(&owner)?;
+        let reader = Reader::open(BufReader::new(&input), Stage::Restoring, progress)?;
+        fill(dir, reader, checksum, last.clone())
+    };
+    restore().inspect_err(|_| directory.discard()).map(|()| backup)
 }
 
-/// Stores the entries of a file that had this `checksum` when it was checked, and then `last`.
+/// Stores what a file holds that had this `checksum` when it was checked, and then `last`.
 fn fill(
-    draft: File,
+    dir: &Path,
     mut reader: Reader<'_, impl Read>,
     checksum: u32,
-    last: Write,
+    mut last: Write,
 ) -> Result<(), Fault> {
-    let tables = Tables::lay_out(draft).map_err(StoreFault::from)?;
-    let store = |write| tables.serve(vec![Request::Write(write)], None).map_err(StoreFault::from);
-    let mut keep = last.snapshot.as_ref().map_or(0, |(index, _)| *index);
-    while let Some(entries) = next_batch(&mut reader)? {
-        let count = entries.len() as u64;
-        store(Write { state: last.state.clone(), snapshot: None, keep, entries })?;
-        keep += count;
+    let (keep, _) = last.snapshot.take().unwrap_or_default();
+    let ((head, start), mut state) = (read_head(&mut reader)?, Spooler::new(Some(dir)).writer());
+    let mut piece = Some(start);
+    while let Some(bytes) = piece {
+        state.write(&bytes).map_err(StoreFault::from)?;
+        piece = reader.next_piece()?;
     }
+    let (bytes, spooled) = match state.finish().map_err(StoreFault::from)? {
+        Blob::Memory(state) => ([head, state].concat().into(), None),
+        spooled => (head, Some(spooled)),
+    };
+    let write = Write {
+        state: last.state.clone(),
+        snapshot: Some((keep, bytes)),
+        keep,
+        entries: Vec::new(),
+    };
+    let mut log = Log::draft(Folder::at(dir));
+    let entries = std::iter::from_fn(|| reader.next_entry().map_err(Fault::from).transpose());
+    found::fill(&mut log, Change { write, spooled, restart_point: None }, entries)?;
     if reader.finish()?.1 != checksum {
         return Err(BackupFault::Damaged("it changed while it was being restored".into()).into());
     }
-    store(last)?;
-    Ok(tables.close().map_err(StoreFault::from)?)
-}
-
-fn next_batch(reader: &mut Reader<'_, impl Read>) -> Result<Option<Vec<Bytes>>, BackupFault> {
-    let (mut entries, mut size) = (Vec::new(), 0);
-    while size < BATCH_BYTES
-        && let Some(entry) = reader.next_entry()?
-    {
-        size += size_of::<Bytes>() + entry.len();
-        entries.push(entry);
-    }
-    Ok((size > 0).then_some(entries))
+    log.write(last.into())?;
+    Ok(log.publish().map_err(StoreFault::from)?)
 }

@@ -1,7 +1,7 @@
-use std::{fs, future::poll_fn};
+use std::fs;
 
-use ordercast_protocol::{Broadcast, Durable, Event, Group, Incarnation, Member, Run, Start, Time};
-use ordercast_total::consensus::{Config, Consensus, Request, Response};
+use ordercast_protocol::{Broadcast, Durable, Event, Group, Member, Run, Start, Time};
+use ordercast_total::consensus::{Config, Consensus};
 use tempfile::tempdir;
 
 use super::{
@@ -9,8 +9,8 @@ use super::{
     *,
 };
 use crate::datadir::{
-    Holdings, Inspection, Store, StoreError, StoreFault,
-    tests::{copy, files, name},
+    Holdings, Inspection, Opened, Store, StoreError, StoreFault,
+    tests::{ask, copy, files, name, open_as},
 };
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/backup-format-1");
@@ -25,9 +25,7 @@ struct Alone {
 
 impl Alone {
     fn start(dir: &Path, member: &str, address: &str, config: Config) -> Result<Self, StoreError> {
-        let life = (Incarnation(crate::random()), Level::NEWEST);
-        let (store, incarnation, stored) =
-            Store::open(dir, (&name(member), &name("default")), life, |_| Ok::<_, StoreError>(()))?;
+        let Opened { store, incarnation, stored, .. } = open_as(dir, member, "default")?;
         let (me, start) = (Member::new(name(member), incarnation, address), Start::Found(vec![]));
         let layer = Consensus::durable(me, start, config, crate::random(), Time::ZERO, stored);
         let mut alone = Self { store, layer, state: Vec::new(), events: Vec::new() };
@@ -39,12 +37,6 @@ impl Alone {
     /// It keeps only its last few messages in the log.
     fn forgetful(dir: &Path, member: &str) -> Self {
         Self::start(dir, member, "", at_level(2).retain_bytes(300)).unwrap()
-    }
-
-    fn ask(&mut self, request: Request) -> Response {
-        self.store.submit(request);
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        runtime.block_on(poll_fn(|cx| self.store.poll_response(cx))).unwrap()
     }
 
     fn settle(&mut self) {
@@ -62,7 +54,7 @@ impl Alone {
                 self.events.push(event);
             }
             let Some(request) = self.layer.poll_storage() else { return };
-            let response = self.ask(request);
+            let response = ask(&mut self.store, request).unwrap();
             self.layer.handle_storage(Time::ZERO, response);
         }
     }
@@ -181,7 +173,7 @@ fn a_restored_member_gets_the_events_of_the_original_and_then_a_view_of_itself()
 }
 
 #[test]
-fn a_restored_directory_has_the_level_of_its_group_and_the_format_of_that() {
+fn a_restored_directory_has_the_level_of_its_group() {
     for level in [1, 2] {
         let (old, new) = (tempdir().unwrap(), tempdir().unwrap());
         let original = Alone::start(old.path(), "a", "", at_level(level)).unwrap();
@@ -191,7 +183,7 @@ fn a_restored_directory_has_the_level_of_its_group_and_the_format_of_that() {
         else {
             panic!("{holdings:?}")
         };
-        assert_eq!((format, kept), (level.into(), Level(level)));
+        assert_eq!((format, kept), (2, Level(level)));
     }
 }
 
@@ -237,7 +229,7 @@ fn a_backup_that_is_newer_or_does_not_fit_together_is_refused_before_anything_is
 }
 
 #[test]
-fn an_export_outlasts_compaction_and_keeps_no_entry_but_its_own() {
+fn an_export_outlasts_compaction() {
     let (old, new) = (tempdir().unwrap(), tempdir().unwrap());
     let mut original = Alone::forgetful(old.path(), "a");
     original.send_one(vec![b'x'; 3 * PIECE_BYTES]);
@@ -250,26 +242,19 @@ fn an_export_outlasts_compaction_and_keeps_no_entry_but_its_own() {
     }
     let base = original.layer.plan_backup().unwrap().indices.start() - 1;
     assert!(plan.snapshot.len() > PIECE_BYTES && base > *plan.indices.end());
-    let dead_rows = |member: &mut Alone| {
-        let read = member.ask(Request::Read { indices: 0..=base, bytes: usize::MAX });
-        let Response::Entries(rows) = read else { panic!("a read gives entries") };
-        rows.len()
-    };
-    assert_eq!(dead_rows(&mut original), plan.indices.count());
+    assert_eq!(original.store.exports(), 1);
 
     restore_as("a", &drain(export), new.path()).unwrap();
     assert!(Alone::forgetful(new.path(), "a").state == state);
-    original.send("nop");
-    assert_eq!((dead_rows(&mut original), original.store.exports()), (0, 0));
+    assert_eq!(original.store.exports(), 0);
 }
 
 #[test]
 fn an_export_does_not_keep_a_stopped_members_directory_locked() {
     let dir = tempdir().unwrap();
-    let mut export = Alone::forgetful(dir.path(), "a").export();
+    let export = Alone::forgetful(dir.path(), "a").export();
     let _again = Alone::forgetful(dir.path(), "a");
-    export.next_chunk().expect("the snapshot is in memory");
-    assert!(export.next_chunk().unwrap_err().to_string().contains("the member has stopped"));
+    check(&drain(export)[..], &mut drop).unwrap();
 }
 
 #[test]

@@ -22,10 +22,14 @@ const LARGEST_SHARE: usize = 256 * 1024;
 const ROUND_TRIP_STEP: Duration = Duration::from_millis(1);
 /// How long after its last delivery a group counts as having traffic.
 const RECENT: Duration = Duration::from_secs(1);
+/// What the groups whose logs grow divide among themselves, and the least that each keeps.
+const TOTAL_LOG_BYTES: u64 = 32 << 20;
+const LEAST_LOG_BYTES: u64 = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct Budget {
     busy: BTreeSet<ChannelId>,
+    growing: BTreeSet<ChannelId>,
     /// The last two groups to deliver, latest first, and when each did.
     deliverers: [Option<(ChannelId, Instant)>; 2],
     /// That of the longest path when it is empty, or [`Duration::MAX`] if one has not been timed.
@@ -59,5 +63,15 @@ impl Budget {
 
     pub(super) fn release(&mut self, group: ChannelId) {
         self.busy.remove(&group);
+    }
+
+    /// The more logs grow at once, the slower each does, so a share lasts about as long as ever.
+    pub(super) fn share_log_memory(&mut self, group: ChannelId, has_grown: bool) -> u64 {
+        if !has_grown {
+            self.growing.remove(&group);
+            return u64::MAX;
+        }
+        self.growing.insert(group);
+        LEAST_LOG_BYTES.max(TOTAL_LOG_BYTES / self.growing.len() as u64)
     }
 }

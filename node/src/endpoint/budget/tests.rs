@@ -34,3 +34,15 @@ fn shares_grow_with_the_path_and_have_no_limit_on_one_that_is_not_timed() {
     budget.round_trip = Duration::MAX;
     assert_eq!(budget.claim(now, OURS), usize::MAX);
 }
+
+#[test]
+fn only_the_logs_that_grow_divide_the_memory() {
+    let mut budget = Budget::default();
+    (1..100).for_each(|other| _ = budget.share_log_memory(ChannelId(other), false));
+    assert_eq!(budget.share_log_memory(OURS, true), TOTAL_LOG_BYTES);
+    (1..16).for_each(|other| _ = budget.share_log_memory(ChannelId(other), true));
+    assert_eq!(budget.share_log_memory(OURS, true), TOTAL_LOG_BYTES / 16);
+    (16..1000).for_each(|other| _ = budget.share_log_memory(ChannelId(other), true));
+    assert_eq!(budget.share_log_memory(OURS, true), LEAST_LOG_BYTES);
+    assert_eq!(budget.share_log_memory(OURS, false), u64::MAX);
+}

@@ -29,6 +29,8 @@ pub(super) struct Application {
     halt: Option<Halt>,
     ready: VecDeque<Arrival>,
     leader: Option<Name>,
+    /// The view has changed since `leader` was looked for in it.
+    is_view_new: bool,
     /// The last leader that an event has named.
     announced: Option<Name>,
     pub(super) view: Option<View>,
@@ -60,6 +62,7 @@ impl Application {
             halt: None,
             ready: VecDeque::new(),
             leader: None,
+            is_view_new: false,
             announced: None,
             view: None,
             latest_view: None,
@@ -168,7 +171,12 @@ impl Application {
 
     /// Direct traffic goes first, up to half an inbox. It takes no room from the group's events of the
     /// same turn, or a stream of large messages would keep those out. Returns the new load.
+    #[inline]
     fn take_direct(&mut self, mut load: Load) -> Load {
+        if self.handoff.switchboard.is_at_rest() {
+            self.has_direct_backlog = false;
+            return load;
+        }
         let has_room = |Load { messages, bytes }: Load| {
             Load { messages: 2 * messages, bytes: 2 * bytes }.fits_inbox()
         };
@@ -186,7 +194,7 @@ impl Application {
 
     /// Tells the direct traffic of the view that is about to be passed on.
     fn enter(&mut self, view: Option<&View>) -> usize {
-        self.view = view.cloned();
+        (self.view, self.is_view_new) = (view.cloned(), true);
         let ended = self.handoff.switchboard.handle_view(view);
         let bytes = ended.iter().map(size).sum();
         self.ready.extend(ended.into_iter().map(Arrival::Direct));
@@ -195,6 +203,10 @@ impl Application {
 
     /// Tells the watchers who leads, and with `announces` the inbox too, once that has room.
     pub(super) fn note_leader(&mut self, leader: Option<Name>, announces: bool) {
+        if leader == self.leader && !announces && !self.is_view_new {
+            return;
+        }
+        self.is_view_new = false;
         let leader =
             leader.filter(|it| self.view.as_ref().is_some_and(|view| view.find(it).is_some()));
         if leader != self.leader {
@@ -246,6 +258,7 @@ impl Application {
                 self.position = position.unwrap_or(0);
                 return state.len();
             }
+            Event::SpooledSnapshot { position, .. } => self.position = position.unwrap_or(0),
             Event::View(view) => {
                 match (names(&view.members), names(&view.observers)) {
                     (members, none) if none.is_empty() => {

@@ -105,8 +105,8 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
             }
             Awaited::Barrier(number) => {
                 if self.application.barriers_passed >= *number {
-                    let until = self.time() + deadline.saturating_duration_since(self.now);
-                    self.layer.appoint(self.time(), member, *office, until)?;
+                    let until = self.time + deadline.saturating_duration_since(self.now);
+                    self.layer.appoint(self.time, member, *office, until)?;
                     *awaited = Awaited::Outcome;
                 }
             }

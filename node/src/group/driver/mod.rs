@@ -41,7 +41,8 @@ use self::{
 use super::{bulletin::Bulletin, call::Call, handoff::Handoff, metrics::Ordering, order::Order};
 use crate::{
     RecvError, codec,
-    endpoint::{News, Plane, Tenant, Timeouts, Transport, Turn},
+    datadir::Spooler,
+    endpoint::{Latch, News, Plane, Tenant, Timeouts, Transport, Turn},
 };
 
 /// How long a leaving member tries to hand the layer what `send` had accepted. With the layer's
@@ -67,6 +68,7 @@ pub(super) struct Profile {
     pub(super) hindrance: Option<String>,
     /// Set if the application is a replica.
     pub(super) bulletin: Option<Arc<Bulletin>>,
+    pub(super) spooler: Option<Arc<Spooler>>,
 }
 
 /// What a driver needs besides its layer.
@@ -90,6 +92,7 @@ pub(super) struct Driver<L, D> {
     profile: Profile,
     application: Application,
     calls: mpsc::Receiver<Call>,
+    has_calls: Latch,
     /// Those who wait until the member is ready.
     awaiting_ready: Vec<oneshot::Sender<()>>,
     backups: Backups,
@@ -102,12 +105,15 @@ pub(super) struct Driver<L, D> {
     retires: bool,
     marker: Option<Marker>,
     usage: Usage,
+    delivered_at_upkeep: u64,
     stall: Stall,
     dispute: Dispute,
     /// The moment that the layer knows as [`Time::ZERO`].
     started: Instant,
     /// The time of the latest call from the endpoint.
     now: Instant,
+    /// The same, as the layer counts it.
+    time: Time,
     /// Whom the layer needs, or how it stands, may have changed since the last upkeep.
     is_upkeep_due: bool,
     failure: Option<RecvError>,
@@ -198,16 +204,17 @@ where
             self.serve_operator(transport, operator);
         }
         self.serve_backups(cx, transport);
-        self.disk.answer(cx, self.time(), &mut self.layer)?;
-        if self.layer.poll_timeout().is_some_and(|due| due <= self.time()) {
-            self.layer.handle_timeout(self.time());
+        self.disk.answer(cx, self.time, &mut self.layer)?;
+        let has_fetched = self.profile.spooler.as_ref().map_or(Ok(false), |it| it.take_news(cx))?;
+        if has_fetched || self.layer.poll_timeout().is_some_and(|due| due <= self.time) {
+            self.layer.handle_timeout(self.time);
         }
         let mut more = self.exchange(cx, transport);
         if self.is_marker_due() {
             return Ok(Turn::AtOnce);
         }
         self.application.note_leader(self.layer.leader(), self.profile.leader_events);
-        more |= self.serve_appointments(transport);
+        more |= !self.appointments.is_empty() && self.serve_appointments(transport);
         if !self.awaiting_ready.is_empty() && self.is_ready() {
             self.awaiting_ready.drain(..).for_each(|answer| _ = answer.send(()));
         }
@@ -239,14 +246,13 @@ where
             }
             let is_within_share = self.is_within_share(transport, round == 0 || delivered);
             let moved = delivered | self.feed(is_within_share);
-            let time = self.time();
-            while let Some(Transmit { to, message }) = self.layer.poll_transmit(time) {
+            while let Some(Transmit { to, message }) = self.layer.poll_transmit(self.time) {
                 transport.send((&to, Plane::Group), message);
             }
             // Within a turn, only handing over events gives the direct traffic more to send.
-            if round == 0 || delivered {
+            let switchboard = &self.application.handoff.switchboard;
+            if (round == 0 || delivered) && !switchboard.is_at_rest() {
                 let send = |to: Name, packet| transport.send((&to, Plane::Direct), packet);
-                let switchboard = &self.application.handoff.switchboard;
                 self.direct_due = switchboard.transmit((self.now, cx.waker()), send);
             }
             self.disk.submit(&mut self.layer);
@@ -284,6 +290,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
             profile,
             application: Application::new(handoff, metrics),
             calls,
+            has_calls: Latch::default(),
             awaiting_ready: Vec::new(),
             backups: Backups::default(),
             appointments: Vec::new(),
@@ -293,21 +300,22 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
             retires: false,
             marker,
             usage: Usage::new(now),
+            delivered_at_upkeep: 0,
             stall: Stall::default(),
             started: now,
             now,
+            time: Time::ZERO,
             is_upkeep_due: true,
             failure: None,
         }
     }
 
     fn advance_to(&mut self, now: Instant) -> Time {
-        self.now = self.now.max(now);
-        self.time()
-    }
-
-    fn time(&self) -> Time {
-        Time::ZERO + self.age()
+        if now > self.now {
+            self.now = now;
+            self.time = Time::ZERO + self.age();
+        }
+        self.time
     }
 
     /// Until the marker is written, neither the application nor a peer may learn of the group.
@@ -323,13 +331,13 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         let orders = self.application.handoff.instructions(cx);
         for (id, state) in orders.snapshots {
             self.layer.declare_state(state.is_some());
-            self.layer.provide_snapshot(id, state.unwrap_or_default());
+            self.layer.provide_blob(id, state.unwrap_or_default());
         }
         if orders.leave && self.phase == Phase::Running {
             self.phase = Phase::Draining { until: self.now + DRAIN };
         }
         // A caller that has given up needs no answer.
-        while let Poll::Ready(Some(call)) = self.calls.poll_recv(cx) {
+        while let Some(call) = self.has_calls.next(cx, &mut self.calls) {
             match call {
                 Call::Status(answer) => drop(answer.send(self.status(transport))),
                 Call::Remove(name, answer) => _ = answer.send(self.remove(&name)),
@@ -343,7 +351,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
                     self.awaiting_ready.push(answer);
                 }
                 Call::AllowLevel(level, answer) => {
-                    self.layer.allow_level(self.time(), level.min(Level::NEWEST));
+                    self.layer.allow_level(self.time, level.min(Level::NEWEST));
                     _ = answer.send(());
                 }
                 Call::Appoint(member, office, answer) => {
@@ -383,7 +391,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
 
     fn remove(&mut self, member: &Name) -> bool {
         tracing::info!("asked to remove {member}");
-        self.layer.remove(self.time(), member)
+        self.layer.remove(self.time, member)
     }
 
     fn feed(&mut self, is_within_share: bool) -> bool {
@@ -400,8 +408,8 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         if self.now >= until || is_drained {
             self.phase = Phase::Leaving;
             match self.retires {
-                true => self.layer.retire(self.time()),
-                false => self.layer.leave(self.time()),
+                true => self.layer.retire(self.time),
+                false => self.layer.leave(self.time),
             }
             return true;
         }
@@ -412,6 +420,9 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         let identity = (self.layer.group_id(), self.layer.standing());
         transport.set_level(self.layer.level());
         transport.upkeep(identity, &self.layer.contacts(), &self.layer.founders());
+        let has_delivered = mem::replace(&mut self.delivered_at_upkeep, self.application.delivered)
+            < self.application.delivered;
+        self.layer.limit_log_memory(transport.share_log_memory(has_delivered));
         let status = self.status(transport);
         // A founder's wait is no stall, and neither is the moment that founding takes after it.
         if self.age() >= self.profile.founding_wait * 3 / 2 {
@@ -423,7 +434,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
     fn deadline(&self, transport: &Transport<'_>) -> Instant {
         let mut wait = transport.upkeep_at().saturating_duration_since(self.now);
         if let Some(timeout) = self.layer.poll_timeout() {
-            wait = wait.min(timeout.since(self.time()));
+            wait = wait.min(timeout.since(self.time));
         }
         let due = self.direct_due.into_iter().fold(self.now + wait, Instant::min);
         match self.phase {

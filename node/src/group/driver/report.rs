@@ -11,7 +11,7 @@ use crate::{
     group::{
         bulletin::Bulletin,
         requests::{Reply, Request},
-        status::{PeerStatus, Status, Wait},
+        status::{PeerStatus, SnapshotProgress, SnapshotStage, Status, Wait},
     },
 };
 
@@ -44,7 +44,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
     }
 
     pub(super) fn status(&mut self, transport: &Transport<'_>) -> Status {
-        let (layer, me, time) = (self.layer.status(), &self.profile, self.time());
+        let (layer, me, time) = (self.layer.status(), &self.profile, self.time);
         let mut waits: Vec<_> =
             layer.waits.into_iter().map(|w| Wait { member: w.member, reason: w.reason }).collect();
         if self.application.is_behind {
@@ -70,6 +70,11 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         let warnings =
             self.hindrance().into_iter().chain(replica.iter().flat_map(|it| it.warnings()));
         let warnings = warnings.chain(transport.complaints()).collect();
+        let receiving = layer.transfer.map(|it| SnapshotProgress {
+            stage: SnapshotStage::Receiving,
+            bytes: it.received,
+            total: it.total,
+        });
         Status {
             name: me.name.clone(),
             group: me.group.clone(),
@@ -88,6 +93,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
             peers: layer.peers.into_iter().map(peer).collect(),
             warnings,
             replica,
+            snapshot_progress: receiving.or_else(|| bulletin?.snapshot_progress()),
         }
     }
 

@@ -72,9 +72,7 @@ impl Disk<Consensus> for Store {
     }
 
     fn submit(&mut self, layer: &mut Consensus) {
-        while let Some(request) = layer.poll_storage() {
-            Store::submit(self, request);
-        }
+        Store::submit(self, layer);
     }
 
     fn exports(&self) -> Option<usize> {

@@ -1,87 +1,139 @@
-//! A member's events, in runs that leave its driver room to work.
+//! A member's events, as its replica's thread takes them.
 
-use std::{collections::VecDeque, future::poll_fn, mem, sync::Arc};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+    task::{Context, Poll, Wake, Waker},
+    thread::{self, Thread},
+};
 
-use bytes::Bytes;
-use ordercast_protocol::SnapshotId;
+use ordercast_protocol::spool::Blob;
+use ordercast_replica::driver::Stop;
 use ordercast_view::direct;
-use tokio::task::{coop::consume_budget, yield_now};
 
+use super::{
+    copy::{Copy, Shared, lock},
+    snapshots::Snapshots,
+};
 use crate::{
     Receiver, ReplicaError,
+    datadir::Spooler,
     group::{
+        bulletin::{Activity, Bulletin},
         handoff::{Arrival, Handoff, RawEvent},
         pace::Pace,
     },
 };
 
-pub(super) struct Events {
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+pub(super) struct Events<C> {
     pub(super) handoff: Arc<Handoff>,
+    pub(super) bulletin: Arc<Bulletin>,
+    /// Ends a [`thread::park`] of the replica's thread.
+    pub(super) waker: Waker,
+    copy: Arc<Shared<C>>,
+    snapshots: Snapshots,
     taken: VecDeque<Arrival>,
     pace: Pace,
-    /// The last run was cut short, since the machine had worked for long.
-    owes_turn: bool,
     /// Dropping it makes the member leave.
     _receiver: Receiver<()>,
 }
 
-impl Events {
-    pub(super) fn new(receiver: Receiver<()>) -> Self {
-        let (handoff, taken, pace) = (receiver.handoff(), VecDeque::new(), Pace::default());
-        Self { handoff, taken, pace, owes_turn: false, _receiver: receiver }
+impl<C: Copy> Events<C> {
+    /// Call this on the replica's thread.
+    pub(super) fn new(
+        receiver: Receiver<()>,
+        copy: Arc<Shared<C>>,
+        (bulletin, spooler): (Arc<Bulletin>, Arc<Spooler>),
+    ) -> Self {
+        let (handoff, waker) = (receiver.handoff(), Arc::new(Unpark(thread::current())).into());
+        let snapshots = Snapshots::new(spooler, handoff.clone(), bulletin.clone());
+        let (taken, pace) = Default::default();
+        Self { handoff, bulletin, waker, copy, snapshots, taken, pace, _receiver: receiver }
     }
 
-    /// Call this between two runs.
-    pub(super) async fn give_way(&mut self) {
-        if mem::take(&mut self.owes_turn) {
-            yield_now().await;
-        }
-        consume_budget().await;
+    pub(super) fn copy(&self) -> &Mutex<C> {
+        &self.copy.machine
     }
 
-    /// Waits until there is an event. Gives false once the member has stopped. Cancel-safe.
-    pub(super) async fn wait(&mut self) -> Result<bool, ReplicaError> {
-        if self.taken.is_empty() {
-            let has_events = poll_fn(|cx| self.handoff.poll_events(cx, &mut self.taken)).await;
-            return has_events.map_err(ReplicaError::of_member);
+    /// Is ready once there is an event, or with false once the member has stopped.
+    pub(super) fn poll(&mut self) -> Poll<Result<bool, ReplicaError>> {
+        self.snapshots.check()?;
+        if !self.taken.is_empty() {
+            return Poll::Ready(Ok(true));
         }
-        Ok(true)
+        let cx = &mut Context::from_waker(&self.waker);
+        self.handoff.poll_events(cx, &mut self.taken).map_err(ReplicaError::of_member)
+    }
+
+    pub(super) fn wait(&mut self) -> Result<bool, ReplicaError> {
+        loop {
+            match self.poll() {
+                Poll::Ready(has_events) => return has_events,
+                Poll::Pending => thread::park(),
+            }
+        }
     }
 
     /// Passes events to `handle` until there are no more at hand, or about 10 ms have passed.
     #[inline]
     pub(super) fn run(
         &mut self,
-        mut handle: impl FnMut(RawEvent, &Self) -> Result<(), ReplicaError>,
+        mut handle: impl FnMut(&mut C, RawEvent) -> Result<(), Stop>,
     ) -> Result<(), ReplicaError> {
         // A tick that passed before this was not the machine's time.
         self.pace.has_ticked();
-        while !self.owes_turn
-            && let Some(event) = self.taken.pop_front()
-        {
+        while let Some(event) = self.taken.pop_front() {
             match event {
                 Arrival::Layer(RawEvent::Barrier) => self.handoff.pass_barrier(),
-                Arrival::Layer(event) => handle(event, self)?,
+                Arrival::Layer(RawEvent::SnapshotWanted(id)) => {
+                    self.snapshots.take(id, &self.copy)?
+                }
+                Arrival::Layer(event) => match event.snapshot() {
+                    Some((_, state)) => self.restore(state, |copy| handle(copy, event))?,
+                    None => handle(&mut lock(self.copy()), event).map_err(ReplicaError::of)?,
+                },
                 // Only this member has it, so the machine must not.
                 Arrival::Direct(direct::Event::Request { id, .. }) => {
                     self.handoff.switchboard.reply(&id, None);
                 }
                 Arrival::Direct(_) | Arrival::Leader(_) => {}
             }
-            self.owes_turn = self.pace.has_ticked();
+            if self.pace.has_ticked() {
+                break;
+            }
         }
         Ok(())
     }
 
-    pub(super) fn provide(&self, id: SnapshotId, state: Bytes) {
-        self.handoff.provide_snapshot(id, Some(state));
+    #[cold]
+    fn restore(
+        &self,
+        state: Blob,
+        restore: impl FnOnce(&mut C) -> Result<(), Stop>,
+    ) -> Result<(), ReplicaError> {
+        self.handoff.widen_inbox();
+        let size = state.size();
+        let _shown = self.bulletin.show(Activity::Restoring(state));
+        let (_closed, mut copy) = (self.copy.gate.blocking_write(), lock(self.copy()));
+        restore(&mut copy).map_err(ReplicaError::of)?;
+        self.bulletin.note_snapshot(copy.position(), size);
+        Ok(())
     }
 
     /// Leaves the group with no further event handled, and waits until the member has stopped.
-    pub(super) async fn abandon(&mut self) {
+    pub(super) fn abandon(&mut self) {
         self.handoff.abandon();
+        self.snapshots.cancel();
         self.taken.clear();
-        while let Ok(true) = self.wait().await {
+        while let Ok(true) = self.wait() {
             self.taken.clear();
         }
     }

@@ -1,33 +1,37 @@
 //! What an application can do with a replica of either kind.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use bytes::Bytes;
 use ordercast_replica::driver::{Stop, Support};
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::{RwLock, watch},
+    time::timeout,
+};
 
 use super::{
+    copy::{self, Copy, Shared, lock},
     events::Events,
     progress::{Announcer, Progress},
 };
 use crate::{
-    Config, ReplicaError, Sender, StartError, Stopped,
+    Config, Receiver, ReplicaError, Sender, StartError, Stopped,
+    datadir::Spooler,
     error::require,
     group::{bulletin::Bulletin, handoff::RawEvent},
 };
 
-/// Any longer timeout is taken as this, so that a deadline cannot overflow.
-pub(super) const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// How long a member that leaves waits for its locks to be released. After that they lapse.
 const RELEASE: Duration = Duration::from_millis(300);
 
-/// `C` is the `replica` crate's copy of the machine, which the replica's task shares.
+/// `C` is the `replica` crate's copy of the machine, which the replica's thread shares.
 pub(super) struct Handle<C> {
     presence: Arc<Presence>,
-    pub(super) copy: Arc<Mutex<C>>,
+    pub(super) copy: Arc<Shared<C>>,
+    pub(super) bulletin: Arc<Bulletin>,
     pub(super) progress: watch::Receiver<Progress>,
 }
 
@@ -52,35 +56,77 @@ pub(super) struct Tenant<V> {
     pub(super) vetter: V,
 }
 
-pub(super) fn lock<C>(copy: &Mutex<C>) -> MutexGuard<'_, C> {
-    copy.lock().expect("the state machine has panicked")
+/// A member whose events nobody takes yet.
+pub(super) struct Started {
+    sender: Sender<()>,
+    receiver: Receiver<()>,
+    pub(super) bulletin: Arc<Bulletin>,
+    spooler: Arc<Spooler>,
 }
 
-impl<C> Handle<C> {
-    /// Starts the member. The rest is for the task that is to apply its events.
-    pub(super) async fn start(
+impl Started {
+    pub(super) async fn new(
         mut config: Config,
-        copy: C,
         tenant: Tenant<impl FnMut(&RawEvent) -> Result<(), Stop> + Send + 'static>,
-    ) -> Result<(Self, Events, Announcer), StartError> {
+    ) -> Result<Self, StartError> {
         let needs = "a state machine needs a total order: sequencer, vote or consensus";
         require(config.order.is_total(), needs)?;
         let (bulletin, vetter) =
             (Arc::new(Bulletin::new(tenant.support)), Mutex::new(tenant.vetter));
-        let (announcer, progress) = Announcer::new(bulletin.clone(), config.after.unwrap_or(0));
+        let spooler = Spooler::new(config.data_dir.as_deref());
         let settings = &mut config.application;
         settings.has_state = Some(true);
         settings.founding_state = tenant.founding_state;
         settings.safe_here = true;
-        settings.bulletin = Some(bulletin);
+        settings.bulletin = Some(bulletin.clone());
+        settings.spooler = Some(spooler.clone());
         settings.vet =
             Some(Arc::new(move |event| Ok(lock(&vetter)(event).map_err(ReplicaError::of)?)));
         let (sender, receiver) = config.start().await?;
-        let presence = Arc::new(Presence { sender, is_leaving: watch::Sender::new(false) });
-        let copy = Arc::new(Mutex::new(copy));
-        Ok((Self { presence, copy, progress }, Events::new(receiver), announcer))
+        Ok(Self { sender, receiver, bulletin, spooler })
     }
 
+    /// Starts the thread on which `serve` takes the events, until the member stops.
+    pub(super) fn serve<C: Copy>(
+        self,
+        copy: C,
+        serve: impl FnOnce(&mut Events<C>, &Announcer) -> Result<(), ReplicaError> + Send + 'static,
+    ) -> Result<Handle<C>, StartError> {
+        let Self { sender, receiver, bulletin, spooler } = self;
+        let (announcer, progress) = Announcer::new(copy.position());
+        bulletin.set_applied(copy.position());
+        let copy = Arc::new(Shared { machine: Mutex::new(copy), gate: RwLock::new(()) });
+        let (theirs, services) = (copy.clone(), (bulletin.clone(), spooler));
+        let work = move || {
+            let mut events = Events::new(receiver, theirs, services);
+            let outcome = serve(&mut events, &announcer);
+            if let Err(error) = &outcome {
+                tracing::error!("the replica stops: {error}");
+                // Going on would pass barriers, and answer requests for a state that is behind or wrong.
+                events.abandon();
+            }
+            // Once it has heard of the end, the application holds the machine alone.
+            drop(events);
+            announcer.end(outcome);
+        };
+        copy::spawn("ordercast-replica", work).map_err(ReplicaError::of_thread)?;
+        let presence = Arc::new(Presence { sender, is_leaving: watch::Sender::new(false) });
+        Ok(Handle { presence, copy, bulletin, progress })
+    }
+}
+
+/// Runs the application's code for a start, away from the runtime.
+pub(super) async fn prepare<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Stop> + Send + 'static,
+) -> Result<T, ReplicaError> {
+    match tokio::task::spawn_blocking(work).await.map_err(|it| it.try_into_panic()) {
+        Ok(prepared) => prepared.map_err(ReplicaError::of),
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_)) => Err(ReplicaError::Aborted),
+    }
+}
+
+impl<C> Handle<C> {
     pub(super) fn sender(&self) -> &Sender<()> {
         &self.presence.sender
     }
@@ -120,6 +166,7 @@ impl<C> Clone for Handle<C> {
         Self {
             presence: self.presence.clone(),
             copy: self.copy.clone(),
+            bulletin: self.bulletin.clone(),
             progress: self.progress.clone(),
         }
     }
@@ -131,19 +178,24 @@ macro_rules! common_methods {
         /// Looks at this member's copy, which may lag. Call [`barrier`](Self::barrier) first for a
         /// linearizable read.
         ///
+        /// This blocks while the machine is at work. If its `snapshot` or `restore` is slow, use
+        /// [`read_at`](Self::read_at) with position 0, which waits without blocking the runtime.
+        ///
         /// # Panics
         /// If the state machine has panicked, and so may be in any state.
         pub fn read<R>(&self, look: impl FnOnce(&M) -> R) -> R {
-            look($crate::group::replica::handle::lock(&self.handle.copy).machine())
+            look($crate::group::replica::copy::lock(&self.handle.copy.machine).machine())
+        }
+
+        async fn read_when_free<R>(&self, look: impl FnOnce(&M) -> R) -> R {
+            let _open = self.handle.copy.gate.read().await;
+            self.read(look)
         }
 
         /// The last position that this copy holds. After a command or a read, it is one that includes
         /// what the caller saw, to be passed to [`read_at`](Self::read_at) at any member.
-        ///
-        /// # Panics
-        /// If the state machine has panicked.
         pub fn position(&self) -> u64 {
-            $crate::group::replica::handle::lock(&self.handle.copy).position()
+            self.handle.bulletin.applied()
         }
 
         /// Looks at this member's copy once it holds `position`. It sends nothing, and it waits for as
@@ -157,7 +209,7 @@ macro_rules! common_methods {
             look: impl FnOnce(&M) -> R,
         ) -> Result<R, $crate::Stopped> {
             self.handle.until(|progress| progress.position >= position).await?;
-            Ok(self.read(look))
+            Ok(self.read_when_free(look).await)
         }
 
         /// Waits until `look` finds something in this member's copy. It looks now and after changes, but
@@ -173,7 +225,7 @@ macro_rules! common_methods {
             self.joined().await?;
             let mut changes = self.changes();
             loop {
-                if let Some(found) = self.read(&mut look) {
+                if let Some(found) = self.read_when_free(&mut look).await {
                     return Ok(found);
                 }
                 changes.next().await?;

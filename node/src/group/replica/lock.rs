@@ -7,7 +7,8 @@ use tokio::{
     time::{Instant, sleep_until, timeout_at},
 };
 
-use super::{handle::LONGEST_TIMEOUT, versioned::Replicated};
+use super::versioned::Replicated;
+use crate::group::LONGEST_TIMEOUT;
 use crate::{
     CommandError, Embeds, Stopped,
     locks::{Command, Locks, Standing},

@@ -1,12 +1,17 @@
 //! Runs a user's state machine on a member. The `replica` crate decides what the machine holds, and
 //! this carries its events, its messages and the time.
+//!
+//! The machine has a thread of its own, and each snapshot another. So nothing of the application's runs
+//! on the runtime that sends the member's heartbeats.
 
+mod copy;
 mod events;
 mod handle;
 mod lock;
 mod map_watch;
 mod plain;
 mod progress;
+mod snapshots;
 mod versioned;
 mod versioned_task;
 

@@ -7,19 +7,21 @@ use std::{
     time::Duration,
 };
 
-use ordercast_replica::driver::{Follower, Support};
+use ordercast_replica::driver::{Follower, Stop, Support};
 use tokio::{
     sync::oneshot,
     time::{Instant, timeout_at},
 };
 
 use super::{
+    copy::lock,
     events::Events,
-    handle::{Handle, LONGEST_TIMEOUT, Tenant, common_methods, lock},
+    handle::{Handle, Started, Tenant, common_methods, prepare},
     progress::Announcer,
 };
 use crate::{
-    Config, ReplicaError, SendError, StartError, StateMachine, Stopped, group::handoff::RawEvent,
+    Config, ReplicaError, SendError, StartError, StateMachine, Stopped,
+    group::{LONGEST_TIMEOUT, bulletin::Bulletin, handoff::RawEvent},
 };
 
 /// One for each own command under way, oldest first. Dropping one means "outcome unknown".
@@ -60,17 +62,16 @@ impl Config {
     pub async fn replicate<M: StateMachine>(self, machine: M) -> Result<Replica<M>, StartError> {
         let position = self.after.unwrap_or(0);
         let follower = Follower::new(machine, position, self.application.skipped.clone());
-        let state = follower.snapshot().map_err(ReplicaError::of)?;
+        let (state, follower) = prepare(move || Ok((follower.snapshot()?, follower))).await?;
         let tenant = Tenant {
             support: Support::of_state_machine(),
             founding_state: (position == 0).then_some(state),
             vetter: follower.vetter(),
         };
-        let (handle, events, announcer) = Handle::start(self, follower, tenant).await?;
-        let (follower, callers) = (handle.copy.clone(), Callers::default());
-        let task =
-            Task { follower, callers: callers.clone(), announcer, is_inside: false, changes: 0 };
-        tokio::spawn(task.run(events));
+        let (started, callers) = (Started::new(self, tenant).await?, Callers::default());
+        let bulletin = started.bulletin.clone();
+        let task = Task::<M> { callers: callers.clone(), bulletin, is_inside: false, changes: 0 };
+        let handle = started.serve(follower, |events, announcer| task.follow(events, announcer))?;
         Ok(Replica { handle, callers })
     }
 }
@@ -130,60 +131,51 @@ impl<M: StateMachine> fmt::Debug for Replica<M> {
 
 /// Applies the member's events.
 struct Task<M: StateMachine> {
-    follower: Arc<Mutex<Follower<M>>>,
     callers: Callers<M::Output>,
-    announcer: Announcer,
+    bulletin: Arc<Bulletin>,
     is_inside: bool,
     changes: u64,
 }
 
 impl<M: StateMachine> Task<M> {
-    async fn run(mut self, mut events: Events) {
-        let outcome = self.follow(&mut events).await;
-        self.announcer.end(outcome, &mut events).await;
-    }
-
-    async fn follow(&mut self, events: &mut Events) -> Result<(), ReplicaError> {
-        while events.wait().await? {
-            events.run(|event, events| self.handle(event, events))?;
-            let position = lock(&self.follower).position();
-            self.announcer.advance(self.is_inside, position, self.changes);
-            events.give_way().await;
+    fn follow(
+        mut self,
+        events: &mut Events<Follower<M>>,
+        announcer: &Announcer,
+    ) -> Result<(), ReplicaError> {
+        while events.wait()? {
+            events.run(|follower, event| self.handle(follower, event))?;
+            announcer.advance(self.is_inside, self.bulletin.applied(), self.changes);
         }
         Ok(())
     }
 
     #[inline]
-    fn handle(&mut self, event: RawEvent, events: &Events) -> Result<(), ReplicaError> {
+    fn handle(&mut self, follower: &mut Follower<M>, event: RawEvent) -> Result<(), Stop> {
         let next_caller = || lock(&self.callers).pop_front();
         match event {
             RawEvent::Deliver(delivery) => {
                 let caller = delivery.own.then(next_caller).flatten();
-                let output = lock(&self.follower).apply(&delivery).map_err(ReplicaError::of)?;
+                let output = follower.apply(&delivery)?;
+                self.bulletin.set_applied(follower.position());
                 self.changes += u64::from(output.is_some());
                 if let Some((caller, output)) = caller.zip(output) {
                     let _ = caller.send(output);
                 }
             }
-            RawEvent::Snapshot { position, state } => {
-                let position = position.unwrap_or(0);
-                lock(&self.follower).restore(position, &state).map_err(ReplicaError::of)?;
-                self.announcer.bulletin.note_snapshot(position, state.len());
-                self.changes += 1;
-            }
-            RawEvent::SnapshotWanted(id) => {
-                let follower = lock(&self.follower);
-                let state = follower.snapshot().map_err(ReplicaError::of)?;
-                self.announcer.bulletin.note_snapshot(follower.position(), state.len());
-                events.provide(id, state);
-            }
             RawEvent::Unconfirmed(_) => drop(next_caller()),
             RawEvent::View(_) => {
                 self.is_inside = true;
-                self.announcer.bulletin.set_version(0);
+                self.bulletin.set_version(0);
             }
             RawEvent::Excluded => self.is_inside = false,
-            _ => {}
+            other => {
+                if let Some((position, state)) = other.snapshot() {
+                    follower.restore(position.unwrap_or(0), &state)?;
+                    self.bulletin.set_applied(follower.position());
+                    self.changes += 1;
+                }
+            }
         }
         Ok(())
     }

@@ -1,11 +1,8 @@
 //! How far a replica has come, for those who wait on it.
 
-use std::sync::Arc;
-
 use tokio::sync::watch;
 
-use super::events::Events;
-use crate::{ReplicaError, Stopped, group::bulletin::Bulletin};
+use crate::{ReplicaError, Stopped};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Progress {
@@ -16,21 +13,18 @@ pub(super) struct Progress {
     pub(super) end: Option<Result<(), ReplicaError>>,
 }
 
-/// The task's end.
+/// The end that the replica's thread has.
 pub(super) struct Announcer {
     progress: watch::Sender<Progress>,
-    pub(super) bulletin: Arc<Bulletin>,
 }
 
 impl Announcer {
-    pub(super) fn new(bulletin: Arc<Bulletin>, position: u64) -> (Self, watch::Receiver<Progress>) {
+    pub(super) fn new(position: u64) -> (Self, watch::Receiver<Progress>) {
         let (progress, watcher) = watch::channel(Progress { position, ..Progress::default() });
-        bulletin.set_applied(position);
-        (Self { progress, bulletin }, watcher)
+        (Self { progress }, watcher)
     }
 
     pub(super) fn advance(&self, is_inside: bool, position: u64, changes: u64) {
-        self.bulletin.set_applied(position);
         self.progress.send_if_modified(|it| {
             let before = (it.is_inside, it.position, it.changes);
             (it.is_inside, it.position, it.changes) = (is_inside, position, changes);
@@ -38,12 +32,7 @@ impl Announcer {
         });
     }
 
-    pub(super) async fn end(&self, outcome: Result<(), ReplicaError>, events: &mut Events) {
-        if let Err(error) = &outcome {
-            tracing::error!("the replica stops: {error}");
-            // Going on would pass barriers, and answer requests for a state that is behind or wrong.
-            events.abandon().await;
-        }
+    pub(super) fn end(&self, outcome: Result<(), ReplicaError>) {
         self.progress.send_modify(|progress| progress.end = Some(outcome));
     }
 }

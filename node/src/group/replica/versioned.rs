@@ -1,20 +1,29 @@
 //! A member that keeps a [`Machine`].
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use ordercast_replica::driver::{Encoded, LEAST_LEVEL, Replicator, Settings, Summary, Support};
+use ordercast_replica::driver::{
+    Encoded, LEAST_LEVEL, Replicator, Saved, SessionClock, Settings, Stop, Summary, Support,
+};
 use tokio::{
     sync::{Semaphore, mpsc, oneshot, watch},
     time::{Instant, timeout_at},
 };
 
 use super::{
-    handle::{Handle, LONGEST_TIMEOUT, Tenant, common_methods, lock},
-    versioned_task::{Caller, Clocks, Request, Task},
+    copy::lock,
+    handle::{Handle, Started, Tenant, common_methods, prepare},
+    versioned_task::{Caller, Clocks, Copy, Request, Task},
 };
 use crate::{
-    CommandError, CommandId, Config, Machine, ReplicaError, Session, StartError, Stopped,
+    CommandError, CommandId, Config, Machine, Session, StartError, Stopped, StoredMachine,
+    datadir::Resume,
     error::{parse_name, require},
+    group::LONGEST_TIMEOUT,
     random,
 };
 
@@ -28,11 +37,12 @@ const LEAST_MESSAGE_LIMIT: usize = 128 << 10;
 /// One member's copy of a [`Machine`], from [`Config::start_machine`]. Clones share it, and the member
 /// leaves when the last is dropped.
 pub struct Replicated<M: Machine> {
-    pub(super) handle: Handle<Replicator<M, Caller<M>>>,
+    pub(super) handle: Handle<Copy<M>>,
     /// Every command in it holds some of `room`.
     requests: mpsc::UnboundedSender<Request<M>>,
     room: Arc<Semaphore>,
     summary: watch::Receiver<Summary>,
+    session_clock: Arc<Mutex<SessionClock>>,
     clocks: Clocks,
 }
 
@@ -46,24 +56,66 @@ impl Config {
     /// The order is not total, a setting does not suit a machine, the code cannot read its own
     /// snapshot or what the data directory holds, or [`start`](Self::start) fails.
     pub async fn start_machine<M: Machine>(self, machine: M) -> Result<Replicated<M>, StartError> {
+        self.start_replicator(|settings| Ok(Replicator::new(machine, settings))).await
+    }
+
+    /// Like [`start_machine`](Self::start_machine), for a machine that keeps its state on disk. After
+    /// a restart it gets only the commands that it has not [saved](StoredMachine::save).
+    ///
+    /// Its store goes with the member's [data directory](Self::data_dir). Beside any other, it is
+    /// replaced by the group's state, and the member never founds a group.
+    ///
+    /// # Errors
+    /// There is no data directory, the code cannot read the machine's bookmark, or as for
+    /// `start_machine`.
+    pub async fn start_stored_machine<M: StoredMachine>(
+        self,
+        machine: M,
+    ) -> Result<Replicated<M>, StartError> {
+        require(self.data_dir.is_some(), "a `StoredMachine` needs a data directory for its log")?;
+        self.start_replicator(|settings| Replicator::stored(machine, settings)).await
+    }
+
+    async fn start_replicator<M: Machine>(
+        mut self,
+        make: impl FnOnce(Settings) -> Result<Copy<M>, Stop> + Send + 'static,
+    ) -> Result<Replicated<M>, StartError> {
         self.check_for::<M>()?;
         let mut settings = Settings::new(parse_name(self.name())?, random());
         settings.hold_version = self.application.hold_version.unwrap_or(u32::MAX);
         settings.skipped = self.application.skipped.clone();
         settings.max_message_bytes = self.max_message_bytes;
-        let replicator = Replicator::new(machine, settings);
-        let tenant = Tenant {
-            support: Support::of::<M>(),
-            founding_state: Some(replicator.snapshot().map_err(ReplicaError::of)?),
-            vetter: replicator.vetter(),
+        let make = move || {
+            let replicator = make(settings)?;
+            let state = (replicator.saved() == Saved::Nothing).then(|| replicator.snapshot());
+            Ok((state.transpose()?, replicator))
         };
+        let (founding_state, mut replicator) = prepare(make).await?;
+        self.application.has_history = founding_state.is_none();
+        if let Saved::Position(incarnation, position) = replicator.saved() {
+            self.application.resume = Some(Resume { position, incarnation: Some(incarnation) });
+        }
+        let tenant =
+            Tenant { support: Support::of::<M>(), founding_state, vetter: replicator.vetter() };
+        let started = Started::new(self, tenant).await?;
+        let bulletin = started.bulletin.clone();
+        bulletin.incarnation.get().into_iter().for_each(|it| replicator.bind(*it));
+        bulletin.post(&replicator.summary());
+
         let (publisher, summary) = watch::channel(replicator.summary());
-        let (handle, events, announcer) = Handle::start(self, replicator, tenant).await?;
         let ((requests, inbox), clocks) = (mpsc::unbounded_channel(), Clocks::start());
-        let task = Task::new(handle.copy.clone(), inbox, (announcer, publisher), clocks);
-        tokio::spawn(task.run(events));
+        let session_clock = Arc::<Mutex<_>>::default();
+        let task = Task {
+            requests: inbox,
+            bulletin,
+            summary: publisher,
+            session_clock: session_clock.clone(),
+            clocks,
+            is_inside: false,
+        };
+        let handle = started.serve(replicator, |events, announcer| task.run(events, announcer))?;
         let room = Arc::new(Semaphore::new(ROOM as usize));
-        Ok(Replicated { handle, requests, room, summary, clocks })
+        Ok(Replicated { handle, requests, room, summary, session_clock, clocks })
     }
 
     fn check_for<M: Machine>(&self) -> Result<(), StartError> {
@@ -115,11 +167,8 @@ impl<M: Machine> Replicated<M> {
     }
 
     /// Begins a series of ids for [`execute_once`](Self::execute_once). It sends nothing.
-    ///
-    /// # Panics
-    /// If the machine has panicked.
     pub fn session(&self) -> Session {
-        Session::new(lock(&self.handle.copy).session_time(self.clocks.now()), random())
+        Session::new(lock(&self.session_clock).time(self.clocks.now()), random())
     }
 
     async fn submit(
@@ -195,6 +244,7 @@ impl<M: Machine> Clone for Replicated<M> {
             requests: self.requests.clone(),
             room: self.room.clone(),
             summary: self.summary.clone(),
+            session_clock: self.session_clock.clone(),
             clocks: self.clocks,
         }
     }

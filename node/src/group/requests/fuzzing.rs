@@ -38,6 +38,7 @@ pub fn samples(old: bool) -> [Vec<u8>; 2] {
         peers: vec![PeerStatus { name: name.clone(), linked: true, lag: 1, silent_for: None }],
         warnings: vec!["w".into()],
         replica: None,
+        snapshot_progress: None,
     };
     let (request, reply) = (Request::Remove(name), Reply::Status(Box::new(status)));
     [request.encode(version(old)), reply.encode(version(old))].map(|it| it.unwrap().into())

@@ -113,5 +113,6 @@ pub(super) fn read_reply(bytes: &[u8]) -> io::Result<Reply> {
         peers: record.peers.into_iter().map(peer).collect(),
         warnings: record.warnings,
         replica: None,
+        snapshot_progress: None,
     })))
 }

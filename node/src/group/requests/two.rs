@@ -13,7 +13,7 @@ use crate::{
         invalid, printable,
         wire::two::{read, write},
     },
-    group::status::{PeerStatus, Status, Wait, reason},
+    group::status::{PeerStatus, SnapshotProgress, SnapshotStage, Status, Wait, reason},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +56,15 @@ struct StatusRecord {
     warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     replica: Option<ReplicaRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot_progress: Option<ProgressRecord>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ProgressRecord {
+    stage: String,
+    bytes: u64,
+    total: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -187,6 +196,13 @@ impl From<Status> for StatusRecord {
             peers: status.peers.into_iter().map(peer).collect(),
             warnings: status.warnings,
             replica: status.replica.map(Into::into),
+            snapshot_progress: status.snapshot_progress.map(
+                |SnapshotProgress { stage, bytes, total }| ProgressRecord {
+                    stage: stage.keyword().into(),
+                    bytes,
+                    total,
+                },
+            ),
         }
     }
 }
@@ -234,6 +250,12 @@ impl TryFrom<StatusRecord> for Status {
             peers: record.peers.into_iter().map(peer).collect(),
             warnings,
             replica: record.replica.map(Into::into),
+            snapshot_progress: record.snapshot_progress.and_then(
+                |ProgressRecord { stage, bytes, total }| {
+                    let stage = SnapshotStage::ALL.into_iter().find(|it| it.keyword() == stage)?;
+                    Some(SnapshotProgress { stage, bytes, total })
+                },
+            ),
         })
     }
 }

@@ -2,6 +2,8 @@
 
 mod commands;
 mod digests;
+mod large;
+mod on_disk;
 #[path = "../../../examples/job_queue/queue.rs"]
 mod queue;
 mod ready_made;

@@ -5,7 +5,7 @@ use std::{any::Any, rc::Rc};
 use bytes::Bytes;
 use ordercast_protocol::Time;
 use ordercast_replica::{
-    Codec, CodecError, CommandError, Context, Machine, Reader, Timestamp, Writer,
+    Codec, CodecError, CommandError, Context, Machine, Parts, Reader, Timestamp, Writer,
     driver::{Encoded, Now, Replicator, Stop, Summary, Support, decode_with, encode_with},
 };
 
@@ -90,7 +90,7 @@ impl<M: Machine> Replica for Replicator<Watched<M>, usize> {
     }
 
     fn session_time(&self, now: Now) -> Timestamp {
-        self.session_time(now)
+        self.session_clock().time(now)
     }
 
     fn machine(&self) -> &dyn Any {
@@ -157,6 +157,14 @@ impl<M: Machine> Machine for Watched<M> {
 
     fn restore(&mut self, snapshot: M::Snapshot) {
         self.inner.restore(snapshot);
+    }
+
+    fn snapshot_parts(&self, version: u32) -> Option<Parts<M::Snapshot>> {
+        self.inner.snapshot_parts(version)
+    }
+
+    fn restore_parts(&mut self, parts: &mut dyn Iterator<Item = M::Snapshot>) {
+        self.inner.restore_parts(parts);
     }
 
     fn version_for(command: &M::Command) -> u32 {

@@ -60,7 +60,7 @@ impl<M: StateMachine<Output: Serialize>> Replica for Driven<M> {
             }
             Event::Unconfirmed(_) => answer(Err(CommandError::Unconfirmed)),
             Event::Snapshot { position, state } => {
-                self.follower.restore(position.unwrap_or(0), &state)?;
+                self.follower.restore(position.unwrap_or(0), &state.into())?;
             }
             Event::View(_) => self.is_inside = true,
             Event::Excluded => self.is_inside = false,

@@ -34,8 +34,20 @@ pub fn tight_consensus(seed: u64) -> consensus::Config {
 /// # Errors
 /// The system is not Linux.
 pub fn resident_kib() -> io::Result<u64> {
+    memory_kib("VmRSS:")
+}
+
+/// The most memory that this process has had.
+///
+/// # Errors
+/// The system is not Linux.
+pub fn peak_resident_kib() -> io::Result<u64> {
+    memory_kib("VmHWM:")
+}
+
+fn memory_kib(field: &str) -> io::Result<u64> {
     let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    let line = status.lines().find_map(|line| line.strip_prefix(field));
     let kib = line.and_then(|line| line.split_whitespace().next()?.parse().ok());
     kib.ok_or_else(|| io::ErrorKind::Unsupported.into())
 }

@@ -188,11 +188,16 @@ pub(crate) struct Snapshot {
     pub(crate) at: LogId,
     head: Bytes,
     pub(crate) state: Blob,
+    size: u64,
 }
 
 impl Snapshot {
     pub(crate) fn new(applied: &AppliedState, state: Blob) -> Self {
-        Self { at: applied.at, head: applied.encode(), state }
+        Self::of_parts(applied.at, applied.encode(), state)
+    }
+
+    fn of_parts(at: LogId, head: Bytes, state: Blob) -> Self {
+        Self { at, size: head.len() as u64 + state.size(), head, state }
     }
 
     /// The snapshot in `bytes`, or in those and then `spooled`.
@@ -200,7 +205,7 @@ impl Snapshot {
         let (applied, length) = AppliedState::decode(bytes)?;
         let is_whole = spooled.is_none() || length == bytes.len();
         let state = spooled.unwrap_or_else(|| bytes.slice(length..).into());
-        is_whole.then(|| (Self { at: applied.at, head: bytes.slice(..length), state }, applied))
+        is_whole.then(|| (Self::of_parts(applied.at, bytes.slice(..length), state), applied))
     }
 
     /// Whether `bytes` are the start of a snapshot above the first level.
@@ -213,7 +218,7 @@ impl Snapshot {
     }
 
     pub(crate) fn size(&self) -> u64 {
-        self.head.len() as u64 + self.state.size()
+        self.size
     }
 
     /// The application's part has no bytes, so it may come from one that has no state.

@@ -4,6 +4,8 @@
 //! The leader answers once a majority has been in its term *after the request was made*. No later
 //! leader can have committed anything before then, since it would need a majority in a later term.
 //! So all that was delivered anywhere is in this leader's log, up to that index. No clock is trusted.
+//!
+//! Like a marker in the log, such a barrier also follows the member's own earlier messages.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -13,6 +15,7 @@ use rand::Rng;
 use crate::{
     context::Context,
     log::Key,
+    proposals::{Mark, Proposals},
     wire::{Call, Peer},
 };
 
@@ -21,8 +24,8 @@ use crate::{
 pub(crate) struct Reads {
     unasked: usize,
     request: Option<Request>,
-    /// How many barriers each index stands for.
-    granted: VecDeque<(u64, usize)>,
+    /// The requests that have been answered, each with its index.
+    granted: VecDeque<(u64, Request)>,
 }
 
 #[derive(Debug, Clone)]
@@ -30,6 +33,7 @@ struct Request {
     /// Random, so that an answer to an earlier request, or to an earlier start, cannot fit it.
     id: u64,
     barriers: usize,
+    own_messages: Option<Mark>,
     /// In which term it was last sent, and when.
     sent: Option<(u64, Time)>,
 }
@@ -42,15 +46,15 @@ impl Reads {
     /// Gives up the barriers that have not been reached, and says how many those are.
     pub(crate) fn withdraw(&mut self) -> usize {
         let Self { unasked, request, granted } = std::mem::take(self);
-        let granted = granted.iter().map(|(_, count)| count).sum::<usize>();
-        unasked + request.map_or(0, |request| request.barriers) + granted
+        let asked = granted.into_iter().map(|(_, request)| request).chain(request);
+        unasked + asked.map(|request| request.barriers).sum::<usize>()
     }
 
     /// The id of a request for the leader: a new one, or one that may have been lost.
-    pub(crate) fn next_request(&mut self, cx: &mut Context) -> Option<u64> {
+    pub(crate) fn next_request(&mut self, cx: &mut Context, own: &Proposals) -> Option<u64> {
         if self.request.is_none() && self.unasked > 0 {
             let (id, barriers) = (cx.rng.next_u64(), std::mem::take(&mut self.unasked));
-            self.request = Some(Request { id, barriers, sent: None });
+            self.request = Some(Request { id, barriers, own_messages: own.mark(), sent: None });
         }
         let is_recent =
             |(term, at)| term == cx.engine.term() && cx.now.since(at) < cx.config.heartbeat;
@@ -61,12 +65,15 @@ impl Reads {
 
     pub(crate) fn handle_index(&mut self, id: u64, index: u64) {
         let request = self.request.take_if(|request| request.id == id);
-        self.granted.extend(request.map(|request| (index, request.barriers)));
+        self.granted.extend(request.map(|request| (index, request)));
     }
 
     /// How many barriers are reached, now that the log is applied up to `applied`.
-    pub(crate) fn pop_reached(&mut self, applied: u64) -> Option<usize> {
-        self.granted.pop_front_if(|(index, _)| *index <= applied).map(|(_, count)| count)
+    pub(crate) fn pop_reached(&mut self, applied: u64, own: &Proposals) -> Option<usize> {
+        let is_reached = |(index, request): &mut (u64, Request)| {
+            *index <= applied && request.own_messages.is_none_or(|mark| own.has_passed(mark))
+        };
+        self.granted.pop_front_if(is_reached).map(|(_, request)| request.barriers)
     }
 }
 

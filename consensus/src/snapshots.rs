@@ -16,6 +16,7 @@ use crate::{
     context::Context,
     donors::Donors,
     log::{Log, LogId},
+    replication::Replication,
 };
 
 /// Compaction keeps three at most. Only a stream of joiners asks for more.
@@ -123,20 +124,21 @@ impl Snapshots {
         }
     }
 
-    /// Forgets old entries up to `applied`, but not past `awaited`, if snapshots are taken on demand.
-    pub(crate) fn trim(&self, cx: &mut Context, applied: LogId, awaited: Option<LogId>) {
+    /// Forgets old entries up to `applied`, if snapshots are taken on demand. It keeps what `followers`
+    /// are waited for, and for one that has had a snapshot up to as much as the state again.
+    pub(crate) fn trim(&self, cx: &mut Context, applied: LogId, followers: Option<&Replication>) {
+        let Some(base) = self.base().filter(|base| is_on_demand(cx, base)) else { return };
         let (last, retain) = (cx.log.last(), cx.retain_bytes());
-        // Whoever is being sent the last snapshot needs the log after it, and may be waited for by nobody.
-        let is_outdated =
-            |base: &Snapshot| is_on_demand(cx, base) && last.bytes_since(base.at) > base.size();
         let is_in_use = self.asked.is_some() || !self.waiting.is_empty();
-        if is_in_use
-            || !self.base().is_some_and(is_outdated)
-            || last.bytes_since(cx.log.base()) / 3 <= retain / 2
-        {
+        if is_in_use || last.bytes_since(cx.log.base()) / 3 <= retain / 2 {
             return;
         }
-        let limit = awaited.map_or(applied, |held| held.min(applied));
+        let catching_up = followers.into_iter().flat_map(|it| it.catching_up(cx));
+        let catching_up = catching_up
+            .filter(|held| last.bytes_since(*held) <= base.size().saturating_add(retain));
+        let limit = catching_up
+            .chain(followers.and_then(|it| it.slowest_awaited(cx)))
+            .fold(applied, LogId::min);
         let entries = cx.log.after(cx.log.base().index).map(|entry| entry.at);
         let old =
             entries.take_while(|at| at.index <= limit.index && last.bytes_since(*at) >= retain);
@@ -167,15 +169,16 @@ fn is_on_demand(cx: &Context, newest: &Snapshot) -> bool {
 /// cut into equal stretches, and each voter has its own place within a stretch.
 fn is_routine_due(cx: &Context, newest: &Snapshot, at: LogId) -> bool {
     let least = (cx.retain_bytes() / 2).max(1);
+    let earliest = newest.at.offset.saturating_add(least.max(newest.size()) / 2);
+    if at.offset <= earliest {
+        return false;
+    }
     // A large state is taken less often, so that its cost a message stays about constant. Going by
     // powers of two lets members agree on the stretch although their snapshots differ.
     let stretch = least << (newest.size() / least).max(1).ilog2();
-    if at.bytes_since(newest.at) <= stretch / 2 {
-        return false;
-    }
     let voters = &cx.log.configuration().voters;
     let rank = voters.iter().position(|voter| voter.key() == cx.key).unwrap_or(0);
     let shift = stretch / voters.len().max(1) as u64 * rank as u64;
-    let number = |at: LogId| at.offset.saturating_add(shift) / stretch;
-    number(at) > number(newest.at)
+    let number = |offset: u64| offset.saturating_add(shift) / stretch;
+    number(at.offset) > number(earliest)
 }

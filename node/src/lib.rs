@@ -88,9 +88,9 @@ pub use ordercast_replica::{
 };
 pub use ordercast_view::direct::{NoReply, Replies, Until};
 
-/// The node's messages travel as postcard, with the same guards as a replica's commands.
+/// Messages travel as postcard. An application's have the same guards as a replica's commands.
 mod codec {
-    pub(crate) use ordercast_replica::driver::{decode, encode};
+    pub(crate) use ordercast_replica::driver::{decode, decode_flat, encode, encode_flat};
 }
 
 /// A number from the operating system's random source, for ids and seeds.

@@ -98,7 +98,10 @@ impl<M: Machine> Applier<M> {
     }
 
     pub(crate) fn save(&mut self) {
-        if let Some(bookmarks) = self.bookmarks.as_mut().filter(|it| !it.is_void) {
+        // Before any event, the machine has only what this process gave it, which is no position of a log.
+        if let Some(bookmarks) =
+            self.bookmarks.as_mut().filter(|it| !it.is_void && self.state.position > 0)
+        {
             bookmarks.save(&mut self.machine, &self.state);
         }
     }

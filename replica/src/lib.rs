@@ -76,7 +76,7 @@ pub use timestamp::Timestamp;
 pub mod driver {
     pub use crate::{
         bookmarks::Saved,
-        codec::compact::{decode, encode},
+        codec::compact::{decode, decode_flat, encode, encode_flat},
         codec::{decode_with, encode_with},
         draft::Draft,
         error::Stop,

@@ -157,3 +157,10 @@ fn a_snapshot_in_parts_that_is_cut_short_anywhere_stops_the_replica_and_leaves_t
         assert!(!matches!(saved, Saved::Position(_, 1..)), "{length} bytes");
     }
 }
+
+#[test]
+fn a_machine_that_stops_before_any_event_has_saved_nothing() {
+    let (mut copy, disk) = start(&[], OURS);
+    copy.save();
+    assert_eq!(start(&disk.lock().unwrap(), OURS).0.saved(), Saved::Nothing);
+}

@@ -247,7 +247,7 @@ impl Consensus {
                 while let Some((first, batch)) = proposals.next_batch(cx) {
                     cx.call_now(follower.leader(), Call::Propose { first, batch });
                 }
-                if let Some(id) = reads.next_request(cx) {
+                if let Some(id) = reads.next_request(cx, proposals) {
                     cx.call_now(follower.leader(), Call::Read(id));
                 }
             }
@@ -259,7 +259,7 @@ impl Consensus {
                 }
                 leader.offer_snapshots(cx, snapshots, donors);
                 leader.replicate(cx);
-                if let Some(id) = reads.next_request(cx) {
+                if let Some(id) = reads.next_request(cx, proposals) {
                     leader.read_rounds().handle_request(cx, &Peer::of(&cx.me), id);
                 }
                 leader.read_rounds().advance(cx, reads);
@@ -279,7 +279,7 @@ impl Consensus {
         }
         let awaited = self.role.replication().and_then(|it| it.slowest_awaited(&self.cx));
         self.snapshots.compact(&mut self.cx, awaited);
-        self.snapshots.trim(&mut self.cx, self.application.applied().at(), awaited);
+        self.snapshots.trim(&mut self.cx, self.application.applied().at(), self.role.replication());
     }
 
     /// Sends heartbeats, or steps down if no majority answers them: followers that hear a deaf
@@ -365,7 +365,7 @@ impl Consensus {
         }
         // Like a marker, a barrier comes only within a view.
         if self.proposals.has_run()
-            && let Some(count) = self.reads.pop_reached(applied)
+            && let Some(count) = self.reads.pop_reached(applied, &self.proposals)
         {
             (0..count).for_each(|_| self.application.push_event(Event::Barrier));
             return true;

@@ -4,4 +4,7 @@ mod intake;
 mod own;
 mod proposer;
 
-pub(crate) use self::{intake::Intake, own::Proposals};
+pub(crate) use self::{
+    intake::Intake,
+    own::{Mark, Proposals},
+};

@@ -21,6 +21,10 @@ pub(crate) struct Proposals {
     is_catching_up: bool,
 }
 
+/// A run, and how many batches it has had so far.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Mark(RunId, u64);
+
 impl Proposals {
     /// For the start with this number, at which the log is committed up to `commit`.
     pub(crate) fn new(start: u64, commit: u64) -> Self {
@@ -57,6 +61,17 @@ impl Proposals {
 
     pub(crate) fn is_drained(&self) -> bool {
         self.load().messages == 0
+    }
+
+    pub(crate) fn mark(&self) -> Option<Mark> {
+        self.proposer.as_ref().map(|proposer| Mark(proposer.run(), proposer.end()))
+    }
+
+    /// Whether all before the mark has come back, be that as a delivery or as unconfirmed.
+    pub(crate) fn has_passed(&self, Mark(run, end): Mark) -> bool {
+        self.proposer
+            .as_ref()
+            .is_none_or(|proposer| proposer.run() != run || proposer.first() >= end)
     }
 
     pub(crate) fn open_run(&mut self, cx: &mut Context, since: u64) {

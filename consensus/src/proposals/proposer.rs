@@ -101,6 +101,11 @@ impl Proposer {
         self.first
     }
 
+    /// The number that follows the last batch, counting the pack that is still open.
+    pub(super) fn end(&self) -> u64 {
+        self.first + self.sealed.len() as u64 + u64::from(!self.open.is_empty())
+    }
+
     pub(super) fn epoch(&self) -> Epoch {
         self.epoch
     }

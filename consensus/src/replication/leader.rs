@@ -161,6 +161,11 @@ impl Replication {
         self.awaited().filter(|follower| follower.is_gaining(cx)).map(Progress::acked).min()
     }
 
+    /// How far those followers are that are heard, and have yet to catch up after a snapshot.
+    pub(crate) fn catching_up(&self, cx: &Context) -> impl Iterator<Item = LogId> {
+        self.heard(cx.now, cx.config.election).filter(|it| it.is_catching_up()).map(Progress::acked)
+    }
+
     /// A voter and the learner that is to replace it have one name.
     fn named(&mut self, name: &Name) -> impl Iterator<Item = &mut Progress> {
         self.followers.values_mut().filter(move |follower| follower.peer().name == *name)

@@ -49,6 +49,8 @@ pub(crate) struct Progress {
     /// The earliest index that will do for its first snapshot, if it is a joiner.
     present: Option<u64>,
     upload: Option<Upload>,
+    /// It has been given a snapshot, and has not caught up since.
+    is_catching_up: bool,
     /// Entries read back from storage for it.
     fetched: VecDeque<Entry>,
 }
@@ -69,6 +71,10 @@ impl Progress {
 
     pub(crate) fn acked(&self) -> LogId {
         self.acked
+    }
+
+    pub(super) fn is_catching_up(&self) -> bool {
+        self.is_catching_up
     }
 
     pub(crate) fn is_observer(&self) -> bool {
@@ -149,6 +155,7 @@ impl Progress {
             met: Vec::new(),
             present: None,
             upload: None,
+            is_catching_up: false,
             fetched: VecDeque::new(),
         }
     }
@@ -279,7 +286,7 @@ impl Progress {
     pub(crate) fn start_upload(&mut self, now: Time, snapshot: Snapshot) {
         self.round += 1;
         (self.sent, self.acked, self.gained) = (snapshot.at, snapshot.at, Some(now));
-        self.upload = Some(Upload::new(snapshot));
+        (self.upload, self.is_catching_up) = (Some(Upload::new(snapshot)), true);
     }
 
     /// Sends what the window allows. If the next commit may need this follower, it gets the entries
@@ -293,6 +300,7 @@ impl Progress {
             }
             return;
         }
+        self.is_catching_up = self.is_catching_up && !self.has_caught_up(cx);
         while let Some(append) = self.next_append(cx, taken) {
             cx.call_now(&self.peer, Call::Append(append));
         }

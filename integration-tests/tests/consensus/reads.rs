@@ -10,7 +10,8 @@ use crate::cluster::{Cluster, MS, SECOND, name};
 fn risen(founders: &'static str) -> Cluster {
     let mut cluster = Cluster::on_disk(founders, Config::default().highest_level(Level::SECOND));
     cluster.until(|it| it.sim.layers().all(|(_, node)| node.layer.level() == Level::SECOND));
-    cluster.run(SECOND);
+    // This ends between two heartbeats.
+    cluster.run(SECOND + 10 * MS);
     cluster
 }
 
@@ -93,4 +94,15 @@ fn a_new_leader_grants_no_read_until_it_knows_what_is_committed() {
     cluster.sim.filter(|_, _, _| true);
     cluster.until(|cluster| barriers(cluster, leader) == 1);
     assert_eq!(cluster.node(leader).state, ["x"]);
+}
+
+#[test]
+fn a_read_follows_the_members_own_earlier_messages() {
+    for member in ['a', 'b'] {
+        let mut cluster = risen("abc");
+        cluster.send(member, "x");
+        ask(&mut cluster, member);
+        cluster.until(|cluster| barriers(cluster, member) == 1);
+        assert!(matches!(cluster.node(member).events[..], [.., Event::Deliver(_), Event::Barrier]));
+    }
 }

@@ -31,6 +31,11 @@ pub(super) fn reserve(volume: &Arc<dyn Volume>) -> Arc<Held> {
     Held::new(volume, format!("{PREFIX}{:016x}", crate::random()), false)
 }
 
+/// How long the file is that holds `size` bytes.
+pub(super) fn file_size(size: u64) -> u64 {
+    size.saturating_add(size.div_ceil(BLOCK_BYTES as u64) * CHECKSUM_BYTES as u64)
+}
+
 fn offset(block: u64) -> u64 {
     block * (BLOCK_BYTES + CHECKSUM_BYTES) as u64
 }

@@ -3,8 +3,8 @@
 //! A migration takes four steps, and a crash between any two leaves a directory that opens whole:
 //!
 //! 1. Files of the present format are removed. They can only be left from a set-up that crashed.
-//! 2. The identity is given the present format, so that version 0.1 refuses the directory from here on.
-//! 3. The log is copied. The copy counts once it has a manifest, which is written last.
+//! 2. The log is copied. If that fails, as for want of space, version 0.1 still opens the directory.
+//! 3. The identity is given the present format, and then the copy its manifest, with which it counts.
 //! 4. The old file is removed, before anything new is acknowledged.
 
 use std::{path::Path, sync::Arc};
@@ -88,15 +88,13 @@ impl Found {
         let log = match self {
             Self::Log(log) => log.open()?,
             Self::Tables(tables) => {
-                let mut log = Log::draft(volume.clone());
-                volume.remove(manifest::NAME)?;
-                log.remove_unlisted()?;
-                volume.sync()?;
+                let clear = || Log::draft(volume.clone()).remove_unlisted();
+                volume
+                    .remove(manifest::NAME)
+                    .and_then(|()| clear())
+                    .and_then(|()| volume.sync())?;
+                let mut log = copy(&tables, volume.clone()).inspect_err(|_| _ = clear())?;
                 raise_format()?;
-                if let Some(first) = tables.first_write()? {
-                    let entries = tables.entries_after(first.keep)?;
-                    fill(&mut log, first.into(), entries)?;
-                }
                 log.publish()?;
                 tracing::info!("the data directory now has format 2, which version 0.1 refuses");
                 log
@@ -106,6 +104,15 @@ impl Found {
         volume.sync()?;
         Ok(log)
     }
+}
+
+fn copy(tables: &Tables, volume: Arc<dyn Volume>) -> Result<Log, StoreFault> {
+    let mut log = Log::draft(volume);
+    if let Some(first) = tables.first_write()? {
+        let entries = tables.entries_after(first.keep)?;
+        fill(&mut log, first.into(), entries)?;
+    }
+    Ok(log)
 }
 
 /// Writes `first`, which has no entries, and then `entries` under the same state record.

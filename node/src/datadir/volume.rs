@@ -64,6 +64,13 @@ impl dyn Volume {
         self.open(name, access).map_err(|error| StoreFault::of_file(name, error))
     }
 
+    pub(super) fn require_size(&self, name: &str, least: u64) -> Result<(), StoreFault> {
+        let is_whole = self.require(name, Access::Read)?.size()? >= least;
+        is_whole
+            .then_some(())
+            .ok_or_else(|| StoreFault::of_file(name, io::ErrorKind::UnexpectedEof.into()))
+    }
+
     pub(super) fn read_whole(&self, name: &str) -> Result<Vec<u8>, StoreFault> {
         let mut file = self.require(name, Access::Read)?;
         let mut bytes = vec![0; usize::try_from(file.size()?).map_err(io::Error::other)?];

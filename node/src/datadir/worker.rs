@@ -4,10 +4,11 @@
 //! the disk, the larger the groups.
 
 use std::{
+    collections::VecDeque,
     io,
     path::{Path, PathBuf},
     sync::mpsc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     thread,
     time::Duration,
 };
@@ -27,7 +28,9 @@ const CLOSING_TIME: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(crate) struct Worker<Q, A> {
     requests: mpsc::Sender<Q>,
-    answers: UnboundedReceiver<Result<A, StoreError>>,
+    /// Those of one group come together, and so wake the member once.
+    answers: UnboundedReceiver<Result<Vec<A>, StoreError>>,
+    at_hand: VecDeque<A>,
     dir: PathBuf,
     thread: Detached,
 }
@@ -46,7 +49,7 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
             while let Ok(first) = inbox.recv() {
                 let group = std::iter::once(first).chain(inbox.try_iter()).collect();
                 match serve(&mut tables, &directory, group) {
-                    Ok(answers) => answers.into_iter().for_each(|it| _ = outbox.send(Ok(it))),
+                    Ok(answers) => _ = outbox.send(Ok(answers)),
                     Err(fault) => {
                         let _ = outbox.send(Err(StoreError::new(directory.path(), fault.into())));
                         break;
@@ -57,7 +60,13 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
             drop((tables, directory, outbox));
         };
         let thread = thread::Builder::new().name("ordercast-store".to_owned()).spawn(work)?;
-        Ok(Self { requests, answers, dir, thread: Detached::new(canonical, thread) })
+        Ok(Self {
+            requests,
+            answers,
+            at_hand: VecDeque::new(),
+            dir,
+            thread: Detached::new(canonical, thread),
+        })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -71,17 +80,20 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
 
     /// The answer to the oldest request. After an error, no request is ever answered.
     pub(crate) fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Result<A, StoreError>> {
-        self.answers.poll_recv(cx).map(|answer| {
-            answer.unwrap_or_else(|| {
-                let stopped = io::Error::other("the storage thread has stopped");
-                Err(StoreError::new(&self.dir, stopped.into()))
-            })
-        })
+        loop {
+            if let Some(answer) = self.at_hand.pop_front() {
+                return Poll::Ready(Ok(answer));
+            }
+            let stopped = || io::Error::other("the storage thread has stopped").into();
+            let answers = ready!(self.answers.poll_recv(cx));
+            self.at_hand =
+                answers.unwrap_or_else(|| Err(StoreError::new(&self.dir, stopped())))?.into();
+        }
     }
 
     /// Waits, for at most [`CLOSING_TIME`], until the thread has ended.
     pub(crate) async fn close(self) {
-        let Self { requests, mut answers, dir, thread } = self;
+        let Self { requests, mut answers, dir, thread, .. } = self;
         drop((requests, thread));
         let ended = async {
             while let Some(answer) = answers.recv().await {

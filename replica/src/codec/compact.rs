@@ -57,6 +57,27 @@ pub fn encode<T: Serialize + ?Sized>(
     Ok(buffer.len() - start)
 }
 
+/// Like [`encode`], and faster, for a type that is not recursive and skips no field.
+///
+/// # Errors
+/// Postcard cannot write it.
+#[inline]
+pub fn encode_flat<T: Serialize + ?Sized>(
+    value: &T,
+    buffer: &mut BytesMut,
+) -> Result<(), CodecError> {
+    postcard::serialize_with_flavor(value, Append(buffer)).map_err(|error| failure(error, None))
+}
+
+/// Like [`decode`], and faster, for a type that is not recursive.
+#[inline]
+pub fn decode_flat<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    postcard::take_from_bytes(bytes)
+        .ok()
+        .filter(|(_, rest)| rest.is_empty())
+        .map(|(value, _)| value)
+}
+
 /// Encodes `value` only if it decodes again. Many types that postcard cannot read look like any
 /// other while they are written.
 pub(crate) fn encode_checked<T: Serialize + DeserializeOwned>(

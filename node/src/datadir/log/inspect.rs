@@ -9,6 +9,7 @@ use ordercast_total::consensus::{Outset, RestartPoint, Stored};
 use super::{
     Entries, Log, SnapshotFile,
     manifest::{self, Listed, Manifest},
+    sector::SECTOR,
     segment::{self, Appender, Contents, Segment},
 };
 use crate::datadir::{
@@ -18,7 +19,7 @@ use crate::datadir::{
     volume::{Held, Volume},
 };
 
-/// A log whose manifest and last segment have been verified.
+/// A log whose manifest and last segment have been verified, and whose other files are all there.
 #[derive(Debug)]
 pub(in crate::datadir) struct Inspected {
     log: Log,
@@ -29,8 +30,14 @@ impl Inspected {
     pub(in crate::datadir) fn of(volume: Arc<dyn Volume>) -> Result<Self, StoreFault> {
         let Manifest { segments, base, snapshot, restart_points } = Manifest::load(&*volume)?;
         let mut entries = Entries::default();
+        for Listed { name, size } in &snapshot {
+            volume.require_size(name, blocks::file_size(*size))?;
+        }
         entries.base = base;
         entries.segments.extend(segments.into_iter().map(|extent| Segment::new(&volume, extent)));
+        for Segment { extent, held } in &entries.segments {
+            volume.require_size(&held.name, u64::from(extent.sectors) * SECTOR as u64)?;
+        }
         let last = entries.segments.last().map(|segment| segment.scan(true)).transpose()?;
         if let Some((segment, last)) = entries.segments.last_mut().zip(last.as_ref()) {
             (segment.extent, entries.places) = (last.extent, last.places.clone());

@@ -169,6 +169,8 @@ impl Log {
 
 impl Drop for Log {
     fn drop(&mut self) {
-        self.volume.close();
+        if !self.is_draft {
+            self.volume.close();
+        }
     }
 }

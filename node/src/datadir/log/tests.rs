@@ -213,7 +213,7 @@ fn a_lost_file_or_sector_is_refused_if_it_matters_and_is_not_of_the_last_write()
         {
             let mut files = volume.files();
             files.remove(name);
-            assert_whole_or_refused(files, &model, &format!("the loss of {name}"));
+            assert!(assert_whole_or_refused(files, &model, &format!("the loss of {name}")));
             let used =
                 old.chunks(SECTOR).enumerate().filter(|(_, it)| it.iter().any(|byte| *byte > 0));
             for (sector, _) in used {

@@ -135,7 +135,7 @@ pub(super) fn write_answer(answer: &Answer, to: &mut BytesMut) -> io::Result<()>
 
 #[inline]
 pub(crate) fn write(content: &impl Serialize, to: &mut BytesMut) -> io::Result<()> {
-    codec::encode(content, to).map(drop).map_err(|error| invalid(error.to_string()))
+    codec::encode_flat(content, to).map_err(|error| invalid(error.to_string()))
 }
 
 pub(crate) fn read<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {

@@ -150,13 +150,13 @@ where
         message: &[u8],
     ) -> Result<(), String> {
         if plane == Plane::Direct {
-            let packet = codec::decode(message).map_err(|_| UNDECODABLE)?;
+            let packet = codec::decode_flat(message).ok_or(UNDECODABLE)?;
             let switchboard = &self.application.handoff.switchboard;
             return switchboard.handle_packet(now, from, packet).map_err(|it| it.to_string());
         }
         // Contacts change with whatever a joiner hears.
         self.is_upkeep_due |= self.application.view.is_none();
-        let message = codec::decode(message).map_err(|_| UNDECODABLE)?;
+        let message = codec::decode_flat(message).ok_or(UNDECODABLE)?;
         let time = self.advance_to(now);
         self.layer.handle_message(time, from.clone(), message).map_err(|it| it.to_string())
     }

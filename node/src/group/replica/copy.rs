@@ -2,18 +2,29 @@
 
 use std::{
     io,
-    sync::{Mutex, MutexGuard},
+    ops::{Deref, DerefMut},
+    sync::{
+        Mutex, MutexGuard, PoisonError, TryLockError,
+        atomic::{
+            AtomicBool,
+            Ordering::{AcqRel, Relaxed},
+        },
+    },
     thread::{self, JoinHandle},
+    time::{Duration, Instant},
 };
 
 use ordercast_replica::driver::{Draft, Follower, Replicator, Stop};
-use tokio::{runtime, sync::RwLock};
+use tokio::{runtime, sync::Notify};
 use tracing::Span;
 
 use crate::{Machine, StateMachine};
 
 /// That of a program's main thread, where its machine may have been tried first.
 const STACK_BYTES: usize = 8 << 20;
+/// How long the replica waits for a reader that it has woken.
+const COURTESY: Duration = Duration::from_micros(500);
+const PANICKED: &str = "the state machine has panicked";
 
 /// What the `replica` crate has for a machine of either kind.
 pub(super) trait Copy: Send + 'static {
@@ -41,15 +52,116 @@ impl<M: Machine, C: Send + 'static> Copy for Replicator<M, C> {
     }
 }
 
+/// The replica's thread has the machine for a run of events at a time, and readers in between.
 pub(super) struct Shared<C> {
-    pub(super) machine: Mutex<C>,
-    /// Closed while the machine is copied or restored, which may take long. A task waits here, so
-    /// that it does not block its runtime on the mutex.
-    pub(super) gate: RwLock<()>,
+    machine: Mutex<C>,
+    /// A reader has found it taken since it was last given up.
+    is_wanted: AtomicBool,
+    freed: Notify,
+    /// Such a reader has been told, and none has had its turn since.
+    is_promised: AtomicBool,
 }
 
-pub(super) fn lock<C>(copy: &Mutex<C>) -> MutexGuard<'_, C> {
-    copy.lock().expect("the state machine has panicked")
+pub(super) struct Guard<'a, C> {
+    machine: MutexGuard<'a, C>,
+    /// It is dropped second.
+    _release: Release<'a, C>,
+}
+
+struct Release<'a, C>(&'a Shared<C>);
+
+impl<C> Shared<C> {
+    pub(super) fn new(machine: C) -> Self {
+        let (is_wanted, freed, is_promised) = Default::default();
+        Self { machine: Mutex::new(machine), is_wanted, freed, is_promised }
+    }
+
+    pub(super) fn is_poisoned(&self) -> bool {
+        self.machine.is_poisoned()
+    }
+
+    /// For the replica's threads. The mutex is not fair, so they would otherwise keep a reader out for as
+    /// long as they have work. A reader that does not come is not waited for.
+    pub(super) fn work(&self) -> Guard<'_, C> {
+        if self.is_promised.load(Relaxed) {
+            let until = Instant::now() + COURTESY;
+            while self.is_promised.load(Relaxed) && Instant::now() < until {
+                thread::yield_now();
+            }
+            self.is_promised.store(false, Relaxed);
+        }
+        self.guard(lock(&self.machine))
+    }
+
+    /// Like [`work`](Self::work), even if the machine has panicked.
+    pub(super) fn salvage(&self) -> Guard<'_, C> {
+        self.guard(self.machine.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub(super) fn read_blocking<R>(&self, look: impl FnOnce(&C) -> R) -> R {
+        let machine = self
+            .try_read()
+            .or_else(|| self.ask())
+            .unwrap_or_else(|| self.guard(lock(&self.machine)));
+        self.is_promised.store(false, Relaxed);
+        look(&machine)
+    }
+
+    /// Never blocks the runtime, and holds nothing while it is pending.
+    pub(super) async fn read<R>(&self, look: impl FnOnce(&C) -> R) -> R {
+        loop {
+            let freed = self.freed.notified();
+            if let Some(machine) = self.try_read().or_else(|| self.ask()) {
+                self.is_promised.store(false, Relaxed);
+                return look(&machine);
+            }
+            freed.await;
+        }
+    }
+
+    /// Tries once more, since the machine may have been given up before this was seen.
+    fn ask(&self) -> Option<Guard<'_, C>> {
+        self.is_wanted.swap(true, AcqRel);
+        self.try_read()
+    }
+
+    fn try_read(&self) -> Option<Guard<'_, C>> {
+        match self.machine.try_lock() {
+            Err(TryLockError::WouldBlock) => None,
+            tried => Some(self.guard(tried.expect(PANICKED))),
+        }
+    }
+
+    fn guard<'a>(&'a self, machine: MutexGuard<'a, C>) -> Guard<'a, C> {
+        Guard { machine, _release: Release(self) }
+    }
+}
+
+impl<C> Drop for Release<'_, C> {
+    fn drop(&mut self) {
+        if self.0.is_wanted.swap(false, AcqRel) {
+            self.0.is_promised.store(true, Relaxed);
+            self.0.freed.notify_waiters();
+        }
+    }
+}
+
+impl<C> Deref for Guard<'_, C> {
+    type Target = C;
+
+    fn deref(&self) -> &C {
+        &self.machine
+    }
+}
+
+impl<C> DerefMut for Guard<'_, C> {
+    fn deref_mut(&mut self) -> &mut C {
+        &mut self.machine
+    }
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect(PANICKED)
 }
 
 /// Starts a thread for the application's code, which can reach the caller's runtime from there.

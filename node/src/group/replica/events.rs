@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex},
+    sync::Arc,
     task::{Context, Poll, Wake, Waker},
     thread::{self, Thread},
 };
@@ -12,7 +12,7 @@ use ordercast_replica::driver::Stop;
 use ordercast_view::direct;
 
 use super::{
-    copy::{Copy, Shared, lock},
+    copy::{Copy, Shared},
     snapshots::Snapshots,
 };
 use crate::{
@@ -38,7 +38,7 @@ pub(super) struct Events<C> {
     pub(super) bulletin: Arc<Bulletin>,
     /// Ends a [`thread::park`] of the replica's thread.
     pub(super) waker: Waker,
-    copy: Arc<Shared<C>>,
+    pub(super) copy: Arc<Shared<C>>,
     snapshots: Snapshots,
     taken: VecDeque<Arrival>,
     pace: Pace,
@@ -57,10 +57,6 @@ impl<C: Copy> Events<C> {
         let snapshots = Snapshots::new(spooler, handoff.clone(), bulletin.clone());
         let (taken, pace) = Default::default();
         Self { handoff, bulletin, waker, copy, snapshots, taken, pace, _receiver: receiver }
-    }
-
-    pub(super) fn copy(&self) -> &Mutex<C> {
-        &self.copy.machine
     }
 
     /// Is ready once there is an event, or with false once the member has stopped.
@@ -90,16 +86,23 @@ impl<C: Copy> Events<C> {
     ) -> Result<(), ReplicaError> {
         // A tick that passed before this was not the machine's time.
         self.pace.has_ticked();
+        let mut copy = self.copy.work();
         while let Some(event) = self.taken.pop_front() {
             match event {
                 Arrival::Layer(RawEvent::Barrier) => self.handoff.pass_barrier(),
                 Arrival::Layer(RawEvent::SnapshotWanted(id)) => {
-                    self.snapshots.take(id, &self.copy)?
+                    drop(copy);
+                    return self.snapshots.take(id, &self.copy);
                 }
-                Arrival::Layer(event) => match event.snapshot() {
-                    Some((_, state)) => self.restore(state, |copy| handle(copy, event))?,
-                    None => handle(&mut lock(self.copy()), event).map_err(ReplicaError::of)?,
-                },
+                Arrival::Layer(event) => {
+                    let handled = match event.snapshot() {
+                        Some((_, state)) => {
+                            self.restore(&mut copy, state, |copy| handle(copy, event))
+                        }
+                        None => handle(&mut copy, event),
+                    };
+                    handled.map_err(ReplicaError::of)?;
+                }
                 // Only this member has it, so the machine must not.
                 Arrival::Direct(direct::Event::Request { id, .. }) => {
                     self.handoff.switchboard.reply(&id, None);
@@ -116,16 +119,14 @@ impl<C: Copy> Events<C> {
     #[cold]
     fn restore(
         &self,
+        copy: &mut C,
         state: Blob,
         restore: impl FnOnce(&mut C) -> Result<(), Stop>,
-    ) -> Result<(), ReplicaError> {
+    ) -> Result<(), Stop> {
         self.handoff.widen_inbox();
         let size = state.size();
         let _shown = self.bulletin.show(Activity::Restoring(state));
-        let (_closed, mut copy) = (self.copy.gate.blocking_write(), lock(self.copy()));
-        restore(&mut copy).map_err(ReplicaError::of)?;
-        self.bulletin.note_snapshot(copy.position(), size);
-        Ok(())
+        restore(copy).map(|()| self.bulletin.note_snapshot(copy.position(), size))
     }
 
     /// Leaves the group with no further event handled, and waits until the member has stopped.

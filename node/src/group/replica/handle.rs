@@ -7,10 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use ordercast_replica::driver::{Stop, Support};
-use tokio::{
-    sync::{RwLock, watch},
-    time::timeout,
-};
+use tokio::{sync::watch, time::timeout};
 
 use super::{
     copy::{self, Copy, Shared, lock},
@@ -95,7 +92,7 @@ impl Started {
         let Self { sender, receiver, bulletin, spooler } = self;
         let (announcer, progress) = Announcer::new(copy.position());
         bulletin.set_applied(copy.position());
-        let copy = Arc::new(Shared { machine: Mutex::new(copy), gate: RwLock::new(()) });
+        let copy = Arc::new(Shared::new(copy));
         let (theirs, services) = (copy.clone(), (bulletin.clone(), spooler));
         let work = move || {
             let mut events = Events::new(receiver, theirs, services);
@@ -178,18 +175,13 @@ macro_rules! common_methods {
         /// Looks at this member's copy, which may lag. Call [`barrier`](Self::barrier) first for a
         /// linearizable read.
         ///
-        /// This blocks while the machine is at work. If its `snapshot` or `restore` is slow, use
+        /// This blocks while the machine is at work. If any of its methods is slow, use
         /// [`read_at`](Self::read_at) with position 0, which waits without blocking the runtime.
         ///
         /// # Panics
         /// If the state machine has panicked, and so may be in any state.
         pub fn read<R>(&self, look: impl FnOnce(&M) -> R) -> R {
-            look($crate::group::replica::copy::lock(&self.handle.copy.machine).machine())
-        }
-
-        async fn read_when_free<R>(&self, look: impl FnOnce(&M) -> R) -> R {
-            let _open = self.handle.copy.gate.read().await;
-            self.read(look)
+            self.handle.copy.read_blocking(|copy| look(copy.machine()))
         }
 
         /// The last position that this copy holds. After a command or a read, it is one that includes
@@ -209,7 +201,7 @@ macro_rules! common_methods {
             look: impl FnOnce(&M) -> R,
         ) -> Result<R, $crate::Stopped> {
             self.handle.until(|progress| progress.position >= position).await?;
-            Ok(self.read_when_free(look).await)
+            Ok(self.handle.copy.read(|copy| look(copy.machine())).await)
         }
 
         /// Waits until `look` finds something in this member's copy. It looks now and after changes, but
@@ -225,7 +217,7 @@ macro_rules! common_methods {
             self.joined().await?;
             let mut changes = self.changes();
             loop {
-                if let Some(found) = self.read_when_free(&mut look).await {
+                if let Some(found) = self.handle.copy.read(|copy| look(copy.machine())).await {
                     return Ok(found);
                 }
                 changes.next().await?;

@@ -4,6 +4,7 @@
 //! The machine has a thread of its own, and each snapshot another. So nothing of the application's runs
 //! on the runtime that sends the member's heartbeats.
 
+mod answers;
 mod copy;
 mod events;
 mod handle;

@@ -14,6 +14,7 @@ use tokio::{
 };
 
 use super::{
+    answers::Answers,
     copy::lock,
     events::Events,
     handle::{Handle, Started, Tenant, common_methods, prepare},
@@ -70,7 +71,13 @@ impl Config {
         };
         let (started, callers) = (Started::new(self, tenant).await?, Callers::default());
         let bulletin = started.bulletin.clone();
-        let task = Task::<M> { callers: callers.clone(), bulletin, is_inside: false, changes: 0 };
+        let task = Task::<M> {
+            callers: callers.clone(),
+            answers: Answers::start(),
+            bulletin,
+            is_inside: false,
+            changes: 0,
+        };
         let handle = started.serve(follower, |events, announcer| task.follow(events, announcer))?;
         Ok(Replica { handle, callers })
     }
@@ -132,6 +139,7 @@ impl<M: StateMachine> fmt::Debug for Replica<M> {
 /// Applies the member's events.
 struct Task<M: StateMachine> {
     callers: Callers<M::Output>,
+    answers: Answers<M::Output>,
     bulletin: Arc<Bulletin>,
     is_inside: bool,
     changes: u64,
@@ -146,6 +154,7 @@ impl<M: StateMachine> Task<M> {
         while events.wait()? {
             events.run(|follower, event| self.handle(follower, event))?;
             announcer.advance(self.is_inside, self.bulletin.applied(), self.changes);
+            self.answers.flush();
         }
         Ok(())
     }
@@ -160,7 +169,7 @@ impl<M: StateMachine> Task<M> {
                 self.bulletin.set_applied(follower.position());
                 self.changes += u64::from(output.is_some());
                 if let Some((caller, output)) = caller.zip(output) {
-                    let _ = caller.send(output);
+                    self.answers.push(caller, output);
                 }
             }
             RawEvent::Unconfirmed(_) => drop(next_caller()),

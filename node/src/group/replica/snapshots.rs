@@ -13,7 +13,7 @@ use std::{
 use ordercast_protocol::SnapshotId;
 use ordercast_replica::driver::{Draft, Stop};
 
-use super::copy::{self, Copy, Shared, lock};
+use super::copy::{self, Copy, Shared};
 use crate::{
     ReplicaError,
     datadir::Spooler,
@@ -76,7 +76,7 @@ impl Snapshots {
             let written = Arc::new(AtomicU64::new(0));
             let _shown = destination.bulletin.show(Activity::Writing(written.clone()));
             let take = || {
-                let machine = lock(&shared.machine);
+                let machine = shared.work();
                 let (position, draft) = (machine.position(), machine.draft());
                 drop((machine, copied));
                 destination.write((id, position), draft?, (&written, &theirs.is_cancelled))
@@ -88,11 +88,10 @@ impl Snapshots {
                 asker.unpark();
             }
         };
-        let _closed = copy.gate.blocking_write();
         let thread = copy::spawn("ordercast-snapshot", work).map_err(ReplicaError::of_thread)?;
         self.latest = Some((thread, signals));
         _ = wait.recv();
-        if copy.machine.is_poisoned() { Err(ReplicaError::Aborted) } else { Ok(()) }
+        if copy.is_poisoned() { Err(ReplicaError::Aborted) } else { Ok(()) }
     }
 
     /// Waits for the thread, so that there is only one copy of the state at a time.

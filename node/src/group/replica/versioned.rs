@@ -15,6 +15,7 @@ use tokio::{
 };
 
 use super::{
+    answers::Answers,
     copy::lock,
     handle::{Handle, Started, Tenant, common_methods, prepare},
     versioned_task::{Caller, Clocks, Copy, Request, Task},
@@ -107,6 +108,7 @@ impl Config {
         let session_clock = Arc::<Mutex<_>>::default();
         let task = Task {
             requests: inbox,
+            answers: Answers::start(),
             bulletin,
             summary: publisher,
             session_clock: session_clock.clone(),

@@ -3,7 +3,7 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     pin::pin,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     task::{Context, Poll},
     thread,
     time::SystemTime,
@@ -16,7 +16,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{copy::lock, events::Events, progress::Announcer};
+use super::{answers::Answers, copy::lock, events::Events, progress::Announcer};
 use crate::{
     CommandError, Machine, ReplicaError,
     group::{bulletin::Bulletin, handoff::RawEvent},
@@ -59,6 +59,7 @@ impl Clocks {
 
 pub(super) struct Task<M: Machine> {
     pub(super) requests: mpsc::UnboundedReceiver<Request<M>>,
+    pub(super) answers: Answers<Result<M::Output, CommandError>>,
     pub(super) bulletin: Arc<Bulletin>,
     pub(super) summary: watch::Sender<Summary>,
     pub(super) session_clock: Arc<Mutex<SessionClock>>,
@@ -75,9 +76,9 @@ impl<M: Machine> Task<M> {
         let outcome = catch_unwind(AssertUnwindSafe(|| self.serve(events, announcer)));
         self.requests.close();
         // If the machine has panicked, the callers are still whole.
-        let mut replicator = events.copy().lock().unwrap_or_else(PoisonError::into_inner);
+        let mut replicator = events.copy.salvage();
         replicator.close();
-        answer_callers(&mut replicator);
+        self.collect_outcomes(&mut replicator);
         outcome.unwrap_or_else(|panic| resume_unwind(panic)).map(|()| replicator.save())
     }
 
@@ -91,17 +92,18 @@ impl<M: Machine> Task<M> {
         loop {
             // This hears of all room made from here on, though it has not been polled.
             let (room, mut is_full) = (pin!(handoff.room.notified()), false);
-            let due = self.transmit(&mut lock(events.copy()), announcer, |message| {
+            let due = self.transmit(&mut events.copy.work(), announcer, |message| {
                 is_full |= !handoff.try_offer_raw(message);
                 !is_full
             });
+            self.answers.flush();
             match events.poll()? {
                 Poll::Ready(true) => {
                     events.run(|replicator, event| self.handle(replicator, event))?
                 }
                 Poll::Ready(false) => return Ok(()),
                 Poll::Pending => match (self.requests.poll_recv(cx), due) {
-                    (Poll::Ready(Some(request)), _) => self.take(&mut lock(events.copy()), request),
+                    (Poll::Ready(Some(request)), _) => self.take(&mut events.copy.work(), request),
                     _ if is_full && room.poll(cx).is_ready() => {}
                     (_, Some(due)) => thread::park_timeout(due - Instant::now()),
                     (_, None) => thread::park(),
@@ -153,13 +155,13 @@ impl<M: Machine> Task<M> {
             self.summary.send_replace(summary);
         }
         announcer.advance(self.is_inside, replicator.position(), replicator.changes());
-        answer_callers(replicator);
+        self.collect_outcomes(replicator);
         due.map(|due| self.clocks.instant(due))
     }
-}
 
-fn answer_callers<M: Machine>(replicator: &mut Copy<M>) {
-    while let Some((caller, outcome)) = replicator.poll_outcome() {
-        let _ = caller.answer.send(outcome);
+    fn collect_outcomes(&mut self, replicator: &mut Copy<M>) {
+        while let Some((caller, outcome)) = replicator.poll_outcome() {
+            self.answers.push(caller.answer, outcome);
+        }
     }
 }

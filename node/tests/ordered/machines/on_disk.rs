@@ -72,7 +72,9 @@ async fn a_restart_reads_neither_the_snapshot_nor_the_old_segments() {
     a.leave().await.unwrap();
     drop(a);
 
-    fs::write(segments().first().unwrap(), "damaged").unwrap();
+    let mut oldest = fs::read(segments().first().unwrap()).unwrap();
+    oldest[0] ^= 1;
+    fs::write(segments().first().unwrap(), oldest).unwrap();
     let a = start(&store).await.unwrap();
     assert!(has(&a, "last").await && has(&a, "first").await);
     a.leave().await.unwrap();

@@ -10,6 +10,14 @@ use std::{
 
 type Job = Box<dyn FnOnce() + Send>;
 
+/// Lets the threads that carry live traffic go before this one. Only Linux can do that for one thread.
+pub(crate) fn give_way() {
+    #[cfg(target_os = "linux")]
+    {
+        _ = rustix::process::setpriority_process(None, 10);
+    }
+}
+
 /// Runs jobs in order. The thread ends once this is dropped and they are done.
 #[derive(Debug)]
 pub(super) struct Background {
@@ -26,7 +34,10 @@ impl Background {
     pub(super) fn run(&self, job: impl FnOnce() + Send + 'static) {
         let start = || {
             let (jobs, inbox) = mpsc::channel::<Job>();
-            let work = move || inbox.into_iter().for_each(|job| job());
+            let work = move || {
+                give_way();
+                inbox.into_iter().for_each(|job| job());
+            };
             let warn = |cause: &_| tracing::warn!("cannot start the thread {}: {cause}", self.name);
             let thread = thread::Builder::new().name(self.name.into()).spawn(work);
             thread.inspect_err(warn).ok().map(|_| jobs)

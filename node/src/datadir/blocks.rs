@@ -7,14 +7,11 @@ use crc32fast::Hasher;
 
 use super::{
     StoreFault,
-    volume::{Access, Held, OpenFile, Volume},
+    volume::{Access, Held, OpenFile, SNAPSHOT_PREFIX, Volume},
 };
 
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
-pub(super) const PREFIX: &str = "snapshot-";
 const CHECKSUM_BYTES: usize = size_of::<u32>();
-/// A sync of the log can have to wait for all that other files have left unsynced.
-const BLOCKS_TO_A_SYNC: u64 = 4;
 
 #[derive(Debug)]
 pub(super) struct BlockFile {
@@ -28,7 +25,7 @@ pub(super) struct BlockFile {
 
 /// A name that no file has had, since one that is discarded may be there for a while.
 pub(super) fn reserve(volume: &Arc<dyn Volume>) -> Arc<Held> {
-    Held::new(volume, format!("{PREFIX}{:016x}", crate::random()), false)
+    Held::new(volume, format!("{SNAPSHOT_PREFIX}{:016x}", crate::random()), false)
 }
 
 /// How long the file is that holds `size` bytes.
@@ -59,7 +56,7 @@ impl BlockFile {
         for (block, chunk) in (0..).zip(bytes.chunks(BLOCK_BYTES)) {
             file.write(block, bytes.slice_ref(chunk))?;
         }
-        file.sync().map(|()| held)
+        Ok(held)
     }
 
     /// Reads all of a file that holds `size` bytes.
@@ -71,6 +68,7 @@ impl BlockFile {
         Ok(bytes.into())
     }
 
+    /// A block of a file with a name is durable when this returns.
     pub(super) fn write(&mut self, block: u64, bytes: Bytes) -> io::Result<()> {
         if self.in_memory.is_empty() {
             match self.write_to_file(block, &bytes) {
@@ -94,12 +92,12 @@ impl BlockFile {
         };
         file.write_at(offset(block), bytes)?;
         file.write_at(offset(block) + bytes.len() as u64, &checksum(block, bytes))?;
-        if (block + 1).is_multiple_of(BLOCKS_TO_A_SYNC) { self.sync() } else { Ok(()) }
-    }
-
-    /// Does nothing for a temporary file.
-    pub(super) fn sync(&mut self) -> io::Result<()> {
-        self.file.as_mut().filter(|_| self.held.is_some()).map_or(Ok(()), |file| file.sync())
+        if self.held.is_some() {
+            // A sync of the log can have to wait for all that other files have left unsynced.
+            file.sync()?;
+            file.release_below(offset(block + 1));
+        }
+        Ok(())
     }
 
     /// One block of a file that holds `size` bytes.

@@ -202,10 +202,13 @@ impl Directory {
     /// is somebody's choice, and stays.
     pub(crate) fn make_private(&self) {
         #[cfg(unix)]
-        for name in [LOCK, self.kind.identity, self.kind.database] {
+        for file in fs::read_dir(&self.path).into_iter().flatten().flatten() {
             use std::os::unix::fs::PermissionsExt;
-            let path = self.path.join(name);
-            if fs::metadata(&path).is_ok_and(|file| file.permissions().mode() & 0o007 != 0)
+            let (name, path) = (file.file_name().to_string_lossy().into_owned(), file.path());
+            let is_ours = [LOCK, self.kind.identity, self.kind.database].contains(&&*name)
+                || volume::is_of_log(&name);
+            if is_ours
+                && fs::metadata(&path).is_ok_and(|file| file.permissions().mode() & 0o007 != 0)
                 && let Err(cause) = fs::set_permissions(&path, fs::Permissions::from_mode(0o600))
             {
                 tracing::warn!("cannot keep other users out of {}: {cause}", path.display());

@@ -22,17 +22,18 @@ mod tests;
 mod volume;
 mod worker;
 
-pub use self::{
-    backup::{Backup, BackupError, BackupFault, Progress, RestoreError, Stage},
-    error::{StoreError, StoreFault},
-    inspection::{Holdings, Inspection},
-    recovery::Recovery,
-};
 pub(crate) use self::{
+    background::give_way,
     backup::{Draft, Export},
     directory::{Directory, Kind},
     identity::Identity,
     spool::{Spooled, Spooler},
     store::{Claimant, Opened, Resume, Store},
     worker::Worker,
+};
+pub use self::{
+    backup::{Backup, BackupError, BackupFault, Progress, RestoreError, Stage},
+    error::{StoreError, StoreFault},
+    inspection::{Holdings, Inspection},
+    recovery::Recovery,
 };

@@ -178,12 +178,12 @@ impl Spooled {
         self.shared.as_ref().expect("it has not been dropped")
     }
 
-    /// Has the thread do `work`, which `unwritten` counts already.
-    fn write_behind(&self, work: impl FnOnce(&mut BlockFile) -> io::Result<()> + Send + 'static) {
+    /// Has the thread write a block, which `unwritten` counts already.
+    fn write_behind(&self, block: u64, bytes: Vec<u8>) {
         let shared = self.shared().clone();
         self.shared().spooler.pump.run(move || {
-            let failure =
-                work(&mut lock(&shared.file)).err().map(|it| shared.spooler.fail(it.into()));
+            let written = lock(&shared.file).write(block, bytes.into());
+            let failure = written.err().map(|cause| shared.spooler.fail(cause.into()));
             let mut buffers = lock(&shared.buffers);
             buffers.unwritten -= 1;
             buffers.failure = buffers.failure.take().or(failure);
@@ -255,7 +255,7 @@ impl Backing for Spooled {
         buffers.unwritten += full.len();
         drop(buffers);
         for (block, bytes) in full {
-            self.write_behind(move |file| file.write(block, bytes.into()));
+            self.write_behind(block, bytes);
         }
         true
     }
@@ -263,14 +263,11 @@ impl Backing for Spooled {
     fn finish(&self) {
         let mut buffers = lock(&self.shared().buffers);
         let (block, tail) = (buffers.size / BLOCK, mem::take(&mut buffers.tail));
-        buffers.unwritten += 1;
-        drop(buffers);
-        self.write_behind(move |file| {
-            if !tail.is_empty() {
-                file.write(block, tail.into())?;
-            }
-            file.sync()
-        });
+        if !tail.is_empty() {
+            buffers.unwritten += 1;
+            drop(buffers);
+            self.write_behind(block, tail);
+        }
     }
 
     fn read(&self, range: Range<u64>) -> Option<Bytes> {

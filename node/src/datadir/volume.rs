@@ -21,6 +21,15 @@ use super::{
     directory::{private, sync_directory},
 };
 
+pub(super) const SEGMENT_PREFIX: &str = "log-";
+pub(super) const SNAPSHOT_PREFIX: &str = "snapshot-";
+
+/// Whether this is the name of a segment or of a snapshot.
+pub(super) fn is_of_log(name: &str) -> bool {
+    let numbers = [SEGMENT_PREFIX, SNAPSHOT_PREFIX].map(|prefix| name.strip_prefix(prefix));
+    numbers.into_iter().flatten().any(|number| number.bytes().all(|it| it.is_ascii_hexdigit()))
+}
+
 /// One directory. A change to its names lasts only once it has been synced.
 pub(super) trait Volume: fmt::Debug + Send + Sync + RefUnwindSafe {
     /// Makes an empty file, in place of any with that name.
@@ -52,6 +61,10 @@ pub(super) trait OpenFile: fmt::Debug + Send {
     fn read_at(&mut self, offset: u64, into: &mut [u8]) -> io::Result<()>;
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn sync(&mut self) -> io::Result<()>;
+
+    /// Lets the system's cache give up what has been synced below `offset`. Few of those bytes are ever
+    /// read, and they would crowd out the application's. Fresh pages also cost more than reused ones.
+    fn release_below(&mut self, _offset: u64) {}
 }
 
 impl dyn Volume {
@@ -196,5 +209,13 @@ impl OpenFile for File {
 
     fn sync(&mut self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn release_below(&mut self, offset: u64) {
+        if let Some(length) = std::num::NonZero::new(offset) {
+            // It is only advice.
+            _ = rustix::fs::fadvise(self, 0, Some(length), rustix::fs::Advice::DontNeed);
+        }
     }
 }

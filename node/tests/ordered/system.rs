@@ -106,12 +106,13 @@ fn only_its_owner_can_read_a_data_directory() {
         let dir = group.path("parent/data");
         let files = || fs::read_dir(&dir).unwrap().map(|file| file.unwrap().path());
         run_on(&group, "", kind, &dir);
-        assert_eq!((mode(&dir), Vec::from_iter(files().map(mode))), (0o700, vec![0o600; 3]));
+        let modes = || std::collections::BTreeSet::from_iter(files().map(mode));
+        assert_eq!((mode(&dir), modes()), (0o700, [0o600].into()));
 
         // As version 0.1.0 left them.
         files().for_each(|file| set_mode(file, 0o644));
         run_on(&group, "", kind, &dir);
-        assert_eq!(Vec::from_iter(files().map(mode)), [0o600; 3]);
+        assert_eq!(modes(), [0o600].into());
     }
 }
 

@@ -10,13 +10,13 @@ use super::{
     Entries, Log, SnapshotFile,
     manifest::{self, Listed, Manifest},
     sector::SECTOR,
-    segment::{self, Appender, Contents, Segment},
+    segment::{Appender, Contents, Segment},
 };
 use crate::datadir::{
     StoreFault,
     blocks::{self, BlockFile},
     spool::Spooler,
-    volume::{Held, Volume},
+    volume::{Held, Volume, is_of_log},
 };
 
 /// A log whose manifest and last segment have been verified, and whose other files are all there.
@@ -127,11 +127,9 @@ impl Log {
         let segments = self.entries.segments.iter().map(|segment| &segment.held);
         let listed = Vec::from_iter(segments.chain(self.snapshot.iter().map(|file| &file.held)));
         for name in self.volume.names()? {
-            let is_ours = [segment::PREFIX, blocks::PREFIX].iter().any(|prefix| {
-                name.strip_prefix(prefix)
-                    .is_some_and(|rest| rest.bytes().all(|it| it.is_ascii_hexdigit()))
-            });
-            if is_ours && listed.iter().all(|held| held.name != name) || name == manifest::DRAFT {
+            if is_of_log(&name) && listed.iter().all(|held| held.name != name)
+                || name == manifest::DRAFT
+            {
                 self.volume.remove(&name)?;
             }
         }

@@ -9,14 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::sector::{self, Damage, PAYLOAD, SECTOR};
 use crate::datadir::{
     StoreFault,
-    volume::{Access, Held, OpenFile, Volume},
+    volume::{Access, Held, OpenFile, SEGMENT_PREFIX, Volume},
 };
 
-pub(super) const PREFIX: &str = "log-";
 /// A sync is quickest if the file need not grow. So a small commit that makes it grow is followed by
 /// blank sectors, as many as the file had, within these bounds. A large one would write all twice.
 const RUNWAY: Range<usize> = 4 << 10..1 << 20;
 const SMALL_COMMIT: usize = 64 << 10;
+/// How often what has been written leaves the system's cache.
+const RELEASE_BYTES: usize = 1 << 20;
 /// Offsets within a segment take 32 bits.
 const LARGEST_COMMIT: usize = 1 << 30;
 
@@ -60,7 +61,10 @@ impl Extent {
 
 impl Segment {
     pub(super) fn new(volume: &Arc<dyn Volume>, extent: Extent) -> Self {
-        Self { extent, held: Held::new(volume, format!("{PREFIX}{:012}", extent.number), true) }
+        Self {
+            extent,
+            held: Held::new(volume, format!("{SEGMENT_PREFIX}{:012}", extent.number), true),
+        }
     }
 
     fn damaged(&self, Damage(sector): Damage) -> StoreFault {
@@ -194,6 +198,9 @@ impl Appender {
         }
         self.file.write_at(offset as u64, &self.buffer).and_then(|()| self.file.sync())?;
         self.size = self.size.max(offset + self.buffer.len());
+        if (offset + length) / RELEASE_BYTES > offset / RELEASE_BYTES {
+            self.file.release_below(offset as u64);
+        }
 
         let mut end = extent.sectors * PAYLOAD as u32 + (head.len() + 4 + state.len()) as u32;
         for entry in entries {

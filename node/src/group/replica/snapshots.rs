@@ -16,7 +16,7 @@ use ordercast_replica::driver::{Draft, Stop};
 use super::copy::{self, Copy, Shared};
 use crate::{
     ReplicaError,
-    datadir::Spooler,
+    datadir::{Spooler, give_way},
     group::{
         bulletin::{Activity, Bulletin},
         handoff::Handoff,
@@ -79,6 +79,7 @@ impl Snapshots {
                 let machine = shared.work();
                 let (position, draft) = (machine.position(), machine.draft());
                 drop((machine, copied));
+                give_way();
                 destination.write((id, position), draft?, (&written, &theirs.is_cancelled))
             };
             let outcome =

@@ -39,10 +39,24 @@ pub(crate) struct WriterId<N> {
     moved: u64,
 }
 
+impl<N> WriterId<N> {
+    pub(crate) const fn new(name: N, incarnation: u64) -> Self {
+        Self { name, incarnation, moved: 0 }
+    }
+
+    pub(crate) const fn has_moved(&self) -> bool {
+        self.moved > 0
+    }
+
+    pub(crate) const fn borrowed(&self) -> WriterId<&N> {
+        WriterId { name: &self.name, incarnation: self.incarnation, moved: self.moved }
+    }
+}
+
 impl<N> Writer<N> {
     /// The writer for one incarnation of `name`.
     pub const fn new(name: N, incarnation: u64) -> Self {
-        Self { id: WriterId { name, incarnation, moved: 0 }, retired: None }
+        Self { id: WriterId::new(name, incarnation), retired: None }
     }
 
     /// The name, which outlives restarts.

@@ -41,6 +41,7 @@ mod config;
 mod engine;
 mod event;
 mod fragments;
+mod marks;
 mod outbox;
 mod rumors;
 pub mod sizing;

@@ -1,14 +1,16 @@
 //! Replicated state: a mergeable value for each key.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use smol_str::SmolStr;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
+    marks::{Marks, Slot},
     table::{HIDDEN, Table},
     wire::Content,
 };
@@ -41,17 +43,14 @@ impl State for NoState {
 }
 
 #[derive(Debug)]
-pub(crate) struct Slot<V> {
-    pub(crate) value: V,
-    /// Whether the key waits in [`Store::changed`].
-    reported: bool,
-    unsendable: bool,
-}
-
-#[derive(Debug)]
 pub(crate) struct Store<V> {
-    pub(crate) table: Table<Arc<str>, Slot<V>>,
-    changed: VecDeque<Arc<str>>,
+    /// A short key is held in place, with no allocation. No key is ever removed, so slots are stable.
+    pub(crate) table: Table<SmolStr, V>,
+    /// The changes that the application has not been told of.
+    changed: Marks,
+    /// The changes that storage has not been told of.
+    unsaved: Marks,
+    unsendable: BTreeSet<SmolStr>,
     pub(crate) newly_unsendable: BTreeSet<Arc<str>>,
     /// This round's own deltas, joined by key, so that a busy key costs one rumor a round.
     deltas: BTreeMap<Arc<str>, V>,
@@ -67,21 +66,25 @@ impl<V: State> Store<V> {
     pub(crate) fn new() -> Self {
         Self {
             table: Table::new(),
-            changed: VecDeque::new(),
+            changed: Marks::default(),
+            unsaved: Marks::default(),
+            unsendable: BTreeSet::new(),
             newly_unsendable: BTreeSet::new(),
             deltas: BTreeMap::new(),
             delta_bytes: 0,
         }
     }
 
-    /// Merges `value` in, and says whether that changed the store.
+    /// Merges `value` in and reports the key, if that changes the store. Says whether it did.
     pub(crate) fn merge(&mut self, key: &str, value: V) -> bool {
-        match self.table.get_mut(key) {
-            Some(slot) => slot.value.join(&value),
-            None => {
-                self.table.insert(key.into(), Slot { value, reported: false, unsendable: false });
-                true
-            }
+        self.restore(key, value).map(|slot| self.report(slot)).is_some()
+    }
+
+    /// Merges `value` in with no report, and returns its slot if that changed the store.
+    pub(crate) fn restore(&mut self, key: &str, value: V) -> Option<Slot> {
+        match self.table.find(key) {
+            Some(slot) => self.table.at_mut(slot).join(&value).then_some(slot),
+            None => Some(self.table.insert(key.into(), value)),
         }
     }
 
@@ -90,25 +93,28 @@ impl<V: State> Store<V> {
         key: &str,
         change: impl FnOnce(&mut V) -> Result<V, E>,
     ) -> Result<V, E> {
-        if let Some(slot) = self.table.get_mut(key) {
-            return change(&mut slot.value);
-        }
-        let mut value = V::default();
-        let delta = change(&mut value)?;
-        self.merge(key, value);
+        let (delta, slot) = match self.table.find(key) {
+            Some(slot) => (change(self.table.at_mut(slot))?, slot),
+            None => {
+                let mut value = V::default();
+                (change(&mut value)?, self.table.insert(key.into(), value))
+            }
+        };
+        self.report(slot);
         Ok(delta)
     }
 
-    pub(crate) fn report(&mut self, key: &str) {
-        if self.table.get_mut(key).is_some_and(|it| !std::mem::replace(&mut it.reported, true)) {
-            self.changed.push_back(key.into());
-        }
+    fn report(&mut self, slot: Slot) {
+        self.changed.insert(slot);
+        self.unsaved.insert(slot);
     }
 
     pub(crate) fn poll_changed(&mut self) -> Option<Arc<str>> {
-        let key = self.changed.pop_front()?;
-        self.table.get_mut(&key)?.reported = false;
-        Some(key)
+        self.changed.pop().map(|slot| self.table.at(slot).key.as_str().into())
+    }
+
+    pub(crate) fn poll_unsaved(&mut self) -> Option<Arc<str>> {
+        self.unsaved.pop().map(|slot| self.table.at(slot).key.as_str().into())
     }
 
     /// How many deltas wait for the next round beside that of `key`, and the bytes of all.
@@ -134,10 +140,12 @@ impl<V: State> Store<V> {
     }
 
     pub(crate) fn refresh(&mut self, limit: usize) {
-        self.table.refresh(|key, slot| {
-            let body = encode_entry(key, &slot.value, limit);
-            if !std::mem::replace(&mut slot.unsendable, body.is_none()) && body.is_none() {
-                self.newly_unsendable.insert(key.clone());
+        self.table.refresh(|key, value| {
+            let body = encode_entry(key, value, limit);
+            if body.is_some() {
+                self.unsendable.remove(key);
+            } else if self.unsendable.insert(key.clone()) {
+                self.newly_unsendable.insert(key.as_str().into());
             }
             body.map_or(HIDDEN, |body| xxh3_64(&body))
         });

@@ -5,15 +5,19 @@
 //! split a range whose digests differ into sixteen, until it is short enough to list. Each step
 //! carries all that its answer needs, so an exchange keeps no state, and a loss only delays.
 
-use std::{borrow::Borrow, collections::BTreeMap, ops::RangeInclusive, sync::Arc};
+use std::{borrow::Borrow, collections::BTreeSet, ops::RangeInclusive};
 
 use ordercast_protocol::Name;
 use rand::{Rng, RngExt};
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
+use smol_str::SmolStr;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::{Direction, wire::Origin};
+use crate::{
+    Direction,
+    marks::{Marks, Slot},
+    wire::Origin,
+};
 
 const WAYS: usize = 16;
 const MAX_DEPTH: u8 = 15;
@@ -32,7 +36,7 @@ impl Key for str {
     }
 }
 
-impl Key for Arc<str> {
+impl Key for SmolStr {
     fn position(&self) -> u64 {
         str::position(self)
     }
@@ -48,6 +52,13 @@ impl Key for Origin {
     fn position(&self) -> u64 {
         xxh3_64_with_seed(self.name.as_str().as_bytes(), self.id.0)
     }
+}
+
+/// The upper half of a position. It orders the entries, and few of them share one.
+pub(crate) type Prefix = u32;
+
+fn prefix(position: u64) -> Prefix {
+    (position >> 32) as Prefix
 }
 
 /// The positions whose first `depth` hexadecimal digits are `prefix`.
@@ -104,19 +115,20 @@ pub(crate) enum Reply<'a, K, V> {
 }
 
 #[derive(Debug)]
-struct Leaf<K, V> {
-    key: K,
-    value: V,
-    fingerprint: u64,
-    stale: bool,
+pub(crate) struct Leaf<K, V> {
+    pub(crate) key: K,
+    pub(crate) value: V,
+    pub(crate) fingerprint: u64,
 }
 
+/// The nodes of a B-tree are a third empty, so the entries lie packed beside it, and it holds only
+/// eight bytes for each.
 #[derive(Debug)]
 pub(crate) struct Table<K, V> {
-    leaves: BTreeMap<u64, SmallVec<[Leaf<K, V>; 1]>>,
-    len: usize,
-    /// Positions whose fingerprints await a [`refresh`](Self::refresh).
-    stale: Vec<u64>,
+    leaves: Vec<Leaf<K, V>>,
+    order: BTreeSet<(Prefix, Slot)>,
+    /// The entries whose fingerprints await a [`refresh`](Self::refresh).
+    stale: Marks,
     /// The digest of every range at `depth`, which grows with the table.
     digests: Vec<u64>,
     depth: u8,
@@ -124,76 +136,99 @@ pub(crate) struct Table<K, V> {
 
 impl<K: Key, V> Table<K, V> {
     pub(crate) fn new() -> Self {
-        Self { leaves: BTreeMap::new(), len: 0, stale: Vec::new(), digests: vec![0], depth: 0 }
+        let (leaves, order, stale) = Default::default();
+        Self { leaves, order, stale, digests: vec![0], depth: 0 }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.len
+        self.leaves.len()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
-        self.leaves.values().flatten().map(|leaf| (&leaf.key, &leaf.value))
+        self.within(0..=Prefix::MAX).map(|(_, leaf)| (&leaf.key, &leaf.value))
+    }
+
+    /// The entries with these prefixes, in order.
+    pub(crate) fn within(
+        &self,
+        prefixes: RangeInclusive<Prefix>,
+    ) -> impl Iterator<Item = (Prefix, &Leaf<K, V>)> {
+        self.slots(prefixes).map(|(prefix, slot)| (prefix, self.at(slot)))
+    }
+
+    /// The slot of `key`, which stays the same until some key is removed.
+    pub(crate) fn find<Q: Key + ?Sized>(&self, key: &Q) -> Option<Slot>
+    where
+        K: Borrow<Q>,
+    {
+        let prefix = prefix(key.position());
+        let mut slots = self.slots(prefix..=prefix).map(|(_, slot)| slot);
+        slots.find(|&slot| self.at(slot).key.borrow() == key)
+    }
+
+    pub(crate) fn at(&self, slot: Slot) -> &Leaf<K, V> {
+        &self.leaves[slot.index()]
+    }
+
+    pub(crate) fn at_mut(&mut self, slot: Slot) -> &mut V {
+        self.stale.insert(slot);
+        &mut self.leaves[slot.index()].value
     }
 
     pub(crate) fn get<Q: Key + ?Sized>(&self, key: &Q) -> Option<&V>
     where
         K: Borrow<Q>,
     {
-        let leaves = self.leaves.get(&key.position())?;
-        leaves.iter().find(|leaf| leaf.key.borrow() == key).map(|leaf| &leaf.value)
+        self.find(key).map(|slot| &self.at(slot).value)
     }
 
     pub(crate) fn get_mut<Q: Key + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
     where
         K: Borrow<Q>,
     {
-        let position = key.position();
-        let leaf = self.leaves.get_mut(&position)?.iter_mut().find(|it| it.key.borrow() == key)?;
-        if !std::mem::replace(&mut leaf.stale, true) {
-            self.stale.push(position);
-        }
-        Some(&mut leaf.value)
+        self.find(key).map(|slot| self.at_mut(slot))
     }
 
     /// Adds a key that the table does not hold.
-    pub(crate) fn insert(&mut self, key: K, value: V) {
-        let position = key.position();
-        let leaf = Leaf { key, value, fingerprint: HIDDEN, stale: true };
-        self.leaves.entry(position).or_default().push(leaf);
-        self.stale.push(position);
-        self.len += 1;
-        if self.len > 2 * WAYS * self.digests.len() {
+    pub(crate) fn insert(&mut self, key: K, value: V) -> Slot {
+        let slot = Slot::at(self.len());
+        self.order.insert((prefix(key.position()), slot));
+        self.leaves.push(Leaf { key, value, fingerprint: HIDDEN });
+        self.stale.insert(slot);
+        if self.len() > 2 * WAYS * self.digests.len() {
             self.depth += 1;
             self.digests = vec![0; self.digests.len() * WAYS];
-            for (&position, leaves) in &self.leaves {
-                for leaf in leaves {
-                    add(&mut self.digests, self.depth, position, leaf.fingerprint);
-                }
+            for leaf in &self.leaves {
+                add(&mut self.digests, self.depth, leaf.key.position(), leaf.fingerprint);
             }
         }
+        slot
     }
 
     pub(crate) fn remove(&mut self, key: &K) -> Option<V> {
-        let position = key.position();
-        let leaves = self.leaves.get_mut(&position)?;
-        let leaf = leaves.remove(leaves.iter().position(|leaf| leaf.key == *key)?);
-        if leaves.is_empty() {
-            self.leaves.remove(&position);
+        let slot = self.find(key)?;
+        let leaf = self.leaves.swap_remove(slot.index());
+        self.order.remove(&(prefix(key.position()), slot));
+        add(&mut self.digests, self.depth, key.position(), leaf.fingerprint.wrapping_neg());
+        if let Some(moved) = self.leaves.get(slot.index()) {
+            let (prefix, former) = (prefix(moved.key.position()), Slot::at(self.len()));
+            self.order.remove(&(prefix, former));
+            self.order.insert((prefix, slot));
+            if self.stale.contains(former) {
+                self.stale.insert(slot);
+            }
         }
-        add(&mut self.digests, self.depth, position, leaf.fingerprint.wrapping_neg());
-        self.len -= 1;
         Some(leaf.value)
     }
 
     /// Brings the digests up to date. A value that changes often is hashed once an exchange.
     pub(crate) fn refresh(&mut self, mut fingerprint: impl FnMut(&K, &mut V) -> u64) {
-        self.stale.sort_unstable();
-        for position in std::mem::take(&mut self.stale) {
-            for leaf in self.leaves.get_mut(&position).into_iter().flatten() {
-                let new = fingerprint(&leaf.key, &mut leaf.value);
-                add(&mut self.digests, self.depth, position, new.wrapping_sub(leaf.fingerprint));
-                (leaf.fingerprint, leaf.stale) = (new, false);
-            }
+        while let Some(slot) = self.stale.pop() {
+            // A removal may have emptied the slot.
+            let Some(leaf) = self.leaves.get_mut(slot.index()) else { continue };
+            let new = fingerprint(&leaf.key, &mut leaf.value);
+            let old = std::mem::replace(&mut leaf.fingerprint, new);
+            add(&mut self.digests, self.depth, leaf.key.position(), new.wrapping_sub(old));
         }
     }
 
@@ -204,11 +239,8 @@ impl<K: Key, V> Table<K, V> {
     /// Whether `step` shows that its sender has the same entry for `key` as this table has now.
     pub(crate) fn is_shared(&self, key: &K, step: &Step) -> bool {
         let position = key.position();
-        let mut leaves = self.leaves.get(&position).into_iter().flatten();
-        let Some(leaf) = leaves.find(|it| it.key == *key && !it.stale && it.fingerprint != HIDDEN)
-        else {
-            return false;
-        };
+        let leaf = self.find(key).filter(|&it| !self.stale.contains(it)).map(|it| self.at(it));
+        let Some(leaf) = leaf.filter(|it| it.fingerprint != HIDDEN) else { return false };
         let agrees = |range: Range, digest| {
             range.positions().contains(&position) && self.digest(range) == digest
         };
@@ -294,9 +326,19 @@ impl<K: Key, V> Table<K, V> {
             .all(|leaf| send(Reply::Entry(&leaf.key, &leaf.value)))
     }
 
+    fn slots(&self, prefixes: RangeInclusive<Prefix>) -> impl Iterator<Item = (Prefix, Slot)> {
+        let (first, last) = prefixes.into_inner();
+        self.order.range((first, Slot::FIRST)..=(last, Slot::LAST)).copied()
+    }
+
     fn listed(&self, positions: RangeInclusive<u64>) -> impl Iterator<Item = &Leaf<K, V>> {
-        let leaves = self.leaves.range(positions).flat_map(|(_, leaves)| leaves);
-        leaves.filter(|leaf| leaf.fingerprint != HIDDEN)
+        let (first, last) = (prefix(*positions.start()), prefix(*positions.end()));
+        self.within(first..=last).filter_map(move |(prefix, leaf)| {
+            // Only at the two ends can the lower half of a position matter.
+            let is_inside =
+                (first < prefix && prefix < last) || positions.contains(&leaf.key.position());
+            (is_inside && leaf.fingerprint != HIDDEN).then_some(leaf)
+        })
     }
 
     fn digest(&self, range: Range) -> u64 {
@@ -316,4 +358,48 @@ impl<K: Key, V> Table<K, V> {
 fn add(digests: &mut [u64], depth: u8, position: u64, amount: u64) {
     let digest = &mut digests[position.unbounded_shr(64 - 4 * u32::from(depth)) as usize];
     *digest = digest.wrapping_add(amount);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use rand::SeedableRng;
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    /// Sixteen of these keys share each prefix.
+    impl Key for u8 {
+        fn position(&self) -> u64 {
+            u64::from(self / 16) << 60 | u64::from(self % 16) << 28
+        }
+    }
+
+    #[test]
+    fn a_table_agrees_with_a_plain_map_through_collisions_and_removals() {
+        let (mut table, mut map) = (Table::<u8, u64>::new(), BTreeMap::new());
+        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        for _ in 0..2000 {
+            for _ in 0..5 {
+                let (key, value) = (rng.random(), rng.random());
+                if rng.random_ratio(1, 3) {
+                    assert_eq!(table.remove(&key), map.remove(&key));
+                } else if map.insert(key, value).is_some() {
+                    *table.get_mut(&key).unwrap() = value;
+                } else {
+                    table.insert(key, value);
+                }
+            }
+            table.refresh(|_, value| *value);
+            assert_eq!(BTreeMap::from_iter(table.iter().map(|(key, value)| (*key, *value))), map);
+            let position = rng.random::<u8>().position();
+            for depth in 0..=MAX_DEPTH {
+                let prefix = position.unbounded_shr(64 - 4 * u32::from(depth));
+                let range = Range { depth, prefix };
+                let inside = map.iter().filter(|it| range.positions().contains(&it.0.position()));
+                assert_eq!(table.digest(range), inside.map(|it| *it.1).fold(0, u64::wrapping_add));
+            }
+        }
+    }
 }

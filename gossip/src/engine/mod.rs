@@ -163,7 +163,6 @@ impl<A: Address, V: State> Gossip<A, V> {
     ) -> Result<(), UpdateError<E>> {
         self.check_update(key)?;
         let delta = self.store.update(key, change).map_err(UpdateError::Change)?;
-        self.store.report(key);
         if self.starts_rumors() {
             self.store.add_delta(key, delta, self.config.max_message_bytes);
         }
@@ -181,17 +180,17 @@ impl<A: Address, V: State> Gossip<A, V> {
 
     /// Merges in a value that was saved earlier. It starts no rumor, and is not reported as changed.
     pub fn restore(&mut self, key: &str, value: V) {
-        self.store.merge(key, value);
+        self.store.restore(key, value);
     }
 
     /// This replica's value at `key`.
     pub fn get(&self, key: &str) -> Option<&V> {
-        self.store.table.get(key).map(|slot| &slot.value)
+        self.store.table.get(key)
     }
 
     /// Every key and value of this replica, in no useful order.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &V)> {
-        self.store.table.iter().map(|(key, slot)| (&**key, &slot.value))
+        self.store.table.iter().map(|(key, value)| (key.as_str(), value))
     }
 
     /// The next thing that the application should know. While messages wait here in a full
@@ -205,6 +204,12 @@ impl<A: Address, V: State> Gossip<A, V> {
     /// The next key whose value has changed since it was last returned.
     pub fn poll_changed(&mut self) -> Option<Arc<str>> {
         self.store.poll_changed()
+    }
+
+    /// The same changes as [`poll_changed`](Self::poll_changed), in a queue of their own. So storage
+    /// can take each at once, while the application takes them at its own pace, or never.
+    pub fn poll_unsaved(&mut self) -> Option<Arc<str>> {
+        self.store.poll_unsaved()
     }
 
     /// The known members by name, this one included. With fixed peers there are none.

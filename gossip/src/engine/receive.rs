@@ -102,10 +102,7 @@ impl<A: Address, V: State> Gossip<A, V> {
                 self.streams.accept(now, &self.config, (&origin, number), &body(), data.len())
             }
             Content::State { key, value } => match self.store.merge(key, value) {
-                true => {
-                    self.store.report(key);
-                    Intake::New
-                }
+                true => Intake::New,
                 false => Intake::Known,
             },
         };
@@ -166,7 +163,7 @@ impl<A: Address, V: State> Gossip<A, V> {
             }),
             (Topic::State, _) => store.table.answer(step, rng, |reply| match reply {
                 Reply::Step(step) => outbox.push(class, to, &Item::Digest(topic, step)),
-                Reply::Entry(key, slot) => encode_entry(key, &slot.value, config.max_message_bytes)
+                Reply::Entry(key, value) => encode_entry(key, value, config.max_message_bytes)
                     .map(|bytes| Body::new(bytes, Born::at(now)))
                     .is_none_or(|body| fragments.send(now, outbox, class, to, &body)),
             }),

@@ -166,9 +166,8 @@ impl<V: State> Driver<V> {
             }
             inner.gossip.handle_timeout(now);
             inner.discard_unwanted_events();
-            while let Some(key) = inner.gossip.poll_changed() {
-                self.unsaved.extend(self.disk.is_some().then(|| key.clone()));
-                inner.changed.insert(key);
+            while let Some(key) = inner.gossip.poll_unsaved() {
+                self.unsaved.extend(self.disk.is_some().then_some(key));
             }
             while let Some(transmit) = inner.gossip.poll_transmit(now) {
                 self.envelope.send(now, transmit.to, transmit.message.0);

@@ -1,7 +1,7 @@
 //! What the application holds. It shares the protocol with the driver's task, behind one lock.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     convert::Infallible,
     fmt,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
@@ -76,8 +76,6 @@ pub(super) struct Inner<V> {
     /// How many own updates were made, and how many of them are durable.
     pub(super) updates: u64,
     pub(super) saved: u64,
-    /// Keys for [`Node::next_change`].
-    pub(super) changed: BTreeSet<Arc<str>>,
     writer: Writer<Name>,
     subscribed: bool,
     seeds: BTreeMap<Address, Vec<SocketAddr>>,
@@ -177,7 +175,6 @@ impl<V: State> Shared<V> {
             phase: Phase::Running,
             updates: 0,
             saved: 0,
-            changed: BTreeSet::new(),
             writer,
             subscribed: true,
             seeds: BTreeMap::new(),
@@ -311,7 +308,7 @@ impl<V: State> Node<V> {
     pub async fn next_change(&self) -> Result<Arc<str>, Error> {
         let attempt = |inner: &mut Inner<V>| {
             let stopped = inner.phase.outcome().map(|_| Err(inner.phase.error()));
-            inner.changed.pop_first().map(Ok).or(stopped)
+            inner.gossip.poll_changed().map(Ok).or(stopped)
         };
         self.shared().wait(attempt).await
     }

@@ -37,6 +37,7 @@
 //! the UDP node in the `ordercast` crate. Gossip gives no order and elects nobody: never let its
 //! member list decide who may order or write.
 
+mod catch_up;
 mod config;
 mod engine;
 mod event;

@@ -22,17 +22,18 @@ const FEW_PACKETS: usize = 4;
 pub(crate) enum Class {
     Probes,
     MemberNews,
-    /// Feedback, and the openings of anti-entropy.
+    /// Feedback, requests, and the openings of anti-entropy.
     Control,
     Rumors,
     MemberRepair,
     MessageRepair,
     StateRepair,
     Resends,
+    Pages,
 }
 
 /// What a byte costs each class. Under overload, shares of the budget are inverse to these.
-const PRICES: [u64; 8] = [1, 2, 8, 8, 8, 8, 8, 8];
+const PRICES: [u64; 9] = [1, 2, 8, 8, 8, 8, 8, 8, 8];
 
 impl From<Topic> for Class {
     fn from(topic: Topic) -> Self {
@@ -99,6 +100,10 @@ impl<A: Address> Outbox<A> {
         self.queues.iter().all(|queue| queue.packets.is_empty())
     }
 
+    pub(crate) fn holds(&self, class: Class) -> bool {
+        !self.queues[class as usize].packets.is_empty()
+    }
+
     /// Whether `class` is still working through earlier traffic.
     pub(crate) fn is_busy(&self, class: Class) -> bool {
         self.queues[class as usize].bytes >= FEW_PACKETS * self.room
@@ -111,6 +116,15 @@ impl<A: Address> Outbox<A> {
 
     /// Queues all of `items`, or none if their queue is already full.
     pub(crate) fn push_all(&mut self, class: Class, to: &A, items: &[Item<A>]) -> bool {
+        self.push_encoded(class, to, items.iter().map(encode))
+    }
+
+    /// Queues `items` in one packet, which they must fit, unless their queue is full.
+    pub(crate) fn push_together(&mut self, class: Class, to: &A, items: &[Item<A>]) -> bool {
+        self.push_encoded(class, to, [items.iter().flat_map(encode).collect()].into_iter())
+    }
+
+    fn push_encoded(&mut self, class: Class, to: &A, items: impl Iterator<Item = Vec<u8>>) -> bool {
         let queue = &mut self.queues[class as usize];
         if queue.bytes >= queue.limit {
             self.stats.shed += 1;
@@ -119,7 +133,7 @@ impl<A: Address> Outbox<A> {
         if queue.packets.is_empty() {
             queue.turn = queue.turn.max(self.virtual_time);
         }
-        for item in items.iter().filter(|_| *to != self.me).map(encode) {
+        for item in items.filter(|_| *to != self.me) {
             let fits = |(peer, packet): &(A, Vec<u8>)| {
                 peer == to && packet.len() + item.len() <= self.room
             };

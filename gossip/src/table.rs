@@ -95,6 +95,15 @@ pub(crate) enum Step {
 }
 
 impl Step {
+    pub(crate) fn flow_mut(&mut self) -> Option<&mut Direction> {
+        match self {
+            Self::Open { flow, .. } | Self::Split { flow, .. } | Self::List { flow, .. } => {
+                Some(flow)
+            }
+            Self::Want { .. } => None,
+        }
+    }
+
     pub(crate) fn is_sound(&self) -> bool {
         let within =
             |range: &Range, depth| range.depth <= depth && range.prefix >> (4 * range.depth) == 0;
@@ -232,8 +241,12 @@ impl<K: Key, V> Table<K, V> {
         }
     }
 
+    pub(crate) fn whole_digest(&self) -> u64 {
+        self.digest(Range::ALL)
+    }
+
     pub(crate) fn open(&self, flow: Direction) -> Step {
-        Step::Open { flow, digest: self.digest(Range::ALL) }
+        Step::Open { flow, digest: self.whole_digest() }
     }
 
     /// Whether `step` shows that its sender has the same entry for `key` as this table has now.

@@ -1,5 +1,6 @@
 //! The node as its application sees it.
 
+mod catch_up;
 mod receive;
 mod rounds;
 
@@ -13,6 +14,7 @@ use rand_chacha::ChaCha8Rng;
 use crate::{
     Config, Event, InvalidConfig, MAX_METADATA_BYTES, Member, NoState, Packet, Refused, State,
     Stats, UpdateError,
+    catch_up::{Donor, Fetcher},
     fragments::Fragments,
     outbox::Outbox,
     rumors::{Rumors, Source},
@@ -33,6 +35,8 @@ pub struct Gossip<A, V = NoState> {
     peers: Peers<A>,
     streams: Streams,
     store: Store<V>,
+    donor: Donor<A>,
+    fetcher: Fetcher<A>,
     rumors: Rumors<Body>,
     /// The peers of this round.
     contacted: Vec<A>,
@@ -110,6 +114,8 @@ impl<A: Address, V: State> Gossip<A, V> {
             peers: Peers::Fixed(peers),
             streams: Streams::new(),
             store: Store::new(),
+            donor: Donor::new(random_seed),
+            fetcher: Fetcher::new(),
             rumors: Rumors::new(),
             contacted: Vec::new(),
             unconfirmed: Unconfirmed::default(),
@@ -346,15 +352,17 @@ impl<A: Address, V: State> Protocol for Gossip<A, V> {
             self.next_repair = now + self.config.repair_period;
             self.run_repair(now);
         }
+        self.advance_catch_up(now);
     }
 
     fn poll_transmit(&mut self, now: Time) -> Option<Transmit<A, Packet>> {
+        self.donor.serve(&self.store, &self.config, &mut self.outbox);
         self.outbox.pop(now)
     }
 
     fn poll_timeout(&self) -> Option<Time> {
         let membership = if let Peers::Swim(swim) = &self.peers { swim.deadline() } else { None };
-        let deadlines = [membership, self.outbox.deadline(), Some(self.next_round)];
-        deadlines.into_iter().flatten().chain([self.next_repair]).min()
+        let deadlines = [membership, self.outbox.deadline(), self.fetcher.deadline()];
+        deadlines.into_iter().flatten().chain([self.next_round, self.next_repair]).min()
     }
 }

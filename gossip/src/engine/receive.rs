@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Gossip, Peers};
 use crate::{
     Packet, State,
+    catch_up::{Greeting, Message},
     outbox::Class,
     rumors::{Contact, Source},
     store::encode_entry,
@@ -42,6 +43,7 @@ impl<A: Address, V: State> Gossip<A, V> {
         // All is decoded first, so that a bad packet changes nothing but a body's loose pieces.
         let items = wire::decode(packet, &self.config)?;
         let (mut arrivals, mut reassembled) = (Vec::new(), Vec::new());
+        let mut paged = None;
         for item in &items {
             match item {
                 Item::Whole { envelope, bytes } => {
@@ -49,6 +51,11 @@ impl<A: Address, V: State> Gossip<A, V> {
                     arrivals.push(Arrival::decode(bytes, born, envelope.rumor)?);
                 }
                 Item::Fragment(it) => reassembled.extend(self.fragments.receive(now, from, it)?),
+                Item::CatchUp(Message::Page(page)) => {
+                    // Or one packet could inflate to many times the limit of a page.
+                    InvalidMessage::unless(paged.is_none(), "a packet has two pages")?;
+                    paged = Some(page.entries()?);
+                }
                 _ => {}
             }
         }
@@ -56,11 +63,15 @@ impl<A: Address, V: State> Gossip<A, V> {
             arrivals.push(Arrival::decode(&body.bytes, body.born, *rumor)?);
         }
         arrivals.into_iter().for_each(|arrival| self.take_body(now, from, arrival));
-        items.into_iter().for_each(|item| self.take_item(now, from, item));
+        for (key, value) in paged.into_iter().flatten() {
+            self.store.merge(&key, value);
+        }
+        let greeting = items.iter().find_map(Greeting::of);
+        items.into_iter().for_each(|item| self.take_item(now, from, item, greeting));
         Ok(())
     }
 
-    fn take_item(&mut self, now: Time, from: &A, item: Item<A>) {
+    fn take_item(&mut self, now: Time, from: &A, item: Item<A>, greeting: Option<Greeting>) {
         match item {
             Item::Swim(signal) => {
                 if let Some((swim, mut cx)) = self.membership(now) {
@@ -76,7 +87,8 @@ impl<A: Address, V: State> Gossip<A, V> {
                 let contact = self.contact_with(from);
                 self.rumors.judge(id, contact, useful, self.config.stop, &mut self.rng);
             }
-            Item::Digest(topic, step) => self.answer_digest(now, from, topic, &step),
+            Item::Digest(topic, step) => self.answer_digest(now, from, topic, step, greeting),
+            Item::CatchUp(message) => self.take_catch_up(now, from, &message),
             Item::Offer(offer) => self.take_offer(now, from, &offer),
             Item::Need { origin, spans } => {
                 let Self { streams, fragments, outbox, .. } = self;
@@ -132,14 +144,31 @@ impl<A: Address, V: State> Gossip<A, V> {
         });
     }
 
-    fn answer_digest(&mut self, now: Time, to: &A, topic: Topic, step: &Step) {
-        let class = Class::from(topic);
-        if let Step::Open { .. } = step {
-            if self.outbox.is_busy(class) {
+    fn answer_digest(
+        &mut self,
+        now: Time,
+        to: &A,
+        topic: Topic,
+        mut step: Step,
+        greeting: Option<Greeting>,
+    ) {
+        if let (Topic::State, Some(theirs)) = (topic, step.flow_mut()) {
+            let Some(ours) = self.state_flow(now, theirs.reversed()) else { return };
+            *theirs = ours.reversed();
+        }
+        let (class, step) = (Class::from(topic), &step);
+        if let Step::Open { flow, .. } = step {
+            if self.would_repeat(topic, flow.reversed()) {
                 return;
             }
             // Later steps use the same digests, so a busy value is hashed once an exchange.
             self.refresh(topic);
+        }
+        if let (Topic::State, Step::Open { flow, digest }, Some(greeting)) = (topic, step, greeting)
+            && *digest != self.store.table.whole_digest()
+            && self.propose_catch_up(to, greeting, flow.reversed())
+        {
+            return;
         }
         if matches!(topic, Topic::Messages) && self.streams.table.is_shared(&self.origin, step) {
             self.unconfirmed.confirm_all();

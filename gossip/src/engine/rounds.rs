@@ -7,6 +7,7 @@ use crate::{
     Direction, State,
     outbox::Class,
     rumors::{Contact, Interest, Source},
+    table::Step,
     wire::{Address, Body, Born, Item, Topic},
 };
 
@@ -82,15 +83,25 @@ impl<A: Address, V: State> Gossip<A, V> {
             let opening = match topic {
                 Topic::Members => self.swim().map(|it| it.roster.table.open(Direction::PushPull)),
                 Topic::Messages => repairs.then(|| self.streams.table.open(flow)),
-                Topic::State => repairs.then(|| self.store.table.open(flow)),
+                Topic::State => (self.state_flow(now, flow).filter(|_| repairs))
+                    .map(|flow| self.store.table.open(flow)),
             };
-            // Another exchange would find the differences that are already being repaired.
-            if let (Some(step), Some(peer)) = (opening, &peer)
-                && !self.outbox.is_busy(topic.into())
+            if let (Some(step @ Step::Open { flow, .. }), Some(peer)) = (opening, &peer)
+                && !self.would_repeat(topic, flow)
             {
-                self.outbox.push(Class::Control, peer, &Item::Digest(topic, step));
+                let greeting = (topic == Topic::State).then(|| self.greeting().item());
+                let items = Vec::from_iter(greeting.into_iter().chain([Item::Digest(topic, step)]));
+                self.outbox.push_together(Class::Control, peer, &items);
             }
         }
+    }
+
+    /// Whether another exchange would only find the differences that this node is still repairing.
+    ///
+    /// One in which it only pulls state would not. Timers keep their phase, so a node that declined
+    /// those could be busy with its own stale values each time that it might get the new ones.
+    pub(super) fn would_repeat(&self, topic: Topic, flow: Direction) -> bool {
+        self.outbox.is_busy(topic.into()) && (flow.pushes() || topic != Topic::State)
     }
 
     pub(super) fn refresh(&mut self, topic: Topic) {

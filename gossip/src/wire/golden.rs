@@ -1,4 +1,4 @@
-//! The wire format, pinned. Each line of `golden.txt` is one kind of item: its bytes, and their
+//! The wire format, pinned. Each line of `golden.txt` and `catch_up.txt` is one kind of item: its bytes, and their
 //! meaning.
 //!
 //! If a test here fails, the format has changed and needs a new version. The file is then written
@@ -12,17 +12,26 @@ use ordercast_sim::{Network, Sim};
 use serde_json::json;
 
 use super::{Content, Item, Topic, decode, encode};
-use crate::{Config, Gossip, table::Step};
+use crate::{
+    Config, Gossip,
+    catch_up::{Greeting, Message},
+    table::Step,
+};
 
 type Counter = GCounter<u32>;
 type Cluster = Sim<Gossip<u32, Counter>>;
 
 const GOLDEN: &str = include_str!("golden.txt");
+const CATCH_UP: &str = include_str!("catch_up.txt");
 
 fn meaning(item: &Item<u32>) -> String {
     let content = match item {
-        Item::Whole { bytes, .. } => Some(Content::<Counter>::decode(bytes).unwrap()),
-        _ => None,
+        Item::Whole { bytes, .. } => json!(Content::<Counter>::decode(bytes).unwrap()),
+        Item::CatchUp(Message::Page(page)) => {
+            let entries = page.entries::<Counter>().unwrap();
+            entries.iter().map(|(key, value)| json!([key.as_str(), value])).collect()
+        }
+        _ => json!(Greeting::of(item).map(|it| format!("{it:?}"))),
     };
     json!([item, content]).to_string()
 }
@@ -56,7 +65,17 @@ fn watch(sim: &mut Cluster, mut see: impl FnMut(Item<u32>)) {
 #[test]
 fn items_of_wire_version_1_keep_their_meaning() {
     assert!(GOLDEN.lines().count() >= 20, "too few kinds of item");
-    for line in GOLDEN.lines() {
+    keep_their_meaning(GOLDEN);
+}
+
+#[test]
+fn items_of_catch_up_version_1_keep_their_meaning() {
+    assert_eq!(CATCH_UP.lines().count(), 5, "a greeting and four messages");
+    keep_their_meaning(CATCH_UP);
+}
+
+fn keep_their_meaning(golden: &str) {
+    for line in golden.lines() {
         let (bytes, meant) = line.split_once(' ').unwrap();
         let bytes = hex::decode(bytes).unwrap();
         let item: Item<u32> = postcard::from_bytes(&bytes).unwrap();

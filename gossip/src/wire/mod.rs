@@ -10,7 +10,7 @@ use ordercast_protocol::{InvalidMessage, Name, Time};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Config, swim::Record, table::Step};
+use crate::{Config, catch_up, swim::Record, table::Step};
 
 /// The version of the packet format. Nodes refuse any other.
 pub const WIRE_VERSION: u8 = 1;
@@ -42,7 +42,8 @@ pub(crate) enum Item<'a, A> {
         bytes: &'a [u8],
     },
     Fragment(#[serde(borrow)] Fragment<'a>),
-    /// Asks for the fragments of a body that did not arrive.
+    /// Asks for the fragments of a body that did not arrive. With no indices, it is a
+    /// [`Greeting`](catch_up::Greeting).
     Resend {
         id: u64,
         indices: Vec<u32>,
@@ -61,6 +62,8 @@ pub(crate) enum Item<'a, A> {
         origin: Origin,
         spans: Vec<(u64, u64)>,
     },
+    /// Version 0.1.0 does not know this item.
+    CatchUp(#[serde(borrow)] catch_up::Message<'a>),
 }
 
 /// The items of the membership protocol.
@@ -227,6 +230,7 @@ impl<A> Item<'_, A> {
             Self::Digest(_, step) => step.is_sound(),
             Self::Offer(offer) => offer.discarded <= offer.last,
             Self::Need { spans, .. } => spans.iter().all(|(first, last)| first <= last),
+            Self::CatchUp(message) => message.is_sound(),
             Self::Swim(_) | Self::Resend { .. } | Self::Pull | Self::Feedback { .. } => true,
         };
         InvalidMessage::unless(sound, "an item contradicts itself")

@@ -1,7 +1,7 @@
 //! Seeded faults, and then a calm in which everything must converge.
 //! ORDERCAST_SEEDS sets the number of runs, and ORDERCAST_SEED replays one.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, ops::Range, time::Duration};
 
 use ordercast_crdt::Writer;
 use ordercast_gossip::{Direction, Strategy};
@@ -66,11 +66,15 @@ fn run(seed: u64, strategies: &[Strategy]) -> u64 {
     cluster.sim.tally().fingerprint
 }
 
-#[test]
-fn messages_counters_and_members_converge_after_any_faults() {
+pub(crate) fn seeds() -> Range<u64> {
     let number = |name| std::env::var(name).ok().map(|text| text.trim().parse().unwrap());
     let seeds = 0..number("ORDERCAST_SEEDS").unwrap_or(100);
-    for seed in number("ORDERCAST_SEED").map_or(seeds, |seed| seed..seed + 1) {
+    number("ORDERCAST_SEED").map_or(seeds, |seed| seed..seed + 1)
+}
+
+#[test]
+fn messages_counters_and_members_converge_after_any_faults() {
+    for seed in seeds() {
         run(seed, &[Strategy::AntiEntropy, Strategy::Both]);
     }
 }

@@ -2,6 +2,7 @@
 
 mod beside_foca;
 mod campaign;
+mod catch_up;
 mod cluster;
 mod epidemics;
 mod limits;

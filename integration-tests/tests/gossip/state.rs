@@ -77,6 +77,21 @@ fn a_large_store_reaches_an_empty_replica_in_every_direction() {
 }
 
 #[test]
+fn a_node_that_is_busy_sending_stale_values_still_gets_the_new_ones() {
+    for direction in [Direction::Push, Direction::Pull] {
+        let config = config(|it| (it.direction, it.bytes_per_second) = (direction, 10_000));
+        let mut cluster = Cluster::fixed(2, config.clone(), lan(0.0), 1);
+        // The exchanges that make node 1 busy come just before those that it needs.
+        cluster.run(Duration::from_millis(if direction == Direction::Push { 700 } else { 300 }));
+        let stale = Gossip::with_peers(config, name(1), 1, [0].into(), 1, cluster.sim.now());
+        cluster.sim.add(1, stale.unwrap());
+        fill(&mut cluster, 1, 1000);
+        cluster.with(0, |it, _| (0..1000).for_each(|key| it.restore(&key.to_string(), Highest(2))));
+        cluster.until(seconds(60), "all is new", |it| it.node(1).entries().all(|it| it.1.0 == 2));
+    }
+}
+
+#[test]
 fn anti_entropy_moves_state_only_in_the_chosen_direction() {
     for (direction, expected) in [(Direction::Push, [1, 2]), (Direction::Pull, [2, 1])] {
         let config = config(|it| (it.direction, it.strategy) = (direction, Strategy::AntiEntropy));

@@ -30,6 +30,9 @@ use crate::{StoreError, complaints::Complaints};
 const DATAGRAMS_A_TURN: usize = 64;
 /// How often metrics are updated, and what peers wrote is saved.
 const CHORES: Duration = Duration::from_secs(1);
+/// So many values of peers are saved at once. Probes wait during a write, so a catch-up must not
+/// gather a whole second of pages for one.
+const ROWS_A_WRITE: usize = 32_768;
 /// The longest that a leaver spends on its last rumors.
 const LINGER: Duration = Duration::from_secs(3);
 /// How much longer it waits for a write.
@@ -177,7 +180,8 @@ impl<V: State> Driver<V> {
                 self.figures.observe(&inner.gossip);
             }
             let done = self.leave_by.is_some_and(|limit| limit <= clock || inner.gossip.is_quiet());
-            let saving = chores || done || inner.saved < inner.updates;
+            let has_many = self.unsaved.len() >= ROWS_A_WRITE;
+            let saving = chores || done || has_many || inner.saved < inner.updates;
             let keys = if saving { std::mem::take(&mut self.unsaved) } else { BTreeSet::new() };
             let encode = |key: Arc<str>| Some((postcard::to_stdvec(inner.gossip.get(&key)?), key));
             let rows = Vec::from_iter(keys.into_iter().filter_map(encode));

@@ -20,8 +20,8 @@ from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.request import ProxyHandler, build_opener
 
-ROOT = Path(__file__).resolve().parents[2]
-RELEASE = "c5e3deaca0db7134b3a2e67ff05bb9e120dd1ea5"
+from builds import COMMAND, ROOT, build, first_release
+
 PATIENCE_SECONDS = 600
 # How many times smaller or faster than the release each figure is to be.
 TARGETS = {"writer_mib": 3, "joiner_mib": 3, "seconds": 5}
@@ -109,20 +109,6 @@ def measure(binary: Path, counts: Counts, args: argparse.Namespace) -> Figures:
             return Figures(writer.peak_mib(), joiner.peak_mib(), seconds, sent_mib)
 
 
-def build(source: Path) -> Path:
-    command = ["cargo", "build", "--release", "--locked", "--package=ordercast", "--bin=ordercast"]
-    messages = subprocess.check_output([*command, "--message-format=json-render-diagnostics"], cwd=source)
-    return Path(next(filter(None, (json.loads(it).get("executable") for it in messages.splitlines()))))
-
-
-def build_release() -> Path:
-    source = ROOT / "target" / "first-release"
-    source.mkdir(parents=True, exist_ok=True)
-    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True)
-    return build(source)
-
-
 def workload(keys: int, is_random: bool) -> Counts:
     rng = random.Random(1)
     names = (f"{rng.getrandbits(64):016x}" if is_random else f"key-{at}" for at in range(keys))
@@ -139,7 +125,7 @@ def main() -> None:
     parser.add_argument("--current", type=Path, help="this code's command, if it is already built")
     args = parser.parse_args()
 
-    binaries = [args.release or build_release(), args.current or build(ROOT)]
+    binaries = [args.release or build(first_release(), COMMAND), args.current or build(ROOT, COMMAND)]
     counts = workload(args.keys, args.random_keys)
     release, current = (measure(binary, counts, args) for binary in binaries)
     print(f"{'':12}{'release':>9}{'current':>9}{'ratio':>7}")

@@ -2,12 +2,15 @@
 //! a database.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    fs::{self, DirBuilder, File, TryLockError},
     io::{self, Write},
     path::{Path, PathBuf},
 };
 
-use super::{Identity, StoreFault, closing, volume};
+use super::{
+    Identity, StoreFault, closing,
+    volume::{self, private, sync_directory},
+};
 
 const LOCK: &str = "lock";
 
@@ -256,23 +259,10 @@ fn refuse_other_kinds(path: &Path, kind: Kind) -> Result<(), StoreFault> {
     Ok(())
 }
 
-/// Options for a file that only its owner can read.
-pub(super) fn private() -> OpenOptions {
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options
-}
-
 /// Makes the name of `path` last. A parent that we may write and not read cannot be synced.
 pub(super) fn sync_parent(path: &Path) -> io::Result<()> {
     match path.canonicalize()?.parent().map_or(Ok(()), sync_directory) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
         synced => synced,
     }
-}
-
-pub(super) fn sync_directory(path: &Path) -> io::Result<()> {
-    // Windows cannot open a directory as a file.
-    if cfg!(unix) { File::open(path)?.sync_all() } else { Ok(()) }
 }

@@ -5,7 +5,7 @@ pub(super) mod simulated;
 
 use std::{
     fmt,
-    fs::{self, File},
+    fs::{self, File, OpenOptions},
     io::{self, Read, Seek, SeekFrom, Write},
     panic::RefUnwindSafe,
     path::{Path, PathBuf},
@@ -15,11 +15,7 @@ use std::{
     },
 };
 
-use super::{
-    StoreFault,
-    background::Background,
-    directory::{private, sync_directory},
-};
+use super::{StoreFault, background::Background};
 
 pub(super) const SEGMENT_PREFIX: &str = "log-";
 pub(super) const SNAPSHOT_PREFIX: &str = "snapshot-";
@@ -218,4 +214,17 @@ impl OpenFile for File {
             _ = rustix::fs::fadvise(self, 0, Some(length), rustix::fs::Advice::DontNeed);
         }
     }
+}
+
+/// Options for a file that only its owner can read.
+pub(super) fn private() -> OpenOptions {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}
+
+pub(super) fn sync_directory(path: &Path) -> io::Result<()> {
+    // Windows cannot open a directory as a file.
+    if cfg!(unix) { File::open(path)?.sync_all() } else { Ok(()) }
 }

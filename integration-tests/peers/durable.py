@@ -27,7 +27,6 @@ def measure(command: Path, calls: Path) -> dict[str, float]:
 
     small, large = bench(100), bench(1024)
     figures: dict[str, float] = json.loads(subprocess.check_output([calls]))
-    del figures["warm_up"]
     return figures | {
         "latency_us": small["latency_p50_us"],
         "rate_at_100_b": small["deliveries_per_second"],

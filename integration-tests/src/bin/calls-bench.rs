@@ -1,4 +1,5 @@
-//! Times the calls of three durable replicas, each in a process of its own, and prints JSON.
+//! Times the calls of three replicas, each in a process of its own, and prints JSON. They are durable,
+//! unless the argument names an order to use in memory.
 //!
 //! It uses only what version 0.1 has, so that `peers/durable.py` can build it against that too.
 
@@ -16,11 +17,16 @@ use tokio::task::{JoinSet, spawn_blocking};
 type Outcome<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
+const DURABLE: &str = "durable";
 const SPAN: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Each has a name, whether it writes, and the callers at each member. Without any, one follower has one.
-const CASES: [(&str, bool, usize); 4] =
-    [("warm_up", true, 1), ("writes", true, 64), ("reads", false, 64), ("lone_reads", false, 0)];
+const CASES: [(&str, bool, usize); 4] = [
+    ("lone_writes", true, 0),
+    ("writes", true, 64),
+    ("lone_reads", false, 0),
+    ("reads", false, 64),
+];
 
 struct Tally(usize);
 
@@ -44,27 +50,28 @@ impl StateMachine for Tally {
 
 fn main() -> Outcome {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let [name, dir, addresses @ ..] = &arguments[..] else { return launch() };
-    let config = NAMES.iter().zip(addresses).fold(
-        Config::new(
-            name,
-            &addresses[NAMES.iter().position(|it| it == name).ok_or("no such member")?],
-        ),
-        |config, (name, address)| config.peer(name, address),
-    );
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(member(config.order(Order::Consensus).data_dir(dir)))
+    let [name, order, dir, addresses @ ..] = &arguments[..] else {
+        return launch(arguments.first().map_or(DURABLE, String::as_str));
+    };
+    let own = NAMES.iter().position(|it| it == name).ok_or("no such member")?;
+    let config = Config::new(name, &addresses[own]);
+    let config = NAMES.iter().zip(addresses).fold(config, |it, (name, at)| it.peer(name, at));
+    let config = match order.as_str() {
+        DURABLE => config.order(Order::Consensus).data_dir(dir),
+        order => config.order(order.parse()?).safe(true),
+    };
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(member(config))
 }
 
 /// Each member prints a line for each case, and waits for a line after it.
-fn launch() -> Outcome {
+fn launch(order: &str) -> Outcome {
     let (scratch, listeners) =
         (tempfile::tempdir()?, NAMES.map(|_| TcpListener::bind("127.0.0.1:0")));
     let addresses = listeners.into_iter().map(|it| Ok(it?.local_addr()?.to_string()));
     let (addresses, mut members) = (addresses.collect::<io::Result<Vec<_>>>()?, Vec::new());
     for name in NAMES {
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg(name).arg(scratch.path().join(name)).args(&addresses);
+        command.args([name, order]).arg(scratch.path().join(name)).args(&addresses);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let lines = BufReader::new(child.stdout.take().ok_or("no output")?).lines();
         members.push((child, lines));

@@ -9,10 +9,11 @@ mod inspect;
 pub(super) mod manifest;
 mod sector;
 mod segment;
+mod spares;
 #[cfg(test)]
 mod tests;
 
-use std::{io, mem, sync::Arc};
+use std::{io, mem, sync::Arc, time::Instant};
 
 use ordercast_protocol::spool::Blob;
 use ordercast_total::consensus::{RestartPoint, Write};
@@ -22,6 +23,7 @@ use self::{
     manifest::{Listed, Manifest},
     sector::SECTOR,
     segment::{Appender, Extent, Segment},
+    spares::Spares,
 };
 use super::{
     StoreFault,
@@ -73,6 +75,7 @@ pub(super) struct Log {
     volume: Arc<dyn Volume>,
     pub(super) entries: Entries,
     appender: Option<Appender>,
+    spares: Spares,
     snapshot: Vec<SnapshotFile>,
     restart_points: Vec<RestartPoint>,
     /// The one for the next manifest.
@@ -89,6 +92,7 @@ impl Log {
             volume,
             entries: Entries::default(),
             appender: None,
+            spares: Spares::default(),
             snapshot: Vec::new(),
             restart_points: Vec::new(),
             latest_restart_point: None,
@@ -121,6 +125,9 @@ impl Log {
         {
             return Ok(appender.append((extent, places), &write)?);
         }
+        if write.snapshot.is_none() && self.appender.is_some() {
+            self.spares.note_filled(Instant::now());
+        }
         let replaced = self.replace_snapshot(&write, spooled)?;
         self.start_segment(&write)?;
         self.restart_points.extend(self.latest_restart_point.take());
@@ -131,7 +138,7 @@ impl Log {
             self.publish()?;
         }
         replaced.iter().for_each(|file| file.held.set_listed(false));
-        shed.iter().for_each(|segment| segment.held.set_listed(false));
+        self.spares.keep(Instant::now(), shed.into_iter().map(|segment| segment.held));
         Ok(())
     }
 
@@ -160,7 +167,10 @@ impl Log {
         let number = self.entries.segments.last().map_or(1, |last| last.extent.number + 1);
         let mut segment = Segment::new(&self.volume, Extent { number, first: 0, sectors: 0 });
         self.entries.places.clear();
-        let appender = self.appender.insert(Appender::create(&segment)?);
+        let appender = self.appender.insert(match self.spares.take() {
+            Some(spare) => Appender::reuse(&spare, &segment)?,
+            None => Appender::create(&segment)?,
+        });
         appender.append((&mut segment.extent, &mut self.entries.places), write)?;
         self.entries.segments.push(segment);
         Ok(())
@@ -169,6 +179,7 @@ impl Log {
 
 impl Drop for Log {
     fn drop(&mut self) {
+        self.spares = Spares::default();
         if !self.is_draft {
             self.volume.close();
         }

@@ -4,14 +4,17 @@
 //! once it holds anything that has been acknowledged. A disk writes a sector whole or not at all, in
 //! any order. A crash thus leaves some sectors of the last commit blank, and nothing else. Any sector
 //! that is neither blank nor right is damage, and so is a blank one before a later commit.
+//!
+//! A *blank* sector is all zeros, or is a right one that an earlier segment has left in the file.
 
 use std::ops::Range;
 
 use crc32fast::Hasher;
 
 pub(super) const SECTOR: usize = 512;
-/// After these come three numbers: the commit's first sector, its count of sectors, and a checksum.
-pub(super) const PAYLOAD: usize = SECTOR - 3 * size_of::<u32>();
+/// After these come four numbers: the segment's, the commit's first sector, its count of sectors, and
+/// a checksum.
+pub(super) const PAYLOAD: usize = SECTOR - 4 * size_of::<u32>();
 const CHECKED: usize = SECTOR - size_of::<u32>();
 
 /// The number of a sector that is not as it was written.
@@ -19,8 +22,8 @@ const CHECKED: usize = SECTOR - size_of::<u32>();
 pub(super) struct Damage(pub(super) u32);
 
 /// It depends on the place, so that a sector from elsewhere is not taken for this one.
-fn checksum(segment: u64, sector: u32, bytes: &[u8]) -> [u8; 4] {
-    let mut hasher = Hasher::new_with_initial((segment as u32).wrapping_mul(0x9e37_79b9) ^ sector);
+fn checksum(sector: u32, bytes: &[u8]) -> [u8; 4] {
+    let mut hasher = Hasher::new_with_initial(sector);
     hasher.update(&bytes[..CHECKED]);
     hasher.finalize().to_le_bytes()
 }
@@ -44,8 +47,8 @@ pub(super) fn encode<'a>(
     let count = (sectors.len() / SECTOR) as u32;
     for (number, sector) in (first..).zip(sectors.as_chunks_mut::<SECTOR>().0) {
         sector[PAYLOAD..CHECKED]
-            .copy_from_slice([first, count].map(u32::to_le_bytes).as_flattened());
-        let checksum = checksum(segment, number, sector);
+            .copy_from_slice([segment as u32, first, count].map(u32::to_le_bytes).as_flattened());
+        let checksum = checksum(number, sector);
         sector[CHECKED..].copy_from_slice(&checksum);
     }
 }
@@ -57,10 +60,10 @@ fn commit_of(
     sector: &[u8; SECTOR],
 ) -> Result<Option<Range<u32>>, Damage> {
     let (words, _) = sector[PAYLOAD..].as_chunks();
-    let [first, count] = [words[0], words[1]].map(u32::from_le_bytes);
+    let [owner, first, count] = [words[0], words[1], words[2]].map(u32::from_le_bytes);
     let commit = first..first.saturating_add(count);
-    if commit.contains(&number) && words[2] == checksum(segment, number, sector) {
-        Ok(Some(commit))
+    if commit.contains(&number) && words[3] == checksum(number, sector) {
+        Ok((owner == segment as u32).then_some(commit))
     } else if *sector == [0; SECTOR] {
         Ok(None)
     } else {

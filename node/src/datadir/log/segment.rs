@@ -15,6 +15,7 @@ use crate::datadir::{
 /// A sync is quickest if the file need not grow. So a small commit that makes it grow is followed by
 /// blank sectors, as many as the file had, within these bounds. A large one would write all twice.
 const RUNWAY: Range<usize> = 4 << 10..1 << 20;
+const PAGE: usize = 4 << 10;
 const SMALL_COMMIT: usize = 64 << 10;
 /// How often what has been written leaves the system's cache.
 const RELEASE_BYTES: usize = 1 << 20;
@@ -163,6 +164,14 @@ impl Appender {
         })
     }
 
+    /// Takes over the file of a segment that is no longer listed.
+    pub(super) fn reuse(spare: &Held, segment: &Segment) -> io::Result<Self> {
+        spare.volume.rename(&spare.name, &segment.held.name)?;
+        let file = spare.volume.open(&segment.held.name, Access::Write)?;
+        let size = usize::try_from(file.size()?).map_err(io::Error::other)?;
+        Ok(Self { file, size, buffer: Vec::new() })
+    }
+
     /// Cuts off a torn commit, whose sectors could otherwise pass for those of the next. The sync also
     /// covers a last commit that is whole only in the system's cache.
     pub(super) fn resume(segment: &Segment) -> Result<Self, StoreFault> {
@@ -196,6 +205,8 @@ impl Appender {
         if offset + length > self.size && length <= SMALL_COMMIT {
             self.buffer.resize(length + offset.clamp(RUNWAY.start, RUNWAY.end), 0);
         }
+        // The system would first read a page of which it is given only the start.
+        self.buffer.resize((offset + self.buffer.len()).next_multiple_of(PAGE) - offset, 0);
         self.file.write_at(offset as u64, &self.buffer).and_then(|()| self.file.sync())?;
         self.size = self.size.max(offset + self.buffer.len());
         if (offset + length) / RELEASE_BYTES > offset / RELEASE_BYTES {

@@ -138,7 +138,7 @@ fn a_power_cut_at_any_step_keeps_all_that_was_acknowledged_and_no_half_of_a_writ
         for steps in 0.. {
             let mut volume = empty();
             volume.fail_after(Some(steps));
-            let mut allowed = write_some(&volume, Model::default(), 12, &mut Dice(writes));
+            let mut allowed = write_some(&volume, Model::default(), 24, &mut Dice(writes));
             let is_done = allowed.len() == 1 && allowed[0] != Model::default();
             // The member that comes back is cut off too, so that it recovers from its own recovery.
             for _ in 0..4 {
@@ -268,4 +268,25 @@ fn a_snapshot_gives_the_space_back_once_nobody_reads_it() {
     assert!(!entries.is_empty() && reader.read(0..=u64::MAX, usize::MAX).unwrap() == entries);
     drop(reader);
     assert_eq!(volume.files().len(), 3, "the manifest, the snapshot and one segment");
+}
+
+#[test]
+fn a_log_that_grows_quickly_writes_over_the_old_files_that_nobody_reads() {
+    for is_read in [false, true] {
+        let volume = empty();
+        let mut log = open(&volume).unwrap();
+        let write = |log: &mut Log, keep: u64| {
+            let snapshot = (keep == 40).then(|| (keep, "state".into()));
+            let entries = vec![Bytes::from(vec![keep as u8; 400])];
+            log.write(Write { state: Bytes::new(), snapshot, keep, entries }.into()).unwrap();
+        };
+        (0..40).for_each(|keep| write(&mut log, keep));
+        let mut reader = is_read.then(|| log.entries.clone());
+        write(&mut log, 40);
+        let files = volume.files().len();
+        (41..64).for_each(|keep| write(&mut log, keep));
+        assert_eq!(volume.files().len() > files, is_read);
+        assert_eq!(Model::of(&volume).unwrap().entries.len(), 24);
+        assert!(reader.iter_mut().all(|it| it.read(1..=40, usize::MAX).unwrap().len() == 40));
+    }
 }

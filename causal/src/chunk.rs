@@ -17,31 +17,50 @@ pub struct Chunk(pub(crate) Content);
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Content {
     Batch(Batch),
-    Part { bytes: Bytes, last: bool },
+    Part {
+        bytes: Bytes,
+        last: bool,
+    },
     Mark,
+    // The rest needs level 2.
+    /// Each of its messages has an idempotency key in front.
+    KeyedBatch(Batch),
+    /// The last part of such a message.
+    KeyedEnd(Bytes),
 }
 
 impl Chunk {
     /// How many messages end in it.
     pub(crate) fn messages(&self) -> u64 {
         match &self.0 {
-            Content::Batch(Batch(bytes)) => {
-                let (mut rest, mut count) = (&bytes[..], 0);
-                while let Ok(length) = rest.try_get_u32_le() {
-                    (rest, count) = (&rest[length as usize..], count + 1);
-                }
-                count
-            }
+            Content::Batch(batch) | Content::KeyedBatch(batch) => batch.messages() as u64,
             Content::Part { last, .. } => u64::from(*last),
+            Content::KeyedEnd(_) => 1,
             Content::Mark => 0,
         }
+    }
+
+    /// The same, for messages that have keys.
+    pub(crate) fn into_keyed(self) -> Self {
+        Self(match self.0 {
+            Content::Batch(batch) => Content::KeyedBatch(batch),
+            Content::Part { bytes, last: true } => Content::KeyedEnd(bytes),
+            content => content,
+        })
+    }
+
+    pub(crate) fn is_keyed(&self) -> bool {
+        matches!(self.0, Content::KeyedBatch(_) | Content::KeyedEnd(_))
     }
 }
 
 impl Payload for Chunk {
     fn size(&self) -> usize {
         match &self.0 {
-            Content::Batch(Batch(bytes)) | Content::Part { bytes, .. } => bytes.len(),
+            Content::Batch(Batch(bytes))
+            | Content::KeyedBatch(Batch(bytes))
+            | Content::Part { bytes, .. }
+            | Content::KeyedEnd(bytes) => bytes.len(),
             Content::Mark => 0,
         }
     }
@@ -69,6 +88,18 @@ impl Batch {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(crate) fn messages(&self) -> usize {
+        let (mut rest, mut count) = (&self.0[..], 0);
+        while let Ok(length) = rest.try_get_u32_le() {
+            (rest, count) = (&rest[length as usize..], count + 1);
+        }
+        count
+    }
+
+    pub(crate) fn into_bytes(self) -> Bytes {
+        self.0
     }
 }
 

@@ -2,8 +2,8 @@ use std::collections::VecDeque;
 
 use bytes::{Bytes, BytesMut};
 use ordercast_protocol::{
-    Broadcast, CausalOrder, Delivery, Event, FifoOrder, InvalidMessage, MemberId, Protocol, Seat,
-    SendError, Stack, Status, Time, TotalOrder, Transmit,
+    Broadcast, CausalOrder, Delivery, Event, FifoOrder, Framing, InvalidMessage, MemberId,
+    Protocol, Seat, SendError, Stack, Status, Time, TotalOrder, Transmit, keys::MessageKey,
 };
 
 use crate::Chunk;
@@ -29,8 +29,9 @@ pub struct Packed<L> {
     settled: u64,
     /// The rest of the batch that is being delivered, and its sender.
     unpacking: (MemberId, Batch),
-    /// Whether the last chunk that was delivered had a position.
+    /// Whether the last chunk that was delivered had a position, and whether it had keys.
     is_ordered: bool,
+    is_keyed: bool,
     /// By sender: the parts of its unfinished message, and how many messages were delivered.
     parts: Vec<BytesMut>,
     delivered: Vec<u64>,
@@ -41,8 +42,15 @@ pub struct Packed<L> {
 enum Kind {
     /// In the stack's own order.
     Plain,
+    Keyed,
     CausalOnly,
     Marker,
+}
+
+impl Kind {
+    fn label(self, chunk: Chunk) -> (Chunk, Self) {
+        (if self == Self::Keyed { chunk.into_keyed() } else { chunk }, self)
+    }
 }
 
 /// What the next chunks held.
@@ -67,17 +75,56 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
             settled: 0,
             unpacking: (seat.me(), Batch::default()),
             is_ordered: false,
+            is_keyed: false,
             parts: vec![BytesMut::new(); seat.size()],
             delivered: vec![0; seat.size()],
             position: 0,
         }
     }
 
+    /// Like [`broadcast`](Broadcast::broadcast), for a message that is delivered with `key` in front.
+    /// The key counts towards the size limit. Only members of level 2 can read it.
+    ///
+    /// # Errors
+    /// The message was not accepted.
+    pub fn send_keyed(&mut self, key: MessageKey, message: Bytes) -> Result<(), SendError<Bytes>> {
+        // A large message is not to be copied for each try.
+        if !self.pass_down() {
+            return Err(SendError::Full(message));
+        }
+        self.send(key.attach(&message), Kind::Keyed).map_err(|refusal| match refusal {
+            SendError::TooLarge { limit, .. } => SendError::TooLarge { payload: message, limit },
+            _ => SendError::Full(message),
+        })
+    }
+
+    /// Whether the last event was the delivery of a message with a key in front.
+    #[inline]
+    pub fn is_keyed(&self) -> bool {
+        self.is_keyed
+    }
+
+    /// Takes the rest of the batch that the last event came from, unless its messages have keys.
+    #[inline]
+    pub fn poll_batch(&mut self) -> Option<ordercast_protocol::Batch<MemberId>> {
+        if self.unpacking.1.is_empty() || self.is_keyed {
+            return None;
+        }
+        let (sender, batch) = (self.unpacking.0, std::mem::take(&mut self.unpacking.1));
+        let (len, seq) = (batch.messages(), &mut self.delivered[sender.index()]);
+        let first = Delivery::new(sender, *seq + 1, batch.into_bytes())
+            .at(self.is_ordered.then_some(self.position + 1))
+            .own(sender == self.inner.seat().me());
+        *seq += len as u64;
+        self.position += if self.is_ordered { len as u64 } else { 0 };
+        Some(ordercast_protocol::Batch::new(first, len, Framing::Long))
+    }
+
     /// Passes the sealed chunks down, and says whether all were taken.
     fn pass_down(&mut self) -> bool {
         while let Some((chunk, kind)) = self.sealed.pop_front() {
             let outcome = match kind {
-                Kind::Plain => self.inner.broadcast(chunk.clone()),
+                Kind::Plain | Kind::Keyed => self.inner.broadcast(chunk.clone()),
                 Kind::CausalOnly => self.inner.send_causal_only(chunk.clone()),
                 Kind::Marker => self.inner.send_marker(chunk.clone()),
             };
@@ -121,7 +168,7 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
     /// With safe delivery it gives only those that have not been sent.
     pub fn undrained(&mut self) -> Vec<Bytes> {
         self.forget_released();
-        self.sealed.extend(self.open.seal().map(|chunk| (chunk, self.open_kind)));
+        self.sealed.extend(self.open.seal().map(|chunk| self.open_kind.label(chunk)));
         unpack(self.passed.iter().chain(self.sealed.iter().map(|(chunk, _)| chunk)))
     }
 
@@ -140,7 +187,8 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
         }
         while !message.is_empty() {
             let bytes = message.split_to(message.len().min(CHUNK_BYTES));
-            self.sealed.push_back((Chunk(Content::Part { bytes, last: message.is_empty() }), kind));
+            self.sealed
+                .push_back(kind.label(Chunk(Content::Part { bytes, last: message.is_empty() })));
         }
         Ok(())
     }
@@ -148,7 +196,7 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
     /// Seals the open batch, unless older chunks still wait, in which case it may as well grow.
     fn seal(&mut self) -> bool {
         self.pass_down() && {
-            self.sealed.extend(self.open.seal().map(|chunk| (chunk, self.open_kind)));
+            self.sealed.extend(self.open.seal().map(|chunk| self.open_kind.label(chunk)));
             self.pass_down()
         }
     }
@@ -158,23 +206,23 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
     fn poll_chunk(&mut self) -> Option<Opened> {
         loop {
             let Some(chunk) = self.inner.poll_event()?.into_delivery() else { continue };
-            self.is_ordered = chunk.position.is_some();
-            match chunk.payload.0 {
-                Content::Batch(batch) if batch.is_empty() => {}
-                Content::Batch(batch) => {
+            (self.is_ordered, self.is_keyed) = (chunk.position.is_some(), chunk.payload.is_keyed());
+            let (bytes, last) = match chunk.payload.0 {
+                Content::Batch(batch) | Content::KeyedBatch(batch) if batch.is_empty() => continue,
+                Content::Batch(batch) | Content::KeyedBatch(batch) => {
                     self.unpacking = (chunk.sender, batch);
                     return Some(Opened::Batch);
                 }
-                Content::Part { bytes, last } => {
-                    let parts = &mut self.parts[chunk.sender.index()];
-                    parts.extend_from_slice(&bytes);
-                    // Only a faulty sender passes the limit. Every member splits its message alike.
-                    if last || parts.len() > self.max_message_bytes {
-                        return Some(Opened::Whole(chunk.sender, std::mem::take(parts).freeze()));
-                    }
-                }
+                Content::Part { bytes, last } => (bytes, last),
+                Content::KeyedEnd(bytes) => (bytes, true),
                 Content::Mark if chunk.own => return Some(Opened::Barrier),
-                Content::Mark => {}
+                Content::Mark => continue,
+            };
+            let parts = &mut self.parts[chunk.sender.index()];
+            parts.extend_from_slice(&bytes);
+            // Only a faulty sender passes the limit. Every member splits its message alike.
+            if last || parts.len() > self.max_message_bytes {
+                return Some(Opened::Whole(chunk.sender, std::mem::take(parts).freeze()));
             }
         }
     }
@@ -198,6 +246,13 @@ fn unpack<'a>(chunks: impl IntoIterator<Item = &'a Chunk>) -> Vec<Bytes> {
             Content::Part { bytes, last } => {
                 parts.extend_from_slice(bytes);
                 messages.extend(last.then(|| parts.split().freeze()));
+            }
+            Content::KeyedBatch(batch) => {
+                messages.extend(batch.clone().map(|keyed| keyed.slice(MessageKey::BYTES..)));
+            }
+            Content::KeyedEnd(bytes) => {
+                parts.extend_from_slice(bytes);
+                messages.push(parts.split().freeze().slice(MessageKey::BYTES..));
             }
             Content::Mark => {}
         }

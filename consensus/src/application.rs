@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use ordercast_protocol::{Event, Level, Run, Time, spool::Blob};
+use ordercast_protocol::{Batch, Event, Level, Run, Time, spool::Blob};
 
 use crate::{
     applied::{AppliedState, Deliveries, Snapshot},
@@ -58,7 +58,11 @@ impl Application {
     /// The next event that is ready. Deliveries up to position `after` are skipped.
     #[inline]
     pub(crate) fn pop_event(&mut self, after: Option<u64>) -> Option<Event<Bytes, Run>> {
-        while let Some(delivery) = self.deliveries.as_mut().and_then(Iterator::next) {
+        while let Some(deliveries) = &mut self.deliveries {
+            if let Some(repeat) = deliveries.pop_repeat() {
+                return Some(Event::Repeated(repeat));
+            }
+            let Some(delivery) = deliveries.next() else { break };
             if delivery.position > after {
                 return Some(Event::Deliver(delivery));
             } else if delivery.own {
@@ -69,6 +73,11 @@ impl Application {
         let event = self.events.pop_front()?;
         self.has_unread_gap &= self.has_events();
         Some(event)
+    }
+
+    #[inline]
+    pub(crate) fn pop_batch(&mut self, after: Option<u64>) -> Option<Batch> {
+        self.deliveries.as_mut()?.take_rest(after)
     }
 
     pub(crate) fn push_event(&mut self, event: Event<Bytes, Run>) {

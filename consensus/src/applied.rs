@@ -3,10 +3,17 @@
 //! Senders resend across changes of leader, so the log can hold a batch twice, or after a gap.
 //! Every member applies only a run's next batch, which gives once-only delivery in sender order.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+};
 
 use bytes::Bytes;
-use ordercast_protocol::{Delivery, Level, Run, RunId, spool::Blob};
+use ordercast_protocol::{
+    Delivery, Framing, Level, Run, RunId,
+    keys::{KeyTable, MessageKey, Repeat},
+    spool::Blob,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -27,6 +34,9 @@ pub(crate) struct AppliedState {
     streams: BTreeMap<Key, Stream>,
     #[serde(skip)]
     level: Level,
+    /// It is empty at the first level.
+    #[serde(skip)]
+    keys: KeyTable,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -38,20 +48,54 @@ struct Stream {
     fragments: Vec<Bytes>,
 }
 
+impl Stream {
+    /// Gives the whole message with its last fragment.
+    fn add_fragment(&mut self, bytes: Bytes, is_last: bool) -> Option<Bytes> {
+        self.fragments.push(bytes);
+        is_last.then(|| std::mem::take(&mut self.fragments).concat().into())
+    }
+}
+
 /// The messages of one batch, each with its number and position.
 #[derive(Debug, Clone)]
 pub(crate) struct Deliveries {
     run: Run,
     seq: u64,
     position: u64,
+    last_position: u64,
     own: bool,
     pack: Pack,
     large: Option<Bytes>,
+    /// The messages of a keyed batch, which has no others.
+    keyed: VecDeque<Result<Bytes, Repeat>>,
 }
 
 impl Deliveries {
     pub(crate) fn mark_own(&mut self) {
         self.own = true;
+    }
+
+    /// Takes the rest of a pack, if that all comes after position `after`.
+    #[inline]
+    pub(crate) fn take_rest(&mut self, after: Option<u64>) -> Option<ordercast_protocol::Batch> {
+        (!self.pack.is_empty() && Some(self.position) >= after).then(|| {
+            let bytes = std::mem::take(&mut self.pack).into_bytes();
+            let first = Delivery::new(self.run.clone(), self.seq + 1, bytes);
+            let first = first.at(Some(self.position + 1)).own(self.own);
+            let len = (self.last_position - self.position) as usize;
+            ordercast_protocol::Batch::new(first, len, Framing::Short)
+        })
+    }
+
+    /// The next message, if it is an own repeat. Iterating passes over all repeats.
+    #[inline]
+    pub(crate) fn pop_repeat(&mut self) -> Option<Repeat> {
+        self.keyed.pop_front_if(|next| self.own && next.is_err())?.err()
+    }
+
+    #[cold]
+    fn next_keyed(&mut self) -> Option<Bytes> {
+        std::iter::from_fn(|| self.keyed.pop_front()).find_map(Result::ok)
     }
 }
 
@@ -60,7 +104,8 @@ impl Iterator for Deliveries {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        let payload = self.pack.next().or_else(|| self.large.take())?;
+        let payload =
+            self.pack.next().or_else(|| self.large.take()).or_else(|| self.next_keyed())?;
         self.seq += 1;
         self.position += 1;
         let delivery = Delivery::new(self.run.clone(), self.seq, payload);
@@ -129,22 +174,39 @@ impl AppliedState {
         }
         let is_next = |stream: &&mut Stream| stream.run == run && stream.batches == number;
         let stream = self.streams.get_mut(&sender).filter(is_next)?;
-        let (pack, large) = match piece {
-            Piece::Pack(pack) => (pack, None),
-            Piece::Fragment { bytes, last } => {
-                stream.fragments.push(bytes);
-                let whole = last.then(|| std::mem::take(&mut stream.fragments).concat().into());
-                (Pack::default(), whole)
-            }
+        let (is_keyed, seq, position) = (piece.is_keyed(), stream.messages, self.position);
+        let (mut pack, mut large) = match piece {
+            Piece::Pack(pack) | Piece::KeyedPack(pack) => (pack, None),
+            Piece::Fragment { bytes, last } => (Pack::default(), stream.add_fragment(bytes, last)),
+            Piece::KeyedEnd(bytes) => (Pack::default(), stream.add_fragment(bytes, true)),
             Piece::Barrier => (Pack::default(), None),
         };
-        let count = pack.messages().unwrap_or(0) + u64::from(large.is_some());
-        let (seq, position) = (stream.messages, self.position);
+        let (mut count, mut keyed) = (0, VecDeque::new());
+        // Only a faulty member sends a key below level 2, or a keyed message without one.
+        if is_keyed {
+            let messages = std::mem::take(&mut pack).chain(large.take());
+            for mut message in messages.filter(|_| self.level >= Level::SECOND) {
+                let Some(key) = MessageKey::detach(&mut message) else { continue };
+                let outcome = self.keys.admit(key, position + count + 1);
+                count += u64::from(outcome.is_ok());
+                keyed.push_back(outcome.map(|()| message));
+            }
+        }
+        count += pack.messages().unwrap_or(0) + u64::from(large.is_some());
         stream.batches += 1;
         stream.messages += count;
         self.position += count;
         let run = Run { name: admitted.member.name.clone(), id: run };
-        Some(Deliveries { run, seq, position, own: false, pack, large })
+        Some(Deliveries {
+            run,
+            seq,
+            position,
+            last_position: self.position,
+            own: false,
+            pack,
+            large,
+            keyed,
+        })
     }
 }
 
@@ -153,32 +215,34 @@ impl AppliedState {
     pub(crate) fn encode(&self) -> Bytes {
         let head = match self.level {
             Level::FIRST => postcard::to_allocvec(self),
-            level => postcard::to_allocvec(&(LEVEL_MARK, level, self)),
+            level => postcard::to_allocvec(&(LEVEL_MARK, level, self, &self.keys)),
         };
         head.expect("every sequence has a known length").into()
     }
 
     /// The applied state that `bytes` start with, and the length of its encoding.
     pub(crate) fn decode(bytes: &[u8]) -> Option<(Self, usize)> {
-        let (level, rest) = match bytes.strip_prefix(&LEVEL_MARK) {
-            Some(rest) => postcard::take_from_bytes(rest).ok()?,
-            None => (Level::FIRST, bytes),
+        let (applied, rest) = match bytes.strip_prefix(&LEVEL_MARK) {
+            Some(rest) => {
+                let ((level, applied, keys), rest) = postcard::take_from_bytes(rest).ok()?;
+                (Self { level, keys, ..applied }, rest)
+            }
+            None => postcard::take_from_bytes::<Self>(bytes).ok()?,
         };
-        let (applied, rest) = postcard::take_from_bytes::<Self>(rest).ok()?;
-        let applied = Self { level, ..applied };
         let counted =
             |stream: &Stream| stream.batches < COUNTER_LIMIT && stream.messages < COUNTER_LIMIT;
         let valid = applied.at.is_valid()
-            && level >= Level::FIRST
+            && applied.level >= Level::FIRST
             && applied.position < COUNTER_LIMIT
             && applied.configuration.is_valid()
             && applied.streams.values().all(counted);
         valid.then(|| (applied, bytes.len() - rest.len()))
     }
 
-    /// Whether it holds part of a large message, and so is large itself.
-    pub(crate) fn has_fragments(&self) -> bool {
-        self.streams.values().any(|stream| !stream.fragments.is_empty())
+    /// Whether it holds part of a large message, or many keys.
+    pub(crate) fn is_large(&self) -> bool {
+        self.keys.size() > 16 << 10
+            || self.streams.values().any(|stream| !stream.fragments.is_empty())
     }
 }
 
@@ -186,6 +250,7 @@ impl AppliedState {
 #[derive(Debug, Clone)]
 pub(crate) struct Snapshot {
     pub(crate) at: LogId,
+    pub(crate) position: u64,
     head: Bytes,
     pub(crate) state: Blob,
     size: u64,
@@ -193,11 +258,15 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     pub(crate) fn new(applied: &AppliedState, state: Blob) -> Self {
-        Self::of_parts(applied.at, applied.encode(), state)
+        Self::of_parts(applied, applied.encode(), state)
     }
 
-    fn of_parts(at: LogId, head: Bytes, state: Blob) -> Self {
-        Self { at, size: head.len() as u64 + state.size(), head, state }
+    fn of_parts(
+        &AppliedState { at, position, .. }: &AppliedState,
+        head: Bytes,
+        state: Blob,
+    ) -> Self {
+        Self { at, position, size: head.len() as u64 + state.size(), head, state }
     }
 
     /// The snapshot in `bytes`, or in those and then `spooled`.
@@ -205,7 +274,7 @@ impl Snapshot {
         let (applied, length) = AppliedState::decode(bytes)?;
         let is_whole = spooled.is_none() || length == bytes.len();
         let state = spooled.unwrap_or_else(|| bytes.slice(length..).into());
-        is_whole.then(|| (Self::of_parts(applied.at, bytes.slice(..length), state), applied))
+        is_whole.then(|| (Self::of_parts(&applied, bytes.slice(..length), state), applied))
     }
 
     /// Whether `bytes` are the start of a snapshot above the first level.
@@ -227,11 +296,8 @@ impl Snapshot {
     }
 
     /// These bytes of it, unless the spool has yet to fetch them.
-    pub(crate) fn read(&self, Range { start, end }: Range<u64>) -> Option<Bytes> {
-        let split = self.head.len() as u64;
-        let head = &self.head[start.min(split) as usize..end.min(split) as usize];
-        let state = self.state.read(start.saturating_sub(split)..end.saturating_sub(split))?;
-        Some(if head.is_empty() { state } else { [head, &state].concat().into() })
+    pub(crate) fn read(&self, range: Range<u64>) -> Option<Bytes> {
+        self.state.read_behind(&self.head, range)
     }
 
     /// All of it but a state that is [spooled](Self::spooled).

@@ -23,6 +23,7 @@ pub struct Config {
     pub(crate) founding: Policy,
     pub(crate) highest_level: Level,
     pub(crate) observer: bool,
+    pub(crate) heal_after: Option<Duration>,
     pub(crate) spool: Option<Spool>,
 }
 
@@ -59,6 +60,7 @@ impl Default for Config {
             founding: Policy::default(),
             highest_level: Level::FIRST,
             observer: false,
+            heal_after: None,
             spool: None,
         }
     }
@@ -152,6 +154,13 @@ impl Config {
     #[must_use]
     pub fn observer(self, observer: bool) -> Self {
         Self { observer, ..self }
+    }
+
+    /// While this member leads, it gives the place of a voter that it has not heard for `silence` to
+    /// an observer that has caught up. Without such an observer, or a majority, nothing changes.
+    #[must_use]
+    pub fn heal_after(self, silence: Duration) -> Self {
+        Self { heal_after: Some(silence), ..self }
     }
 
     /// Keeps a large state in `spool` while it arrives, and hands it on as

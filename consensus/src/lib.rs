@@ -41,6 +41,7 @@ mod outbox;
 mod proposals;
 mod reads;
 mod regroup;
+mod replay;
 mod replication;
 mod rivals;
 mod role;
@@ -53,6 +54,7 @@ pub use config::{Config, InvalidConfig};
 pub use coordinator::Consensus;
 pub use memory_storage::MemoryStorage;
 pub use ordercast_protocol as protocol;
+pub use replay::{Refill, Replay};
 pub use storage::{
     BackupPlan, InvalidStored, NoBackup, Outset, Request, Response, RestartPoint, Stored, Write,
 };

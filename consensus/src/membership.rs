@@ -6,6 +6,9 @@
 //!
 //! A learner that has asked to observe is admitted once it has a log. No majority changes, so that
 //! needs no joint configuration, and neither does dropping an observer.
+//!
+//! Healing swaps a silent voter for an observer in one joint configuration, so the number of voters
+//! never falls, and a majority of the old ones must agree.
 
 use std::collections::BTreeMap;
 
@@ -121,6 +124,7 @@ impl Membership {
             .or_else(|| self.admission(cx, replication))
             .or_else(|| self.promotion(cx, replication, appointments))
             .or_else(|| demotion(cx, replication, appointments))
+            .or_else(|| self.healing(cx, replication))
             .or_else(|| self.enrolment(cx, replication));
         if let Some(configuration) = change {
             cx.engine.propose(Body::Configuration(Box::new(configuration)), &mut cx.log);
@@ -167,6 +171,19 @@ impl Membership {
             let next = current.voters.iter().chain([observer]).cloned();
             self.can_vote(cx, replication, key).then(|| joint(cx, replication, next.collect()))?
         })
+    }
+
+    fn healing(&self, cx: &Context, replication: &Replication) -> Option<Configuration> {
+        let (current, limit) = (cx.log.configuration(), cx.config.heal_after?);
+        let is_dead = |voter: &&Admitted| {
+            replication.follower(voter.key()).is_some_and(|it| it.absence(cx.now) >= limit)
+                // A successor of its name that is catching up will take its place.
+                && current.learners.iter().all(|learner| learner.name != voter.member.name)
+        };
+        let dead = current.voters.iter().find(is_dead)?;
+        let spare = current.observers.iter().find(|it| self.can_vote(cx, replication, it.key()))?;
+        let next = current.voters.iter().filter(|voter| *voter != dead).chain([spare]);
+        joint(cx, replication, next.cloned().collect())
     }
 
     fn can_vote(&self, cx: &Context, replication: &Replication, key: Key) -> bool {

@@ -46,6 +46,13 @@ impl Snapshots {
         self.waiting.back().or(self.base())
     }
 
+    /// The latest snapshot up to `position` that the log follows on from, or else the earliest.
+    pub(crate) fn before(&self, log: &Log, position: u64) -> Option<&Snapshot> {
+        let held = self.base.iter().chain(&self.waiting);
+        let mut usable = held.filter(|snapshot| snapshot.at.index >= log.base().index);
+        usable.clone().rfind(|snapshot| snapshot.position <= position).or(usable.next())
+    }
+
     /// A snapshot at `index` or later. If there is none yet, one will be taken.
     pub(crate) fn request(&mut self, log: &Log, index: u64) -> Option<&Snapshot> {
         let index = index.max(log.base().index);

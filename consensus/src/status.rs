@@ -54,8 +54,9 @@ fn messages_after(log: &Log, index: u64) -> u64 {
     let cached = index.max(log.uncached().index);
     let counts = log.after(cached).map(|entry| match &entry.body {
         Body::Batch(batch) => match &batch.piece {
-            Piece::Pack(pack) => pack.messages().unwrap_or(0),
+            Piece::Pack(pack) | Piece::KeyedPack(pack) => pack.messages().unwrap_or(0),
             Piece::Fragment { last, .. } => u64::from(*last),
+            Piece::KeyedEnd(_) => 1,
             Piece::Barrier => 0,
         },
         _ => 0,

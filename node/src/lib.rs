@@ -35,6 +35,9 @@
 //! | the same, with no versions, retries or timers | [`Config::replicate`], [`StateMachine`], [`Replica`] |
 //! | keep gigabytes, in memory or on disk | [`Machine::snapshot_parts`], [`StoredMachine`] |
 //! | share a map, take a lock, or run a task on one member | [`map`], [`Replicated::lock`], [`Replicated::run_singleton`] |
+//! | start every member alike, and found the group once | [`Config::join`], [`Discovery`], [`Sender::init`] |
+//! | retry a message safely, or read the log again | [`Sender::send_once`], [`Sender::history`] |
+//! | answer a readiness probe | [`Sender::readiness`] |
 //! | learn why delivery has stopped | [`Sender::status`], [`Remote`] |
 //! | back up a durable group, and restore it | [`Remote::backup`], [`Backup`], [`Inspection`] |
 //! | run many groups on one port | [`Endpoint`] |
@@ -48,6 +51,7 @@
 mod address;
 mod complaints;
 mod datadir;
+mod discovery;
 mod endpoint;
 mod error;
 pub mod gossip;
@@ -61,20 +65,21 @@ pub use datadir::{
     Backup, BackupError, BackupFault, Holdings, Inspection, Progress, Recovery, RestoreError,
     Stage, StoreError, StoreFault,
 };
+pub use discovery::{Discovery, host_name};
 #[cfg(fuzzing)]
 pub use endpoint::fuzzing as fuzzing_tcp;
 pub use endpoint::{BindError, Endpoint, EndpointConfig, Tls, TlsError};
 pub use error::{
-    AppointError, AskError, BarrierError, NeedsLevel, RecvError, ReplicaError, SendError,
-    StartError, Stopped, Unconfirmed,
+    AppointError, AskError, BarrierError, HistoryError, InitError, NeedsLevel, NotReady, RecvError,
+    ReplicaError, SendError, SendOnceError, StartError, Stopped, Unconfirmed,
 };
 #[cfg(fuzzing)]
 pub use group::requests::fuzzing as fuzzing_requests;
 pub use group::{
-    Changes, Config, Delivery, Event, ExecuteError, LeaderWatch, LockError, LockGuard, MapWatch,
-    Order, PeerStatus, Receipt, Receiver, Remote, RemoteError, RemoteErrorKind, Replica,
-    ReplicaStatus, Replicated, Request, Responder, Sender, SnapshotProgress, SnapshotRequest,
-    SnapshotStage, SnapshotStatus, Status, UnknownOrder, Wait, WatchError,
+    Changes, Config, Delivery, Event, ExecuteError, History, LeaderWatch, LockError, LockGuard,
+    MapWatch, Order, PeerStatus, Placed, Receipt, Receiver, Remote, RemoteError, RemoteErrorKind,
+    Replica, ReplicaStatus, Replicated, Request, Responder, Sender, SnapshotProgress,
+    SnapshotRequest, SnapshotStage, SnapshotStatus, Status, UnknownOrder, Wait, WatchError,
 };
 pub use key::{KeyError, Keyring};
 pub use ordercast_protocol::{

@@ -1,6 +1,6 @@
 use bytes::Bytes;
 
-use crate::{GroupId, Halt, Level, MemberId, View, spool::Blob};
+use crate::{GroupId, Halt, Level, MemberId, View, keys::Repeat, spool::Blob};
 
 /// What a layer tells the application. A fixed group gives only `Deliver`, and `Early` on request.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -49,6 +49,9 @@ pub enum Event<T, S = MemberId> {
         /// What an application gave to its layer.
         state: Blob,
     },
+    /// Takes the place of an own [keyed](crate::Group::broadcast_keyed) message, which no member
+    /// delivers because its key had been used.
+    Repeated(Repeat),
 }
 
 impl<T, S> Event<T, S> {

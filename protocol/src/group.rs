@@ -2,10 +2,12 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
+use crate::keys::MessageKey;
 use crate::spool::Blob;
 use crate::standing::Standing;
 use crate::{
-    Broadcast, GroupId, Ineligible, Level, Member, Name, Office, Run, SendError, SnapshotId, Time,
+    Batch, Broadcast, GroupId, Ineligible, Level, Member, Name, Office, Run, SendError, SnapshotId,
+    Time,
 };
 
 /// How a member with no stored state enters its group.
@@ -123,6 +125,33 @@ pub trait Group: Broadcast<Peer = Name, Sender = Run> {
         payload: Self::Payload,
     ) -> Result<(), SendError<Self::Payload>> {
         Err(SendError::Unsupported(payload))
+    }
+
+    /// Like [`broadcast`](Broadcast::broadcast), for a message that is delivered only if no member has
+    /// used its [key](crate::keys) lately. Otherwise it comes back as
+    /// [`Repeated`](crate::Event::Repeated), and takes neither a position nor a number.
+    ///
+    /// # Errors
+    /// The message was not accepted. It needs a total order, and [`Level::SECOND`].
+    fn broadcast_keyed(
+        &mut self,
+        _key: MessageKey,
+        payload: Self::Payload,
+    ) -> Result<(), SendError<Self::Payload>> {
+        Err(SendError::Unsupported(payload))
+    }
+
+    /// Takes the next events in one step, if they are deliveries that travelled together with the
+    /// last one. It is never empty. This is only faster than [`poll_event`](Broadcast::poll_event).
+    fn poll_batch(&mut self) -> Option<Batch> {
+        None
+    }
+
+    /// Makes a member that was started to [join](Start::Join) found a group of one, as an
+    /// [`Init`](crate::founding::Init) has allowed. Returns false, and does nothing, if it knows of a
+    /// group or is leaving.
+    fn found(&mut self, _now: Time) -> bool {
+        false
     }
 
     /// Asks a layer that has been given no size for its log to keep no more than about `bytes` of it

@@ -51,11 +51,13 @@
 
 extern crate alloc;
 
+mod batch;
 mod broadcast;
 mod event;
 pub mod founding;
 mod group;
 mod halt;
+pub mod keys;
 mod level;
 mod member;
 mod office;
@@ -67,6 +69,7 @@ pub mod standing;
 mod status;
 mod time;
 
+pub use batch::{Batch, Framing};
 pub use broadcast::{Broadcast, CausalOrder, FifoOrder, SendError, TotalOrder};
 pub use bytes::Bytes;
 pub use event::{Delivery, Event, SnapshotId};

@@ -101,6 +101,14 @@ impl Blob {
         }
     }
 
+    /// The same, where `range` is within `head` and this, one after the other.
+    pub fn read_behind(&self, head: &[u8], Range { start, end }: Range<u64>) -> Option<Bytes> {
+        let split = head.len() as u64;
+        let head = &head[start.min(split) as usize..end.min(split) as usize];
+        let own = self.read(start.saturating_sub(split)..end.saturating_sub(split))?;
+        Some(if head.is_empty() { own } else { [head, &own].concat().into() })
+    }
+
     /// All of it, a piece at a time. That may wait, as [`Backing::fetch`] does.
     pub fn pieces(&self) -> Pieces {
         Pieces { blob: self.clone(), offset: 0 }

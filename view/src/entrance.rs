@@ -211,6 +211,19 @@ impl Entrance {
         Some(Admission::founded(charter, state, level))
     }
 
+    /// Founds `group` with this process alone, if it only joins and knows no group.
+    pub(crate) fn found_alone<M>(
+        &self,
+        group: GroupId,
+        policy: &Policy,
+        outbox: &Outbox<M>,
+    ) -> Option<Admission> {
+        let is_free = self.founding.is_none() && self.known.is_none() && self.former.is_none();
+        let charter = Charter { group, members: vec![outbox.me.clone()] };
+        let state = policy.state.as_deref().map(StateDigest::of);
+        is_free.then(|| Admission::founded(charter, state, outbox.highest))
+    }
+
     pub(crate) fn handle<M>(
         &mut self,
         now: Time,

@@ -49,6 +49,7 @@ mod message;
 mod numbered;
 mod outstanding;
 mod peers;
+mod repeats;
 mod transfer;
 mod views;
 

@@ -54,15 +54,26 @@ impl<L: Stack<Payload = Chunk> + Clone> Numbered<L> {
     /// Gives an event of the stack its place in the whole history.
     #[inline(always)]
     pub(crate) fn number(&mut self, event: Event<Bytes>) -> Event<Bytes, Run> {
-        let Event::Deliver(Delivery { sender, own, position, payload, .. }) = event else {
-            return Event::Barrier;
-        };
-        let seq = &mut self.counts.by_member[sender.index()];
-        *seq = seq.saturating_add(1);
-        let counts = !L::TOTAL || position.is_some();
-        self.counts.position = self.counts.position.saturating_add(counts.into());
-        let delivery = Delivery::new(self.runs[sender.index()].clone(), *seq, payload);
-        Event::Deliver(delivery.at(position.and(Some(self.counts.position))).own(own))
+        let Event::Deliver(delivery) = event else { return Event::Barrier };
+        Event::Deliver(self.number_first(delivery, 1))
+    }
+
+    /// Counts `len` messages, and gives the first its place.
+    #[inline(always)]
+    pub(crate) fn number_first(
+        &mut self,
+        first: Delivery<Bytes>,
+        len: u64,
+    ) -> Delivery<Bytes, Run> {
+        let Delivery { sender, own, position, payload, .. } = first;
+        let Counts { position: last, by_member } = &mut self.counts;
+        let seq = &mut by_member[sender.index()];
+        let first =
+            Delivery::new(self.runs[sender.index()].clone(), seq.saturating_add(1), payload);
+        let first = first.at(position.and(Some(last.saturating_add(1)))).own(own);
+        *seq = seq.saturating_add(len);
+        *last = last.saturating_add(if !L::TOTAL || position.is_some() { len } else { 0 });
+        first
     }
 
     /// Ends the stack at `cut`. The next view must not wait for the application to read the rest,

@@ -3,26 +3,38 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use ordercast_protocol::{Event, SendError, Stack};
+use ordercast_causal::{Chunk, Packed};
+use ordercast_protocol::{Broadcast, Event, SendError, Stack, keys::MessageKey};
 
 use crate::numbered::Remainder;
 
 /// The stack limits their bytes. This limits what tiny messages cost beyond their bytes.
 const MAX_MESSAGES: usize = 32_768;
 
-/// An own message, and the order that it asks for.
+/// An own message.
 #[derive(Debug, Clone)]
 pub(crate) struct Own {
     pub(crate) payload: Bytes,
-    pub(crate) is_causal_only: bool,
+    pub(crate) kind: Kind,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Kind {
+    Plain,
+    CausalOnly,
+    Keyed(MessageKey),
 }
 
 impl Own {
     #[inline]
-    fn hand_to(&self, stack: &mut impl Stack<Payload = Bytes>) -> Result<(), SendError<Bytes>> {
-        match self.is_causal_only {
-            true => stack.send_causal_only(self.payload.clone()),
-            false => stack.broadcast(self.payload.clone()),
+    fn hand_to(
+        &self,
+        stack: &mut Packed<impl Stack<Payload = Chunk>>,
+    ) -> Result<(), SendError<Bytes>> {
+        match self.kind {
+            Kind::Plain => stack.broadcast(self.payload.clone()),
+            Kind::CausalOnly => stack.send_causal_only(self.payload.clone()),
+            Kind::Keyed(key) => stack.send_keyed(key, self.payload.clone()),
         }
     }
 }
@@ -41,7 +53,7 @@ impl Outstanding {
     #[inline]
     pub(crate) fn send(
         &mut self,
-        stack: &mut impl Stack<Payload = Bytes>,
+        stack: &mut Packed<impl Stack<Payload = Chunk>>,
         message: Own,
     ) -> Result<(), SendError<Bytes>> {
         // A barrier takes the next room, or a sender that never pauses would take it all.
@@ -60,7 +72,7 @@ impl Outstanding {
     }
 
     /// Hands the stack what an earlier one did not deliver, and any new barriers.
-    pub(crate) fn feed(&mut self, stack: &mut impl Stack<Payload = Bytes>) {
+    pub(crate) fn feed(&mut self, stack: &mut Packed<impl Stack<Payload = Chunk>>) {
         while self.messages.get(self.handed).is_some_and(|next| next.hand_to(stack).is_ok()) {
             self.handed += 1;
         }
@@ -80,6 +92,12 @@ impl Outstanding {
             Event::Barrier => (self.barriers, self.marked) = (self.barriers - 1, self.marked - 1),
             _ => {}
         }
+    }
+
+    /// Accounts for so many own deliveries of the current stack.
+    pub(crate) fn settle_messages(&mut self, count: usize) {
+        self.messages.drain(..count);
+        self.handed -= count;
     }
 
     /// Accounts for a closed stack. What is not in its cut was delivered by no member that goes on,

@@ -3,24 +3,33 @@
 //! Every member takes a snapshot at the cut that admits a joiner, so any of them can serve it. Two
 //! applications need not encode one state alike, so a joiner that changes donors starts over. A
 //! member whose application has no state gives its empty snapshot only if no other has one.
+//!
+//! From level 2 on, the state travels behind a *head*: a length in four bytes, and the group's
+//! [`Repeats`].
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use ordercast_protocol::spool::{Blob, Incoming, Spool};
-use ordercast_protocol::{MAX_MEMBERS, Name, Time, Transfer};
+use ordercast_protocol::{Level, MAX_MEMBERS, Name, Time, Transfer};
 
 use crate::message::InView;
+use crate::repeats::Repeats;
 
 const PART_BYTES: u64 = 128 << 10;
 /// The next part is asked for while one is on its way, so that the link does not stand idle.
 const PARTS_IN_FLIGHT: u64 = 2;
 /// The wait for a part grows to at most this many times the shortest.
 const MOST_BACKOFF: u32 = 160;
+/// More than a full table of keys takes.
+const MOST_HEAD_BYTES: usize = 8 << 20;
 
 /// The state as of the start of view `entry`, once the application has provided it.
 #[derive(Debug, Clone)]
 pub(crate) struct Offer {
     pub(crate) entry: u64,
+    level: Level,
+    head: Bytes,
     pub(crate) state: Option<Blob>,
     /// It comes from an application that has no state.
     pub(crate) is_placeholder: bool,
@@ -29,13 +38,25 @@ pub(crate) struct Offer {
 }
 
 impl Offer {
-    pub(crate) fn new(entry: u64, state: Option<Blob>) -> Self {
-        Self { entry, state, is_placeholder: false, requests: Vec::new() }
+    /// `level` is that of view `entry`.
+    pub(crate) fn new((entry, level): (u64, Level), state: Option<Blob>) -> Self {
+        let (head, is_placeholder, requests) = Default::default();
+        let mut offer = Self { entry, level, head, state, is_placeholder, requests };
+        offer.set_repeats(&Repeats::default());
+        offer
+    }
+
+    pub(crate) fn set_repeats(&mut self, repeats: &Repeats) {
+        if self.level >= Level::SECOND {
+            let repeats = repeats.encode();
+            self.head = [&(repeats.len() as u32).to_le_bytes()[..], &repeats].concat().into();
+        }
     }
 
     /// Notes a request, unless there is no such part. One that is dropped here is made again.
     pub(crate) fn request(&mut self, from: &Name, (entry, offset): (u64, u64)) {
-        let exists = entry == self.entry && self.state.iter().any(|state| offset <= state.size());
+        let size = self.state.as_ref().map(|state| self.head.len() as u64 + state.size());
+        let exists = entry == self.entry && Some(offset) <= size;
         let request = (from.clone(), offset);
         let has_room = self.requests.len() < MAX_MEMBERS * PARTS_IN_FLIGHT as usize;
         if exists && has_room && !self.requests.contains(&request) {
@@ -48,13 +69,15 @@ impl Offer {
         let (Some(state), entry, mut held_up) = (&self.state, self.entry, Vec::new()) else {
             return;
         };
+        let size = self.head.len() as u64 + state.size();
         self.requests.retain(|(to, offset)| {
-            let (offset, end) = (*offset, state.size().min(offset + PART_BYTES));
-            let Some(bytes) = state.read(offset..end).filter(|_| !held_up.contains(to)) else {
+            let (offset, end) = (*offset, size.min(offset + PART_BYTES));
+            let bytes = state.read_behind(&self.head, offset..end);
+            let Some(bytes) = bytes.filter(|_| !held_up.contains(to)) else {
                 held_up.push(to.clone());
                 return true;
             };
-            send(to, InView::Part { entry, offset, last: end == state.size(), bytes });
+            send(to, InView::Part { entry, offset, last: end == size, bytes });
             false
         });
     }
@@ -65,12 +88,13 @@ impl Offer {
 #[derive(Debug, Clone)]
 pub(crate) struct Download {
     pub(crate) entry: u64,
+    pub(crate) level: Level,
     /// In a total order, the last position that the state includes.
     pub(crate) position: Option<u64>,
     pub(crate) due: Time,
     /// The member that sent the first part.
     donor: Option<Name>,
-    received: Incoming,
+    received: Received,
     /// The weight of the events that have been set aside meanwhile.
     pub(crate) backlog: usize,
     /// The offset up to which parts have been asked for.
@@ -85,13 +109,19 @@ pub(crate) struct Download {
 }
 
 impl Download {
-    pub(crate) fn new(entry: u64, position: Option<u64>, shortest: Duration, now: Time) -> Self {
+    pub(crate) fn new(
+        (entry, level): (u64, Level),
+        position: Option<u64>,
+        shortest: Duration,
+        now: Time,
+    ) -> Self {
         Self {
             entry,
+            level,
             position,
             due: now,
             donor: None,
-            received: Incoming::default(),
+            received: Received::default(),
             backlog: 0,
             requested: 0,
             progressed: now,
@@ -110,7 +140,7 @@ impl Download {
         mut send: impl FnMut(&Name, InView<M>),
     ) {
         if self.donor.take_if(|donor| !donors.contains(&&*donor)).is_some() {
-            self.received = Incoming::default();
+            self.received = Received::default();
             (self.due, self.wait) = (now, self.shortest);
         }
         let (entry, held) = (self.entry, self.received.size());
@@ -155,7 +185,7 @@ impl Download {
         let is_next = entry == self.entry
             && offset == self.received.size()
             && self.donor.get_or_insert_with(|| from.clone()) == from
-            && self.received.append(bytes, spool);
+            && self.received.append(bytes, self.level, spool);
         if is_next {
             let took = now.since(std::mem::replace(&mut self.progressed, now));
             self.wait = self.bounded((self.wait * 3 / 4).max(took * 3));
@@ -172,7 +202,42 @@ impl Download {
         Transfer::new(self.received.size(), None)
     }
 
-    pub(crate) fn finish(self) -> Blob {
-        self.received.finish()
+    /// Takes what has come. If its head is malformed, the download starts over.
+    pub(crate) fn finish(&mut self) -> Option<(Repeats, Blob)> {
+        let Received { head, state } = std::mem::take(&mut self.received);
+        self.donor = None;
+        let repeats = match self.level >= Level::SECOND {
+            true => Repeats::decode(head.get(size_of::<u32>()..)?)?,
+            false => Repeats::default(),
+        };
+        Some((repeats, state.finish()))
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+struct Received {
+    head: Vec<u8>,
+    state: Incoming,
+}
+
+impl Received {
+    fn size(&self) -> u64 {
+        self.head.len() as u64 + self.state.size()
+    }
+
+    /// The first bytes of a state always fit, so a part is taken whole or not at all.
+    fn append(&mut self, mut part: &[u8], level: Level, spool: Option<&Spool>) -> bool {
+        if level >= Level::SECOND {
+            let start = if self.head.is_empty() { part } else { &self.head };
+            let length = start.first_chunk().map(|length| u32::from_le_bytes(*length) as usize);
+            let Some(length) = length.filter(|length| *length <= MOST_HEAD_BYTES) else {
+                return false;
+            };
+            let missing = size_of::<u32>() + length - self.head.len();
+            let (head, rest) = part.split_at(missing.min(part.len()));
+            self.head.extend_from_slice(head);
+            part = rest;
+        }
+        self.state.append(part, spool)
     }
 }

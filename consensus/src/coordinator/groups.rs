@@ -2,7 +2,7 @@
 
 use ordercast_protocol::{
     Event, Group, GroupId, Halt, Start,
-    founding::{Hello, StateDigest},
+    founding::{Charter, Hello, StateDigest},
     standing::{Outcome, Standing},
 };
 use rand::Rng;
@@ -46,6 +46,20 @@ impl Consensus {
         self.entrance.found(&mut self.cx, &mut self.snapshots, charter, state);
         hellos.into_iter().for_each(|hello| self.handle_hello(hello, None));
         self.campaign(self.cx.now);
+    }
+
+    /// Returns false unless this member only joins, and has found no group.
+    pub(super) fn found_alone(&mut self) -> bool {
+        let cx = &mut self.cx;
+        if cx.group.is_some() || cx.config.observer || !self.entrance.only_joins() {
+            return false;
+        }
+        let group = cx.config.founding.group_id(cx.now, cx.rng.next_u64());
+        let state = cx.config.founding.state.as_deref().map(StateDigest::of);
+        let charter = Charter { group, members: vec![cx.me.clone()] };
+        self.entrance.found(cx, &mut self.snapshots, charter, state);
+        self.campaign(self.cx.now);
+        true
     }
 
     pub(super) fn seek_group(&mut self) {

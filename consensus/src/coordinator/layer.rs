@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Broadcast, CausalOrder, Durable, Event, FifoOrder, Group, GroupId, Ineligible, InvalidMessage,
-    Level, Member, Name, Office, Protocol, Run, SendError, SnapshotId, Status, Time, TotalOrder,
-    Transmit, founding::Founding, spool::Blob, standing::Standing,
+    Batch, Broadcast, CausalOrder, Durable, Event, FifoOrder, Group, GroupId, Ineligible,
+    InvalidMessage, Level, Member, Name, Office, Protocol, Run, SendError, SnapshotId, Status,
+    Time, TotalOrder, Transmit, founding::Founding, keys::MessageKey, spool::Blob,
+    standing::Standing,
 };
 
 use super::Consensus;
@@ -99,11 +100,9 @@ impl Durable for Consensus {
     }
 }
 
-impl Broadcast for Consensus {
-    type Payload = Bytes;
-    type Sender = Run;
-
-    fn broadcast(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
+impl Consensus {
+    #[inline]
+    fn propose(&mut self, key: Option<MessageKey>, payload: Bytes) -> Result<(), SendError<Bytes>> {
         let limit = self.cx.config.max_message_bytes;
         if self.leave.has_begun() {
             return Err(SendError::Closed(payload));
@@ -112,9 +111,18 @@ impl Broadcast for Consensus {
         } else if self.application.has_unread_gap() {
             return Err(SendError::Full(payload));
         }
-        self.proposals.push(&self.cx, payload)?;
+        self.proposals.push(&self.cx, key, payload)?;
         self.needs_advance = true;
         Ok(())
+    }
+}
+
+impl Broadcast for Consensus {
+    type Payload = Bytes;
+    type Sender = Run;
+
+    fn broadcast(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
+        self.propose(None, payload)
     }
 
     fn poll_event(&mut self) -> Option<Event<Bytes, Run>> {
@@ -271,6 +279,24 @@ impl Group for Consensus {
     fn allow_level(&mut self, now: Time, highest: Level) {
         self.touch(now);
         self.levels.allow(&mut self.cx, highest);
+    }
+
+    fn broadcast_keyed(&mut self, key: MessageKey, payload: Bytes) -> Result<(), SendError<Bytes>> {
+        // The rise is committed, so the message can only be logged after it.
+        if self.proposals.has_run() && self.cx.level() < Level::SECOND {
+            return Err(SendError::Unsupported(payload));
+        }
+        self.propose(Some(key), payload)
+    }
+
+    #[inline]
+    fn poll_batch(&mut self) -> Option<Batch> {
+        self.application.pop_batch(self.cx.config.after)
+    }
+
+    fn found(&mut self, now: Time) -> bool {
+        self.touch(now);
+        self.found_alone()
     }
 
     fn limit_log_memory(&mut self, bytes: u64) {

@@ -31,6 +31,7 @@ use crate::{
     proposals::Proposals,
     reads::Reads,
     regroup::Survivors,
+    replay::{Refill, Replay},
     rivals::Rivals,
     role::{Role, Succession},
     snapshots::Snapshots,
@@ -157,9 +158,23 @@ impl Consensus {
     }
 
     /// Sums up the log as far as it has been applied, to be stored with the next write or a later one.
-    /// There is none in the midst of a large message.
+    /// There is none in the midst of a large message, or once the group has many idempotency keys.
     pub fn restart_point(&self) -> Option<RestartPoint> {
         RestartPoint::new(&self.cx.log, self.application.applied())
+    }
+
+    /// Starts to read the retained log after `position`, or as soon after it as that reaches.
+    pub fn replay(&self, position: u64) -> Replay {
+        let present = self.application.applied();
+        let snapshot = self.snapshots.before(&self.cx.log, position);
+        let snapshot = snapshot.filter(|_| position < present.position());
+        Replay::new(snapshot.map_or_else(|| present.clone(), Snapshot::applied), position)
+    }
+
+    /// Gives `replay` its next entries, or says where they are. Only entries that are committed and
+    /// durable are ever applied, so it goes no further than this member's application.
+    pub fn refill(&self, replay: &mut Replay) -> Refill {
+        replay.refill(&self.cx.log, self.application.applied().at().index)
     }
 
     fn assemble(

@@ -94,6 +94,11 @@ impl Entrance {
         self.directory.dismissed()
     }
 
+    /// Whether it has no list of founders, is not leaving, and has never had a group's state.
+    pub(crate) fn only_joins(&self) -> bool {
+        self.founder.founders().is_none() && !self.is_closed && !self.is_rejoining
+    }
+
     pub(crate) fn close(&mut self) {
         self.is_closed = true;
         self.founder.stop();

@@ -35,21 +35,31 @@ pub(crate) enum Piece {
         last: bool,
     },
     Barrier,
+    // The rest needs level 2.
+    /// Each of its messages has a [`MessageKey`](ordercast_protocol::keys::MessageKey) in front.
+    KeyedPack(Pack),
+    /// The last fragment of such a message.
+    KeyedEnd(Bytes),
 }
 
 impl Piece {
     pub(crate) fn len(&self) -> usize {
         match self {
-            Self::Pack(Pack { bytes, .. }) | Self::Fragment { bytes, .. } => bytes.len(),
+            Self::Pack(pack) | Self::KeyedPack(pack) => pack.bytes.len(),
+            Self::Fragment { bytes, .. } | Self::KeyedEnd(bytes) => bytes.len(),
             Self::Barrier => 0,
         }
+    }
+
+    pub(crate) fn is_keyed(&self) -> bool {
+        matches!(self, Self::KeyedPack(_) | Self::KeyedEnd(_))
     }
 }
 
 impl Batch {
     pub(crate) fn is_valid(&self) -> bool {
         let framed = match &self.piece {
-            Piece::Pack(pack) => pack.messages().is_some(),
+            Piece::Pack(pack) | Piece::KeyedPack(pack) => pack.messages().is_some(),
             _ => true,
         };
         framed && self.number < COUNTER_LIMIT && self.piece.len() <= Config::MAX_PIECE_BYTES
@@ -99,6 +109,14 @@ impl Pack {
     pub(crate) fn put(pack: &mut Vec<u8>, message: &[u8]) {
         pack.extend_from_slice(&(message.len() as u16).to_le_bytes());
         pack.extend_from_slice(message);
+    }
+
+    pub(crate) fn into_bytes(self) -> Bytes {
+        self.bytes
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
     }
 
     /// How many messages it was made with, or `None` if the last is cut short.

@@ -81,6 +81,7 @@ impl Body {
     pub(crate) fn is_beyond_first_level(&self) -> bool {
         match self {
             Self::Configuration(configuration) => configuration.has_observers(),
+            Self::Batch(batch) => batch.piece.is_keyed(),
             _ => self.rise().is_some(),
         }
     }

@@ -1,7 +1,7 @@
 //! This member's own messages and barriers, from the call until they come back.
 
 use bytes::Bytes;
-use ordercast_protocol::{RunId, SendError};
+use ordercast_protocol::{RunId, SendError, keys::MessageKey};
 use rand::Rng;
 
 use super::proposer::{Load, Proposer};
@@ -87,10 +87,17 @@ impl Proposals {
         Some(std::iter::from_fn(move || proposer.pop()).flat_map(|sealed| sealed.into_messages()))
     }
 
-    pub(crate) fn push(&mut self, cx: &Context, payload: Bytes) -> Result<(), SendError<Bytes>> {
+    #[inline]
+    pub(crate) fn push(
+        &mut self,
+        cx: &Context,
+        key: Option<MessageKey>,
+        payload: Bytes,
+    ) -> Result<(), SendError<Bytes>> {
         match &mut self.proposer {
             Some(proposer) if proposer.has_room(payload.len(), &cx.config) => {
-                proposer.push(payload, cx.config.piece_bytes);
+                let message = key.map(|key| key.attach(&payload)).unwrap_or(payload);
+                proposer.push(message, key.is_some(), cx.config.piece_bytes);
                 Ok(())
             }
             _ => Err(SendError::Full(payload)),

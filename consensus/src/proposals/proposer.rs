@@ -3,7 +3,7 @@
 use std::{cmp::Ordering, collections::VecDeque, ops::Range, time::Duration};
 
 use bytes::Bytes;
-use ordercast_protocol::{RunId, Time};
+use ordercast_protocol::{RunId, Time, keys::MessageKey};
 
 use crate::{
     config::Config,
@@ -22,6 +22,8 @@ pub(super) struct Proposer {
     /// The pack that still takes messages. It is sealed when it is full or can be sent.
     open: Vec<u8>,
     open_load: Load,
+    /// A pack holds messages of one kind.
+    is_open_keyed: bool,
     sealed: VecDeque<Sealed>,
     /// The weight of all pieces sealed so far.
     offset: u64,
@@ -72,8 +74,12 @@ impl Sealed {
 
     /// The messages that end in this piece.
     pub(super) fn into_messages(self) -> impl Iterator<Item = Bytes> {
-        let pack = if let Piece::Pack(pack) = self.piece { pack } else { Pack::default() };
-        pack.chain(self.large)
+        let key_bytes = if self.piece.is_keyed() { MessageKey::BYTES } else { 0 };
+        let pack = match self.piece {
+            Piece::Pack(pack) | Piece::KeyedPack(pack) => pack,
+            _ => Pack::default(),
+        };
+        pack.chain(self.large).map(move |message| message.slice(key_bytes..))
     }
 }
 
@@ -85,6 +91,7 @@ impl Proposer {
             run,
             open: Vec::new(),
             open_load: Load::default(),
+            is_open_keyed: false,
             sealed: VecDeque::new(),
             offset: 0,
             first: 0,
@@ -123,11 +130,13 @@ impl Proposer {
         messages == 0 || messages < config.buffer_messages && bytes + len <= config.buffer_bytes
     }
 
-    pub(super) fn push(&mut self, message: Bytes, piece_bytes: usize) {
+    /// `is_keyed` says that `message` has its key in front.
+    pub(super) fn push(&mut self, message: Bytes, is_keyed: bool, piece_bytes: usize) {
         let len = message.len();
         self.load = Load { messages: self.load.messages + 1, bytes: self.load.bytes + len };
-        if self.open.len() + Pack::PREFIX + len > piece_bytes {
+        if self.open.len() + Pack::PREFIX + len > piece_bytes || self.is_open_keyed != is_keyed {
             self.seal_open();
+            self.is_open_keyed = is_keyed;
         }
         if Pack::PREFIX + len <= piece_bytes {
             Pack::put(&mut self.open, &message);
@@ -141,7 +150,11 @@ impl Proposer {
             self.seal(Piece::Fragment { bytes, last: false }, Load::default(), None);
         }
         let load = Load { messages: 1, bytes: len };
-        self.seal(Piece::Fragment { bytes: rest, last: true }, load, Some(message));
+        let end = match is_keyed {
+            true => Piece::KeyedEnd(rest),
+            false => Piece::Fragment { bytes: rest, last: true },
+        };
+        self.seal(end, load, Some(message));
     }
 
     /// Puts a barrier's marker after all messages so far.
@@ -156,7 +169,8 @@ impl Proposer {
             let pack = Pack::new(Bytes::copy_from_slice(&self.open));
             self.open.clear();
             let load = std::mem::take(&mut self.open_load);
-            self.seal(Piece::Pack(pack), load, None);
+            let piece = if self.is_open_keyed { Piece::KeyedPack(pack) } else { Piece::Pack(pack) };
+            self.seal(piece, load, None);
         }
     }
 

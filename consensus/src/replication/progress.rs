@@ -43,6 +43,8 @@ pub(crate) struct Progress {
     /// When this leader began to track it, when it last answered, and last gained ground.
     since: Time,
     heard: Option<Time>,
+    /// What `heard` was when it was last suspected, or else when this leader began to track it.
+    last_heard: Time,
     gained: Option<Time>,
     /// The members that it has been in touch with, if it is a learner.
     met: Vec<Name>,
@@ -99,6 +101,11 @@ impl Progress {
         now.since(self.heard.unwrap_or(self.since))
     }
 
+    /// Like its silence, but no longer for its being suspected.
+    pub(crate) fn absence(&self, now: Time) -> Duration {
+        now.since(self.heard.unwrap_or(self.last_heard))
+    }
+
     pub(crate) fn has_met(&self, name: &Name) -> bool {
         self.met.contains(name)
     }
@@ -151,6 +158,7 @@ impl Progress {
             beat_due: true,
             since: now,
             heard: None,
+            last_heard: now,
             gained: None,
             met: Vec::new(),
             present: None,
@@ -246,6 +254,7 @@ impl Progress {
             // It keeps its place for as long as a silent one, and so through a restart.
             self.since = now;
         }
+        self.last_heard = self.heard.unwrap_or(self.last_heard);
         (self.heard, self.gained) = (None, None);
     }
 

@@ -82,7 +82,7 @@ impl BackupPlan {
             snapshot: base.unspooled(),
             spooled: base.spooled(),
             indices: base.at.index + 1..=applied.at().index,
-            first_position: base.applied().position() + 1,
+            first_position: base.position + 1,
             last_position: applied.position(),
         })
     }

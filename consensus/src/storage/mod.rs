@@ -19,4 +19,5 @@ pub use self::{
 pub(crate) use self::{
     pending::{HardState, PendingWrites, Reader},
     record::{State, successor_of},
+    stored::entry_after,
 };

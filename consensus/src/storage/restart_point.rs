@@ -23,7 +23,7 @@ pub struct RestartPoint {
 impl RestartPoint {
     pub(crate) fn new(log: &Log, applied: &AppliedState) -> Option<Self> {
         let (index, position) = (applied.at().index, applied.position());
-        (index > log.base().index && !applied.has_fragments()).then(|| Self {
+        (index > log.base().index && !applied.is_large()).then(|| Self {
             index,
             position,
             outline: log.outline(index),

@@ -135,10 +135,7 @@ impl Stored {
         let Self { state, log, positions, .. } = &mut stored;
         for bytes in entries {
             let last = log.last();
-            let fits =
-                |entry: &Entry| entry.body.may_follow(last) && entry.at == last.then(&entry.body);
-            let entry = postcard::from_bytes(bytes.as_ref()).ok().filter(fits);
-            let entry = entry.ok_or(Damaged("an entry of the log"))?;
+            let entry = entry_after(last, bytes.as_ref())?;
             let is_committed = entry.at.index <= state.commit;
             let deliveries = applied.apply(entry.clone()).filter(|_| is_committed);
             deliveries.into_iter().flatten().map(Event::Deliver).for_each(&mut preview);
@@ -225,4 +222,13 @@ impl Stored {
         let state = state.encode(self.level());
         Some(Write { state, snapshot: None, keep: self.log.last().index, entries: entries.into() })
     }
+}
+
+/// Decodes a stored entry, which must follow `last`.
+pub(crate) fn entry_after(last: LogId, bytes: &[u8]) -> Result<Entry, InvalidStored> {
+    let fits = |entry: &Entry| entry.body.may_follow(last) && entry.at == last.then(&entry.body);
+    postcard::from_bytes(bytes)
+        .ok()
+        .filter(fits)
+        .ok_or(InvalidStored::Damaged("an entry of the log"))
 }

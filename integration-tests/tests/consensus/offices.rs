@@ -276,3 +276,48 @@ fn a_leader_keeps_the_lead_while_its_demotion_could_not_be_committed() {
         assert_eq!((&*cluster.leaders(), &*offices(&cluster, 'b')), ("a", "abc+"));
     }
 }
+
+fn healing(voters: &'static str, observers: &str) -> Cluster {
+    let mut cluster =
+        observed(Cluster::on_disk(voters, config().heal_after(5 * SECOND)), observers);
+    // A refused redial must not count as silence since the leader was elected.
+    cluster.run(10 * SECOND);
+    cluster
+}
+
+#[test]
+fn a_voter_that_stays_dead_is_swapped_for_an_observer_and_not_before_its_time() {
+    for (dead, healed) in [('c', "abx+y"), ('a', "bcx+y")] {
+        let mut cluster = healing("abc", "xy");
+        cluster.kill(dead);
+        cluster.run(4 * SECOND);
+        assert_eq!(offices(&cluster, 'x'), "abc+xy");
+        until_offices(&mut cluster, healed);
+        let sizes = cluster.node('b').events.iter().filter_map(|event| match event {
+            Event::View(view) => Some(view.members.len()),
+            _ => None,
+        });
+        assert_eq!(sizes.min(), Some(3));
+        // The group now survives a second death.
+        cluster.kill('b');
+        cluster.send('x', "still here");
+        cluster.agree("xy", 1);
+    }
+}
+
+#[test]
+fn nothing_heals_without_a_majority_or_without_an_observer_that_has_caught_up() {
+    let mut cluster = healing("abc", "xy");
+    "bc".chars().for_each(|voter| drop(cluster.kill(voter)));
+    cluster.run(30 * SECOND);
+    assert_eq!(offices(&cluster, 'a'), "abc+xy");
+
+    let mut cluster = healing("abc", "x");
+    cluster.kill('c');
+    cluster.run(3 * SECOND);
+    cluster.isolate("x");
+    cluster.run(30 * SECOND);
+    assert_eq!(offices(&cluster, 'a'), "abc+");
+    cluster.sim.heal();
+    until_offices(&mut cluster, "abx+");
+}

@@ -1,9 +1,14 @@
 //! Seeded campaigns. `ORDERCAST_SEEDS` sets how many seeds each runs, and `ORDERCAST_SEED` replays
 //! one and prints its transcript.
 
+use std::cell::Cell;
+
 use ordercast_integration_tests::seeds::{reached, sweep};
+use ordercast_protocol::Level;
+use ordercast_sim::group::{Action, Outcome};
 
 use crate::{
+    keying::ANSWERED,
     setup::{Setup, Stack},
     spooling::RESTORED,
 };
@@ -144,6 +149,66 @@ fn spools_in_memory() {
 #[test]
 fn spools_on_disk() {
     check_spools(Stack::Durable);
+}
+
+fn check_keys(stack: Stack) {
+    let setup = |seed: u64| Setup {
+        has_keys: true,
+        spools: seed.is_multiple_of(2),
+        levels: (Level::SECOND, Level(3)),
+        ..Setup::mixed(stack, seed)
+    };
+    let Some(outcomes) = sweep(40, |seed| setup(seed).run(seed)) else { return };
+    reached(&outcomes, "snapshots", |it| it.snapshots);
+    reached(&outcomes, "unconfirmed messages", |it| it.unconfirmed);
+    assert!(ANSWERED.get() > 10 * outcomes.len(), "few repeats were answered");
+}
+
+#[test]
+fn keys_under_a_sequencer() {
+    check_keys(Stack::Sequencer);
+}
+
+#[test]
+fn keys_under_a_vote() {
+    check_keys(Stack::Vote);
+}
+
+#[test]
+fn keys_in_memory() {
+    check_keys(Stack::InMemory);
+}
+
+#[test]
+fn keys_on_disk() {
+    check_keys(Stack::Durable);
+}
+
+fn check_healing(stack: Stack) {
+    let run = |seed| {
+        let setup = Setup { heals: true, ..Setup::mixed(stack, seed) };
+        let mut plan = setup.plan(seed);
+        plan.retain(|(_, action)| seed % 2 == 0 || !matches!(action, Action::Appoint { .. }));
+        setup.play(seed, &plan).map(|it| (it, seed))
+    };
+    let unasked = Cell::new(0);
+    let count = |(outcome, seed): (Outcome, u64)| {
+        unasked.set(unasked.get() + outcome.promotions * (seed as usize % 2));
+        outcome
+    };
+    if sweep(60, |seed| run(seed).map(count)).is_some() {
+        assert!(unasked.get() > 0, "no observer got a vote without being appointed");
+    }
+}
+
+#[test]
+fn healing_in_memory() {
+    check_healing(Stack::InMemory);
+}
+
+#[test]
+fn healing_on_disk() {
+    check_healing(Stack::Durable);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod campaign;
 mod checkers;
+mod keying;
 mod operations;
 mod restarts;
 mod setup;

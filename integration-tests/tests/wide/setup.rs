@@ -67,6 +67,10 @@ pub(crate) struct Setup {
     pub(crate) is_mixed: bool,
     /// Whether most members keep states in a spool, and set traffic aside while they fetch one.
     pub(crate) spools: bool,
+    /// Whether most messages have an idempotency key, and some are repeated.
+    pub(crate) has_keys: bool,
+    /// Whether consensus swaps a silent voter for an observer.
+    pub(crate) heals: bool,
 }
 
 /// Which members of a group with views deliver only what all hold.
@@ -93,6 +97,8 @@ impl Setup {
             levels,
             is_mixed: false,
             spools: false,
+            has_keys: false,
+            heals: false,
         }
     }
 
@@ -157,7 +163,8 @@ impl Setup {
             .wide(self.joiners)
             .levels(self.levels.0, self.levels.1)
             .causal_only(self.is_mixed && self.stack == Stack::Sequencer)
-            .offices(self.is_mixed && self.stack != Stack::Sequencer)
+            .offices(self.is_mixed && matches!(self.stack, Stack::InMemory | Stack::Durable))
+            .heals(self.heals)
             .regroups(!is_total || self.regroups && self.stack != Stack::Durable)
     }
 
@@ -184,6 +191,8 @@ impl Setup {
 
     pub(crate) fn play(&self, seed: u64, plan: Steps) -> Result<Outcome, Failure> {
         let config = if self.tight { tight_consensus(seed) } else { consensus::Config::default() };
+        let silence = Duration::from_millis([800, 2000, 5000][seed as usize % 3]);
+        let config = if self.heals { config.heal_after(silence) } else { config };
         match self.stack {
             Stack::Fifo => self.with_views(seed, plan, ordercast_view::fifo),
             Stack::Causal => self.with_views(seed, plan, ordercast_view::causal),
@@ -195,10 +204,11 @@ impl Setup {
                 let config =
                     disk.iter().map(SlowDisk::spool).fold(config, consensus::Config::spool);
                 Spooling::new(Consensus::new(it.me, it.start, config, it.seed, it.now), disk)
+                    .keyed(self.has_keys)
             }),
-            Stack::Durable => self
-                .campaign()
-                .play(seed, plan, |it| on_disk(self.disk(it.seed), it, &config, seed)),
+            Stack::Durable => self.campaign().play(seed, plan, |it| {
+                on_disk((self.disk(it.seed), self.has_keys), it, &config, seed)
+            }),
         }
     }
 
@@ -225,7 +235,7 @@ impl Setup {
                 (self.disk(it.seed), [300, 20_000, 1 << 30][it.seed as usize % 3]);
             let config =
                 disk.iter().fold(config, |it, disk| it.spool(disk.spool()).backlog_bytes(backlog));
-            Spooling::new(make(it.me, it.start, config, it.seed, it.now), disk)
+            Spooling::new(make(it.me, it.start, config, it.seed, it.now), disk).keyed(self.has_keys)
         })
     }
 }
@@ -233,7 +243,7 @@ impl Setup {
 type OnDisk = WithDisk<Spooling<Consensus>, MemoryStorage>;
 
 fn on_disk(
-    disk: Option<Arc<SlowDisk>>,
+    (disk, has_keys): (Option<Arc<SlowDisk>>, bool),
     boot: Boot<OnDisk>,
     config: &consensus::Config,
     seed: u64,
@@ -252,7 +262,8 @@ fn on_disk(
         .observer(boot.is_observer);
     let config = disk.iter().map(SlowDisk::spool).fold(config, consensus::Config::spool);
     let stored = storage.load().unwrap();
-    let layer = Spooling::new(Consensus::durable(me, start, config, boot.seed, now, stored), disk);
+    let layer = Spooling::new(Consensus::durable(me, start, config, boot.seed, now, stored), disk)
+        .keyed(has_keys);
     let slowest = Duration::from_millis([1, 10, 60][(seed / 81 % 3) as usize]);
     WithDisk::new(layer, storage, slowest, boot.seed)
 }

@@ -1,4 +1,5 @@
-//! A member whose states are all in a slow spool, which often has no room or nothing at hand.
+//! A member whose states are all in a slow spool, which often has no room or nothing at hand. It can
+//! send under [keys](crate::keying) too.
 
 use std::{
     cell::Cell,
@@ -13,12 +14,14 @@ use std::{
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Broadcast, Durable, Event, Group, GroupId, Ineligible, InvalidMessage, Level, Member, Name,
-    Office, Protocol, Run, SendError, SnapshotId, Status, Storage, Time, Transmit,
+    Batch, Broadcast, Durable, Event, Group, GroupId, Ineligible, InvalidMessage, Level, Member,
+    Name, Office, Protocol, Run, SendError, SnapshotId, Status, Storage, Time, Transmit,
     spool::{Backing, Blob, Spool},
     standing::Standing,
 };
 use ordercast_total::consensus::{Consensus, MemoryStorage, Request, Response};
+
+use crate::keying::Keying;
 
 const THRESHOLD: usize = 20;
 const FETCH: Duration = Duration::from_millis(3);
@@ -81,12 +84,17 @@ pub(crate) struct Spooling<L> {
     layer: L,
     disk: Option<Arc<SlowDisk>>,
     fetched_at: Option<Time>,
+    keying: Option<Keying>,
 }
 
 impl<L> Spooling<L> {
     /// The layer has the spool of `disk`.
     pub(crate) fn new(layer: L, disk: Option<Arc<SlowDisk>>) -> Self {
-        Self { layer, disk, fetched_at: None }
+        Self { layer, disk, fetched_at: None, keying: None }
+    }
+
+    pub(crate) fn keyed(self, has_keys: bool) -> Self {
+        Self { keying: has_keys.then(Keying::default), ..self }
     }
 
     fn note_wants(&mut self, now: Time) {
@@ -130,11 +138,15 @@ impl<L: Group<Payload = Bytes>> Broadcast for Spooling<L> {
     type Sender = Run;
 
     fn broadcast(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
-        self.layer.broadcast(payload)
+        match &mut self.keying {
+            Some(keying) => keying.send(&mut self.layer, payload),
+            None => self.layer.broadcast(payload),
+        }
     }
 
     fn poll_event(&mut self) -> Option<Event<Bytes, Run>> {
-        let event = self.layer.poll_event()?;
+        let mut events = std::iter::from_fn(|| self.layer.poll_event());
+        let event = events.find(|event| self.keying.as_mut().is_none_or(|it| !it.take(event)))?;
         let Event::SpooledSnapshot { position, state } = event else { return Some(event) };
         RESTORED.set(RESTORED.get() + 1);
         Some(Event::Snapshot { position, state: gather(&state).into() })
@@ -188,6 +200,7 @@ impl<L: Group<Payload = Bytes>> Group for Spooling<L> {
         fn lacking(, level: Level) -> Vec<Name>;
         fn allow_level(mut, now: Time, highest: Level);
         fn broadcast_causal_only(mut, payload: Bytes) -> Result<(), SendError<Bytes>>;
+        fn poll_batch(mut) -> Option<Batch>;
         fn leader() -> Option<Name>;
         fn appoint(mut, now: Time, member: &Name, office: Office, until: Time) -> Result<(), Ineligible>;
     }

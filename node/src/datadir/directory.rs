@@ -138,7 +138,7 @@ impl Directory {
             Ok(Some(identity))
         } else if format == 1 {
             Err(StoreFault::missing(self.kind.first_database))
-        } else if self.draft(self.kind.database).try_exists()? {
+        } else if draft(&self.path, self.kind.database).try_exists()? {
             Err(StoreFault::PartlyRestored)
         } else {
             Err(StoreFault::missing(self.kind.database))
@@ -166,7 +166,7 @@ impl Directory {
         &self,
         fill: impl FnOnce(File) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.publish(self.kind.database, fill)?;
+        publish(&self.path, self.kind.database, fill)?;
         Ok(self.sync_own_name().map_err(StoreFault::from)?)
     }
 
@@ -177,7 +177,7 @@ impl Directory {
 
     /// This comes after the database, so a crash at any step leaves a directory that still opens.
     pub(crate) fn write_identity(&self, owner: &Identity) -> Result<(), StoreFault> {
-        self.publish(self.kind.identity, |mut file| {
+        publish(&self.path, self.kind.identity, |mut file| {
             file.write_all(owner.text(self.kind.newest_format).as_bytes())?;
             Ok(file.sync_all()?)
         })
@@ -218,22 +218,23 @@ impl Directory {
             }
         }
     }
+}
 
-    fn publish<E: From<StoreFault>>(
-        &self,
-        name: &str,
-        fill: impl FnOnce(File) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let draft = self.draft(name);
-        let file = private().read(true).write(true).create(true).truncate(true).open(&draft);
-        fill(file.map_err(StoreFault::from)?)?;
-        let renamed = fs::rename(draft, self.path.join(name));
-        Ok(renamed.and_then(|()| sync_directory(&self.path)).map_err(StoreFault::from)?)
-    }
+/// Puts the file `name` in place, once `fill` has made it durable under another.
+pub(super) fn publish<E: From<StoreFault>>(
+    directory: &Path,
+    name: &str,
+    fill: impl FnOnce(File) -> Result<(), E>,
+) -> Result<(), E> {
+    let draft = draft(directory, name);
+    let file = private().read(true).write(true).create(true).truncate(true).open(&draft);
+    fill(file.map_err(StoreFault::from)?)?;
+    let renamed = fs::rename(draft, directory.join(name));
+    Ok(renamed.and_then(|()| sync_directory(directory)).map_err(StoreFault::from)?)
+}
 
-    fn draft(&self, name: &str) -> PathBuf {
-        self.path.join(format!("{name}.new"))
-    }
+fn draft(directory: &Path, name: &str) -> PathBuf {
+    directory.join(format!("{name}.new"))
 }
 
 /// A lock holds no data, and the root of a fresh file system has `lost+found`.

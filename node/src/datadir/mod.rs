@@ -13,9 +13,11 @@ mod identity;
 mod inspection;
 mod log;
 mod overlay;
+mod pledge;
 mod recovery;
 mod spool;
 mod store;
+mod stretch;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -27,8 +29,10 @@ pub(crate) use self::{
     backup::{Draft, Export},
     directory::{Directory, Kind},
     identity::Identity,
+    pledge::PledgeFile,
     spool::{Spooled, Spooler},
     store::{Claimant, Opened, Resume, Store},
+    stretch::Stretch,
     worker::Worker,
 };
 pub use self::{

@@ -2,17 +2,19 @@
 
 use std::{
     io,
+    ops::RangeInclusive,
     path::Path,
     sync::{Arc, mpsc},
     task::{Context, Poll},
 };
 
 use bytes::Bytes;
-use ordercast_protocol::{Durable, Event, Incarnation, Level, Name, Run};
+use ordercast_protocol::{Durable, Event, Incarnation, Level, Name, Run, founding::Attempt};
 use ordercast_total::consensus::{BackupPlan, Consensus, Request, Response, Stored};
 
 use super::{
-    Directory, Export, Identity, Kind, Spooler, StoreError, StoreFault, Worker,
+    Directory, Export, Identity, Kind, PledgeFile, Spooler, StoreError, StoreFault, Stretch,
+    Worker,
     found::Found,
     log::{Change, Entries, Log, manifest},
     tables,
@@ -49,13 +51,14 @@ pub(crate) struct Opened {
     /// The position at which the application resumes.
     pub(crate) after: Option<u64>,
     pub(crate) stored: Stored,
+    pub(crate) pledge: (PledgeFile, Option<Attempt>),
 }
 
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "nearly every job is a write")]
 pub(super) enum Job {
     Write(Change),
-    Read(std::ops::RangeInclusive<u64>, usize),
+    Read(RangeInclusive<u64>, usize),
     /// Gives the entries as they are now, and has no other answer.
     Share(mpsc::Sender<Entries>),
 }
@@ -109,10 +112,13 @@ impl Store {
             return Err(failed(StoreFault::Level { level: stored.level(), highest }).into());
         }
         verdict?;
+        let file = PledgeFile::in_directory(&directory);
+        // Only a member without a group is ever asked for it.
+        let pledge = if stored.view().is_some() { None } else { file.load().map_err(failed)? };
         directory.make_private();
         let log = found.open(&directory).map_err(failed)?;
         let store = Self::start(directory, log).map_err(|error| failed(error.into()))?;
-        Ok(Opened { store, incarnation, after, stored })
+        Ok(Opened { store, incarnation, after, stored, pledge: (file, pledge) })
     }
 
     pub(super) fn start(directory: Directory, log: Log) -> io::Result<Self> {
@@ -138,9 +144,15 @@ impl Store {
 
     /// Starts a backup of the member `name` in `group`. No request may come between `plan` and this.
     pub(crate) fn export(&self, (name, group): (&Name, &Name), plan: BackupPlan) -> Export {
-        let (share, entries) = mpsc::channel();
-        self.worker.submit(Job::Share(share));
+        let entries = self.stretch(plan.indices.clone());
         Export::new((name, group), plan, entries, self.exports.clone())
+    }
+
+    /// Starts to read entries that have been written, as the log has them after the requests so far.
+    pub(crate) fn stretch(&self, indices: RangeInclusive<u64>) -> Stretch {
+        let (share, shared) = mpsc::channel();
+        self.worker.submit(Job::Share(share));
+        Stretch::new(shared, indices)
     }
 
     /// How many backups are under way.

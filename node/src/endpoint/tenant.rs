@@ -22,6 +22,7 @@ use super::{
     lanes::Dropped,
     limits::{self, Timeouts},
     network::Network,
+    settings::Settings,
     transfer::Upload,
     wants::Wants,
     wire::{Answer, Wire},
@@ -183,6 +184,16 @@ impl Transport<'_> {
         if wants.update(network.outlook(*now), channel, (contacts, founders)) {
             network.note_new_wants(*now);
         }
+    }
+
+    /// From the next upkeep on, each of `addresses` is dialled until a process answers there.
+    pub(crate) fn set_discovered(&mut self, addresses: Vec<Address>) {
+        self.lodging.wants.discovered = addresses;
+    }
+
+    /// What this endpoint dials with.
+    pub(crate) fn settings(&self) -> Settings {
+        self.network.connector.settings.clone()
     }
 
     pub(crate) fn next_operator(&mut self) -> Option<Operator> {

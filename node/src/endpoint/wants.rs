@@ -1,6 +1,9 @@
 //! The addresses that one group wants dialled, and when it is content with who answered.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
 
 use ordercast_protocol::Member;
 
@@ -12,9 +15,12 @@ use super::{
     peers::Peers,
     refusal::Refusal,
 };
+use crate::Address;
 
 pub(super) struct Wants {
     configured: Vec<Target>,
+    /// All the addresses that the group's names and other sources list.
+    pub(super) discovered: Vec<Address>,
     pub(super) targets: BTreeMap<Target, Purpose>,
 }
 
@@ -31,7 +37,7 @@ pub(super) struct Outlook<'a> {
 impl Wants {
     pub(super) fn new(configured: Vec<Target>) -> Self {
         let targets = configured.iter().map(|it| (it.clone(), Purpose::Configured)).collect();
-        Self { configured, targets }
+        Self { configured, discovered: Vec::new(), targets }
     }
 
     /// Takes the members that the group needs, and its founders. Says whether anything has changed.
@@ -54,9 +60,17 @@ impl Wants {
         let rivals = (channel.holders.iter())
             .filter(|(_, holder)| holder.group.zip(ours).is_some_and(|(one, other)| one != other))
             .filter_map(|(name, _)| Some(peer(name)?.hello.address.clone()));
+        // After a restart at new addresses, only these bring the members together again.
+        let fellows = channel.holders.iter().filter_map(|(name, _)| peer(name));
+        let fellows = fellows.filter(|peer| peer.is_heard_within(now, limits::WATCH));
+        let taken = BTreeSet::from_iter(
+            fellows.filter(|_| !self.discovered.is_empty()).map(|it| &it.hello.address),
+        );
+        let strangers = self.discovered.iter().filter(|address| !taken.contains(address)).cloned();
         let watched = (founders.iter().filter(is_absent))
             .filter_map(|founder| whereabouts.locate(founder))
             .chain(rivals)
+            .chain(strangers)
             .filter(|address| *address != me.address && !address.is_wildcard())
             .map(|address| (Target { name: None, address }, Purpose::Watched));
         let contacts = contacts.iter().filter(|it| it.name != me.name).filter_map(|member| {

@@ -48,8 +48,30 @@ pub enum SendError {
     Expired,
 }
 
-/// The group is below [level](crate::Level) 2, which has observers, appointments, and causal-only
-/// and direct messages.
+/// Why a message with a key has no position.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendOnceError {
+    /// This try was not sent.
+    #[error(transparent)]
+    NotSent(#[from] SendError),
+    /// It was sent, and this member lost its place before it came back. Send it again.
+    #[error(transparent)]
+    Unconfirmed(#[from] Unconfirmed),
+    /// The key has been used for a message with other bytes. This one is not delivered.
+    #[error("the key has been used for another message, at position {position}")]
+    #[non_exhaustive]
+    KeyReused {
+        /// That of the other message.
+        position: u64,
+    },
+    /// Members can agree on which try came first only in a total order.
+    #[error("a key needs a total order: sequencer, vote or consensus")]
+    Unordered,
+}
+
+/// The group is below [level](crate::Level) 2, which has observers, appointments, and causal-only,
+/// direct and keyed messages.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(
     "that needs level 2, and the group is kept at level 1 by {}: upgrade each, or end its hold",

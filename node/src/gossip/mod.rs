@@ -25,6 +25,7 @@
 
 mod config;
 mod datagram;
+mod discovery;
 mod disk;
 mod driver;
 mod figures;

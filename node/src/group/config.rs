@@ -1,11 +1,11 @@
 //! How a member is set up.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use ordercast_protocol::Level;
 
-use super::{Order, application_settings::ApplicationSettings};
-use crate::{Endpoint, EndpointConfig, Keyring, Tls};
+use super::{Order, application_settings::ApplicationSettings, sources::Discoveries};
+use crate::{Discovery, Endpoint, EndpointConfig, Keyring, Tls};
 
 /// The settings of one member. They are checked by [`start`](Self::start).
 ///
@@ -19,6 +19,8 @@ pub struct Config {
     pub(super) group: String,
     pub(super) peers: Vec<(String, String)>,
     pub(super) join: Vec<String>,
+    pub(super) discoveries: Discoveries,
+    pub(super) heal_after: Option<Duration>,
     pub(super) never_found: bool,
     pub(super) found_once: Option<PathBuf>,
     pub(super) regroup: bool,
@@ -70,6 +72,8 @@ impl Config {
             group: "default".into(),
             peers: Vec::new(),
             join: Vec::new(),
+            discoveries: Discoveries::default(),
+            heal_after: None,
             never_found: false,
             found_once: None,
             regroup: false,
@@ -101,9 +105,30 @@ impl Config {
     }
 
     /// Enters a running group through the member at `address`. Give several in case one is down.
+    ///
+    /// A name may list any of the members, this one included, or none yet. So all can be started alike,
+    /// and one of them is then asked to [found the group](crate::Sender::init).
     pub fn join(mut self, address: impl ToString) -> Self {
         self.join.push(address.to_string());
         self
+    }
+
+    /// Like [`join`](Self::join), through the addresses that `source` gives. It is asked twice a second
+    /// while this member cannot deliver, and every ten seconds otherwise.
+    pub fn discover(mut self, source: impl Discovery) -> Self {
+        self.discoveries.0.push(Arc::new(source));
+        self
+    }
+
+    pub(super) fn joins(&self) -> bool {
+        !self.join.is_empty() || !self.discoveries.0.is_empty()
+    }
+
+    /// Consensus only: gives the place of a voter that the leader has not heard for `silence` to an
+    /// [observer](Self::observer) that has caught up. The number of voters never falls, and without a
+    /// majority nothing happens. `silence` is at least the failure timeout. Give every member the same.
+    pub fn heal_after(self, silence: Duration) -> Self {
+        Self { heal_after: Some(silence), ..self }
     }
 
     /// Forbids founding. The member uses its [`peer`](Self::peer)s only as addresses to join

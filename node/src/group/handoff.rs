@@ -11,7 +11,11 @@ use std::{
 };
 
 use bytes::{Bytes, BytesMut};
-use ordercast_protocol::{Name, Run, SnapshotId, spool::Blob};
+use ordercast_protocol::{
+    Batch, Name, Run, SnapshotId,
+    keys::{MessageKey, Repeat},
+    spool::Blob,
+};
 use ordercast_view::direct::{self, Direct};
 use serde::Serialize;
 use tokio::sync::{Notify, oneshot, watch};
@@ -24,30 +28,46 @@ use crate::{CodecError, RecvError, SendError, codec};
 
 /// A layer's event, with its payload still encoded.
 pub(crate) type RawEvent = ordercast_protocol::Event<Bytes, Run>;
-/// Waits for the position of the own message with this index. Dropping it means "unconfirmed".
-pub(crate) type Claim = (u64, oneshot::Sender<Option<u64>>);
+/// Waits for the position of an own message, or to hear that it was a repeat. Dropping it means
+/// "unconfirmed".
+pub(crate) type Claimant = oneshot::Sender<Result<Option<u64>, Repeat>>;
 
 /// What waits in the inbox.
 pub(crate) enum Arrival {
     Layer(RawEvent),
+    /// It is never empty.
+    Batch(Batch),
     Direct(direct::Event),
     Leader(Name),
 }
 
-/// Own messages, with what their senders have asked for some of them.
+impl Arrival {
+    fn is_barrier(&mut self) -> bool {
+        matches!(self, Self::Layer(RawEvent::Barrier))
+    }
+}
+
+/// Own messages, with what their senders have asked for those at some indices.
 #[derive(Default)]
 pub(crate) struct Outgoing {
     pub(crate) messages: VecDeque<Bytes>,
-    pub(crate) claims: VecDeque<Claim>,
-    /// The indices of those that take no position.
-    pub(crate) causal_only: VecDeque<u64>,
+    pub(crate) claims: VecDeque<(u64, Claimant)>,
+    pub(crate) manners: VecDeque<(u64, Manner)>,
+}
+
+/// How a message is sent, if not plainly in the group's order.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Manner {
+    CausalOnly,
+    Keyed(MessageKey),
 }
 
 /// What a sender asks for one message.
 pub(crate) enum Wish {
     /// To be told its position.
-    Receipt(oneshot::Sender<Option<u64>>),
+    Receipt(Claimant),
     CausalOnly,
+    Once(MessageKey, Claimant),
 }
 
 const OUTBOX: Load = Load { messages: 2048, bytes: 128 * 1024 };
@@ -116,8 +136,8 @@ struct State {
     encoded_bytes: usize,
     lengths: Vec<usize>,
     accepted: u64,
-    claims: VecDeque<Claim>,
-    causal_only: VecDeque<u64>,
+    claims: VecDeque<(u64, Claimant)>,
+    manners: VecDeque<(u64, Manner)>,
     closed: bool,
     /// How many tickets have been given out, and those that still wait for their turn.
     tickets: u64,
@@ -128,13 +148,17 @@ struct State {
     first_valid_ticket: u64,
 
     events: VecDeque<Arrival>,
-    event_bytes: usize,
+    /// What they amount to.
+    load: Load,
     /// So much of the inbox does not count against its limit.
     allowance: Load,
     /// The driver has more events than the inbox took.
     backlog: bool,
     /// One for each `Barrier` event to come, in order.
     barriers: VecDeque<oneshot::Sender<bool>>,
+    /// So many of them are to be answered. The driver does that, since waking each caller from
+    /// another thread would cost a system call, and keep their next calls from sharing a round.
+    passed_barriers: usize,
     /// Those who wait until the application has handled the inbox, and what it took from there last.
     inbox_watchers: Vec<oneshot::Sender<()>>,
     taken_watchers: Vec<oneshot::Sender<()>>,
@@ -156,6 +180,11 @@ impl State {
         if self.events.is_empty() {
             taken_watchers.drain(..).for_each(|watcher| _ = watcher.send(()));
         }
+    }
+
+    fn answer_barriers(&mut self) {
+        let passed = mem::take(&mut self.passed_barriers).min(self.barriers.len());
+        self.barriers.drain(..passed).for_each(|waiter| _ = waiter.send(true));
     }
 
     fn dismiss_watchers(&mut self) {
@@ -253,7 +282,11 @@ impl Handoff {
         state.lengths.push(bytes);
         match accepted() {
             Some(Wish::Receipt(claim)) => state.claims.push_back((state.accepted, claim)),
-            Some(Wish::CausalOnly) => state.causal_only.push_back(state.accepted),
+            Some(Wish::CausalOnly) => state.manners.push_back((state.accepted, Manner::CausalOnly)),
+            Some(Wish::Once(key, claim)) => {
+                state.manners.push_back((state.accepted, Manner::Keyed(key)));
+                state.claims.push_back((state.accepted, claim));
+            }
             None => {}
         }
         state.accepted += 1;
@@ -292,12 +325,12 @@ impl Handoff {
         // After a restore the allowance halves with each batch, so senders slow down and never stop.
         let Load { messages, bytes } = state.allowance;
         let (messages, bytes) =
-            (messages.min(state.events.len() / 2), bytes.min(state.event_bytes / 2));
+            (messages.min(state.load.messages / 2), bytes.min(state.load.bytes / 2));
         state.allowance = Load { messages, bytes };
         if !state.events.is_empty() {
             empty.shrink_to(4 * INBOX.messages);
             mem::swap(&mut state.events, empty);
-            state.event_bytes = 0;
+            state.load = Load::default();
             wake(if state.backlog { state.driver.take() } else { None }, state);
             Poll::Ready(Ok(true))
         } else if state.ended {
@@ -315,11 +348,15 @@ impl Handoff {
         wake(state.driver.take(), state);
     }
 
-    /// The application has handled everything before the oldest barrier.
-    pub(crate) fn pass_barrier(&self) {
-        if let Some(waiter) = self.lock().barriers.pop_front() {
-            let _ = waiter.send(true);
+    /// The application has handled everything before the oldest barrier, and so before those at the
+    /// front of `taken` too.
+    pub(crate) fn pass_barriers(&self, taken: &mut VecDeque<Arrival>) {
+        let mut state = self.lock();
+        state.passed_barriers += 1;
+        while taken.pop_front_if(Arrival::is_barrier).is_some() {
+            state.passed_barriers += 1;
         }
+        wake(state.driver.take(), state);
     }
 
     /// `None` says that the application has no state.
@@ -351,7 +388,7 @@ impl Handoff {
         let mut state = self.lock();
         state.abandoned = true;
         state.events.clear();
-        state.event_bytes = 0;
+        state.load = Load::default();
         state.dismiss_watchers();
         drop(state);
         self.close();
@@ -364,18 +401,19 @@ impl Handoff {
     pub(crate) fn instructions(&self, cx: &mut Context<'_>) -> Instructions {
         let mut state = self.lock();
         state.driver.get_or_insert_with(|| cx.waker().clone());
+        state.answer_barriers();
         Instructions { snapshots: mem::take(&mut state.snapshots), leave: state.closed }
     }
 
     /// Empties the outbox. The messages are slices of one buffer.
-    pub(crate) fn take_outbox(&self, Outgoing { messages, claims, causal_only }: &mut Outgoing) {
+    pub(crate) fn take_outbox(&self, Outgoing { messages, claims, manners }: &mut Outgoing) {
         let mut state = self.lock();
         if !state.lengths.is_empty() {
             let length = mem::take(&mut state.encoded_bytes);
             let mut bytes = state.encoded.split_to(length).freeze();
             messages.extend(state.lengths.drain(..).map(|length| bytes.split_to(length)));
             claims.append(&mut state.claims);
-            causal_only.append(&mut state.causal_only);
+            manners.append(&mut state.manners);
             state.uncalled.pop_first();
             drop(state);
             self.room.notify_waiters();
@@ -392,22 +430,29 @@ impl Handoff {
 
     pub(crate) fn inbox(&self) -> Load {
         let state = self.lock();
-        let messages = state.events.len().saturating_sub(state.allowance.messages);
-        Load { messages, bytes: state.event_bytes.saturating_sub(state.allowance.bytes) }
+        let messages = state.load.messages.saturating_sub(state.allowance.messages);
+        Load { messages, bytes: state.load.bytes.saturating_sub(state.allowance.bytes) }
     }
 
-    /// Moves `events` to the inbox. With a `backlog`, the driver is woken when there is room.
-    pub(crate) fn publish(&self, events: &mut VecDeque<Arrival>, bytes: usize, backlog: bool) {
+    /// Moves `events`, which amount to `added`, to the inbox. With a `backlog`, the driver is woken when
+    /// there is room.
+    pub(crate) fn publish(&self, events: &mut VecDeque<Arrival>, added: Load, backlog: bool) {
         let mut state = self.lock();
         state.backlog = backlog;
-        if state.abandoned {
+        // An application that waits has handled all before these, so it need not be woken for them.
+        while state.receiver.is_some() && events.pop_front_if(Arrival::is_barrier).is_some() {
+            state.passed_barriers += 1;
+        }
+        state.answer_barriers();
+        if state.abandoned || events.is_empty() {
             events.clear();
         } else if state.events.is_empty() {
             mem::swap(&mut state.events, events);
-            state.event_bytes = bytes;
+            state.load = added;
         } else {
             state.events.append(events);
-            state.event_bytes += bytes;
+            state.load.messages += added.messages;
+            state.load.bytes += added.bytes;
         }
         // If the application emptied the inbox meanwhile, it will not come back to do the waking.
         let waker = match state.events.is_empty() {
@@ -437,6 +482,7 @@ impl Handoff {
             state.failure = failure.or(state.failure.take());
         }
         state.claims.clear();
+        state.answer_barriers();
         state.barriers.clear();
         state.dismiss_watchers();
         wake(state.receiver.take(), state);

@@ -9,8 +9,11 @@ mod direct;
 mod driver;
 mod event;
 mod handoff;
+mod history;
+mod init;
 mod leader;
 mod metrics;
+mod once;
 mod order;
 mod pace;
 mod receiver;
@@ -19,6 +22,7 @@ mod remote_error;
 mod replica;
 pub(crate) mod requests;
 mod sender;
+mod sources;
 mod start;
 mod status;
 mod switchboard;
@@ -28,7 +32,9 @@ mod tests;
 pub use self::{
     config::Config,
     event::{Delivery, Event, Request, Responder, SnapshotRequest},
+    history::History,
     leader::LeaderWatch,
+    once::Placed,
     order::{Order, UnknownOrder},
     receiver::Receiver,
     remote::Remote,

@@ -79,7 +79,15 @@ impl<T> Receiver<T> {
         }
         consume_budget().await;
         loop {
-            while let Some(event) = self.taken.pop_front() {
+            if let Some(Arrival::Batch(batch)) = self.taken.front_mut() {
+                let delivery = batch.next();
+                if batch.len() == 0 {
+                    self.taken.pop_front();
+                }
+                self.is_busy = true;
+                return Ok(delivery.map(Event::Deliver));
+            }
+            if let Some(event) = self.taken.pop_front() {
                 if let Arrival::Layer(RawEvent::Deliver(delivery)) = event {
                     self.is_busy = true;
                     return Ok(Some(Event::Deliver(delivery)));
@@ -88,8 +96,7 @@ impl<T> Receiver<T> {
                     self.is_busy = true;
                     return Ok(Some(event));
                 }
-            }
-            if !poll_fn(|cx| self.handoff.poll_events(cx, &mut self.taken)).await? {
+            } else if !poll_fn(|cx| self.handoff.poll_events(cx, &mut self.taken)).await? {
                 return Ok(None);
             }
         }
@@ -98,15 +105,15 @@ impl<T> Receiver<T> {
     /// Whether the next `recv` may have to wait, which is the moment to flush buffered output.
     pub fn is_idle(&self) -> bool {
         let is_hidden = |event: &Arrival| {
-            use ordercast_protocol::Event::{Barrier, Halted, Left, Level};
-            matches!(event, Arrival::Layer(Barrier | Level(_) | Left | Halted(_)))
+            use ordercast_protocol::Event::{Barrier, Halted, Left, Level, Repeated};
+            matches!(event, Arrival::Layer(Barrier | Level(_) | Left | Halted(_) | Repeated(_)))
         };
         self.taken.iter().all(is_hidden)
     }
 
     /// For any event but a delivery.
     #[cold]
-    fn translate(&self, arrival: Arrival) -> Option<Event<Bytes>> {
+    fn translate(&mut self, arrival: Arrival) -> Option<Event<Bytes>> {
         match arrival {
             Arrival::Layer(event) => self.translate_change(event),
             Arrival::Leader(name) => Some(Event::Leader(name)),
@@ -121,11 +128,11 @@ impl<T> Receiver<T> {
                 let responder = Responder { id: Some(id), handoff };
                 Some(Event::Request(Request { from, payload, responder }))
             }
-            Arrival::Direct(_) => None,
+            Arrival::Direct(_) | Arrival::Batch(_) => None,
         }
     }
 
-    fn translate_change(&self, event: RawEvent) -> Option<Event<Bytes>> {
+    fn translate_change(&mut self, event: RawEvent) -> Option<Event<Bytes>> {
         Some(match event {
             RawEvent::View(view) => Event::View(view),
             RawEvent::Snapshot { position, state } => Event::Snapshot { position, state },
@@ -139,7 +146,7 @@ impl<T> Receiver<T> {
                 Event::Unconfirmed(payload)
             }
             RawEvent::Barrier => {
-                self.handoff.pass_barrier();
+                self.handoff.pass_barriers(&mut self.taken);
                 return None;
             }
             _ => return None,

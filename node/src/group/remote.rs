@@ -2,7 +2,7 @@
 
 use std::{io, path::Path, time::Duration};
 
-use ordercast_protocol::{MAX_MEMBERS, Member, Name, Office, View};
+use ordercast_protocol::{MAX_MEMBERS, Member, Name, Office, View, founding};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep, timeout},
@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{
     remote_error::RemoteError,
-    requests::{APPOINTMENT_WAIT, BACKUP_WAIT, Reply, Request},
+    requests::{APPOINTMENT_WAIT, BACKUP_WAIT, INIT_WAIT, Reply, Request},
     status::Status,
 };
 use crate::{
@@ -40,6 +40,11 @@ impl Remote {
         let mut settings = Settings::default();
         settings.credentials.keys = keys;
         Self { address, group: None, settings }
+    }
+
+    /// A fellow member, as this one dials it.
+    pub(super) fn with(address: Address, group: Name, settings: Settings) -> Self {
+        Self { address, group: Some(group), settings }
     }
 
     /// Connects with TLS. With a key too, it uses that if the member has no certificate.
@@ -79,6 +84,32 @@ impl Remote {
             }
             Reply::Status(status) => Ok(*status),
             _ => Err(self.unreachable("it answered another question")),
+        }
+    }
+
+    /// Has the member do as [`Sender::init`](crate::Sender::init) does.
+    ///
+    /// # Errors
+    /// It has founded no group, or cannot be reached.
+    pub async fn init(&self, expected: Option<usize>) -> Result<(), RemoteError> {
+        match self.ask_for_data(Request::Init(expected), INIT_WAIT).await?.0 {
+            Reply::Founded => Ok(()),
+            Reply::NotFounded(cause) => Err(cause.into()),
+            _ => Err(self.unreachable("it answered another question")),
+        }
+    }
+
+    /// An error is in words that do not name the address.
+    pub(super) async fn pledge(
+        &self,
+        question: founding::Question,
+    ) -> Result<founding::Answer, String> {
+        match self.ask(Request::Pledge(question)).await {
+            Ok(Reply::Pledge(answer)) => Ok(answer),
+            Ok(Reply::NoPledge(cause)) | Err(RemoteError::Unreachable { cause, .. }) => Err(cause),
+            Ok(_) => Err("it answered another question".into()),
+            Err(RemoteError::NoSuchGroup { .. }) => Err("it has no group of this name".into()),
+            Err(error) => Err(error.to_string()),
         }
     }
 

@@ -3,7 +3,7 @@
 use ordercast_protocol::Name;
 
 use super::status::Status;
-use crate::{Address, BackupError};
+use crate::{Address, BackupError, InitError};
 
 /// Why a [`Remote`](crate::Remote) did not do as asked.
 #[derive(Debug, thiserror::Error)]
@@ -63,6 +63,9 @@ pub enum RemoteError {
         /// Whether it may still happen.
         is_pending: bool,
     },
+    /// The member has founded no group.
+    #[error(transparent)]
+    Init(#[from] InitError),
 }
 
 /// What a [`RemoteError`] is about, for a caller that decides whether to try again.
@@ -93,6 +96,8 @@ pub enum RemoteErrorKind {
     Backup,
     /// The group's order, level or view rules the appointment out.
     Ineligible,
+    /// See [`RemoteError::Init`].
+    Init,
 }
 
 impl RemoteError {
@@ -122,6 +127,7 @@ impl RemoteError {
             Self::Forbidden => Forbidden,
             Self::NoBackup { .. } => NoBackup,
             Self::Backup(_) => Backup,
+            Self::Init(_) => Init,
             Self::NotAppointed { is_pending: true, .. } => Unsettled,
             Self::NotAppointed { .. } => Ineligible,
         }

@@ -10,17 +10,17 @@ use std::{
 };
 
 use bytes::BytesMut;
-use ordercast_protocol::{Level, Name};
+use ordercast_protocol::{Level, Name, keys::Repeat};
 use serde::Serialize;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::oneshot,
     task::{coop::consume_budget, yield_now},
 };
 
 use crate::{
-    BarrierError, CodecError, SendError, Status, Stopped, Unconfirmed, codec,
+    BarrierError, CodecError, InitError, NotReady, SendError, Status, Stopped, Unconfirmed, codec,
     group::{
-        call::Call,
+        call::{Call, Calls},
         handoff::{Handoff, Wish, copy},
         order::Order,
     },
@@ -36,21 +36,21 @@ use crate::{
 /// [`Undecodable`](crate::RecvError::Undecodable) at every member.
 pub struct Sender<T> {
     pub(super) handoff: Arc<Handoff>,
-    order: Order,
-    calls: mpsc::Sender<Call>,
+    pub(super) order: Order,
+    pub(super) calls: Calls,
     local_addr: SocketAddr,
     message: PhantomData<fn(&T)>,
 }
 
 /// Resolves when this member delivers its own message: to its position, if the order is total.
 #[derive(Debug)]
-pub struct Receipt(oneshot::Receiver<Option<u64>>);
+pub struct Receipt(oneshot::Receiver<Result<Option<u64>, Repeat>>);
 
 impl Future for Receipt {
     type Output = Result<Option<u64>, Unconfirmed>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(cx).map_err(|_| Unconfirmed)
+        Pin::new(&mut self.0).poll(cx).map(|it| it.ok().and_then(Result::ok).ok_or(Unconfirmed))
     }
 }
 
@@ -83,11 +83,7 @@ impl<T: Serialize> Sender<T> {
     /// # Errors
     /// The message was not accepted.
     pub async fn send_tracked(&self, message: &T) -> Result<Receipt, SendError> {
-        let (claim, receipt) = oneshot::channel();
-        let mut claim = Some(claim);
-        self.offer(|buffer| codec::encode(message, buffer), || claim.take().map(Wish::Receipt))
-            .await?;
-        Ok(Receipt(receipt))
+        self.offer_tracked(|buffer| codec::encode(message, buffer)).await
     }
 
     /// Like [`send`](Self::send), for a message that needs causal order only. It takes no position,
@@ -105,7 +101,7 @@ impl<T: Serialize> Sender<T> {
 impl<T> Sender<T> {
     pub(crate) fn new(
         handoff: Arc<Handoff>,
-        calls: mpsc::Sender<Call>,
+        calls: Calls,
         (order, local_addr): (Order, SocketAddr),
     ) -> Self {
         Self { handoff, order, calls, local_addr, message: PhantomData }
@@ -118,6 +114,24 @@ impl<T> Sender<T> {
     /// The message was not accepted.
     pub async fn send_raw(&self, payload: &[u8]) -> Result<(), SendError> {
         self.send_raw_then(payload, || ()).await
+    }
+
+    /// Like [`send_tracked`](Self::send_tracked), for bytes that travel as they are.
+    ///
+    /// # Errors
+    /// The message was not accepted.
+    pub async fn send_tracked_raw(&self, payload: &[u8]) -> Result<Receipt, SendError> {
+        self.offer_tracked(copy(payload)).await
+    }
+
+    async fn offer_tracked(
+        &self,
+        encode: impl Fn(&mut BytesMut) -> Result<usize, CodecError>,
+    ) -> Result<Receipt, SendError> {
+        let (claim, receipt) = oneshot::channel();
+        let mut claim = Some(claim);
+        self.offer(encode, || claim.take().map(Wish::Receipt)).await?;
+        Ok(Receipt(receipt))
     }
 
     /// Like [`send_causal`](Self::send_causal), for bytes that travel as they are.
@@ -155,7 +169,7 @@ impl<T> Sender<T> {
         self.offer(copy(payload), unclaimed).await
     }
 
-    async fn offer(
+    pub(super) async fn offer(
         &self,
         encode: impl Fn(&mut BytesMut) -> Result<usize, CodecError>,
         mut accepted: impl FnMut() -> Option<Wish>,
@@ -251,6 +265,27 @@ impl<T> Sender<T> {
         self.call(Call::Ready).await
     }
 
+    /// Whether this member is [ready](Self::ready) at this moment, which is what a probe asks.
+    ///
+    /// # Errors
+    /// It is not, for this reason.
+    pub async fn readiness(&self) -> Result<(), NotReady> {
+        self.status().await?.readiness()
+    }
+
+    /// Makes this member, which was started to [join](crate::Config::join) and has found no group, found
+    /// one. It returns once that group can deliver.
+    ///
+    /// Every address that the member joins through must answer that it knows no group, and pledge itself
+    /// to this attempt. With `expected`, the size that the group is to have, those and this member must
+    /// be a majority of it. Without that, members that cannot see each other can both be made to found.
+    ///
+    /// # Errors
+    /// It has founded no group, unless it has stopped.
+    pub async fn init(&self, expected: Option<usize>) -> Result<(), InitError> {
+        self.call(|answer| Call::Init(expected, answer)).await?
+    }
+
     /// Where this member listens, which is how to learn the port after asking for port 0.
     pub fn local_addr(&self) -> SocketAddr {
         self.local_addr
@@ -260,9 +295,7 @@ impl<T> Sender<T> {
         &self,
         call: impl FnOnce(oneshot::Sender<A>) -> Call,
     ) -> Result<A, Stopped> {
-        let (answer, answered) = oneshot::channel();
-        self.calls.send(call(answer)).await.map_err(|_| Stopped)?;
-        answered.await.map_err(|_| Stopped)
+        self.calls.call(call).await
     }
 }
 

@@ -3,12 +3,14 @@
 use std::{
     ops::RangeInclusive,
     pin::Pin,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Group, Incarnation, Level, MAX_MEMBERS, Member, Name, Start, Time, Versioned, founding::Policy,
+    Group, Incarnation, Level, MAX_MEMBERS, Member, Name, Start, Time, Versioned,
+    founding::{Attempt, Pledger, Policy},
 };
 use ordercast_total::consensus::{self, Consensus};
 use ordercast_view::{self as view, direct::Direct};
@@ -17,6 +19,7 @@ use tokio::sync::mpsc;
 use tracing::Span;
 
 use super::{
+    call::{Call, Calls},
     config::{Config, Host},
     driver::{
         Driver, Harness, Profile,
@@ -24,13 +27,15 @@ use super::{
         storage::{Disk, NoDisk},
     },
     handoff::{BACKLOG, Handoff},
+    init::Initiator,
     order::Order,
     receiver::Receiver,
     sender::Sender,
+    sources::Sources,
 };
 use crate::{
     Address, Endpoint, StartError,
-    datadir::{Claimant, Identity, Opened, Resume, Spooler, Store},
+    datadir::{Claimant, Identity, Opened, PledgeFile, Resume, Spooler, Store},
     endpoint::{Bound, FOUNDING_WAIT, Target, Tenancy, Terms, Timeouts},
     error::{parse_name, require},
     random,
@@ -48,7 +53,14 @@ struct Launch {
     /// Empty unless it may found.
     founders: Vec<Name>,
     targets: Vec<Target>,
-    harness: Harness,
+    profile: Profile,
+    handoff: Arc<Handoff>,
+    calls: (Calls, mpsc::Receiver<Call>),
+    marker: Option<Marker>,
+    sources: Sources,
+    /// Why it never founds a group on request, if that is so.
+    prohibition: Option<String>,
+    pledge: Option<(PledgeFile, Option<Attempt>)>,
 }
 
 impl Config {
@@ -75,13 +87,28 @@ impl Config {
         let direct = self.direct(endpoint.name())?;
         let handoff = Handoff::new(self.max_message_bytes, has_state, stop_at_gap, direct);
         let (call, calls) = mpsc::channel(QUEUED_CALLS);
-        let (profile, founders, marker) = self.profile(&endpoint, group.clone(), &targets).await?;
+        let (call, (marker, prohibition)) = (Calls(call), self.leave_to_found().await?);
+        let (profile, founders) =
+            self.profile(&endpoint, group.clone(), &targets, prohibition.as_deref())?;
         let (name, address) = (endpoint.name(), endpoint.address());
+        let joins = targets.iter().filter(|it| it.name.is_none()).map(|it| it.address.clone());
+        let (discoveries, local) = (self.discoveries.clone(), endpoint.local_addr());
+        let sources = Sources { joins: joins.collect(), discoveries, local };
         let launch = Launch {
             me: Member::new(name.clone(), Incarnation(random()), address.as_str()),
             founders,
             targets: targets.into_iter().filter(|it| it.name.as_ref() != Some(name)).collect(),
-            harness: Harness { profile, handoff: handoff.clone(), calls, marker },
+            profile,
+            handoff: handoff.clone(),
+            calls: (call.clone(), calls),
+            marker,
+            sources,
+            prohibition: match (self.observer, self.joins()) {
+                (true, _) => Some("it is an observer: ask a member that is to vote".into()),
+                (_, false) => Some("it has not been started to join one (--join)".into()),
+                _ => prohibition,
+            },
+            pledge: None,
         };
         let tenancy = self.launch_boxed(launch).await?;
 
@@ -99,24 +126,24 @@ impl Config {
         Ok((Sender::new(handoff, call, (self.order, endpoint.local_addr())), receiver))
     }
 
-    /// Also gives the founders, and the file to write once there is a group.
-    async fn profile(
+    /// Also gives the founders.
+    fn profile(
         &self,
         endpoint: &Endpoint,
         group: Name,
         targets: &[Target],
-    ) -> Result<(Profile, Vec<Name>, Option<Marker>), StartError> {
+        prohibition: Option<&str>,
+    ) -> Result<(Profile, Vec<Name>), StartError> {
         let name = endpoint.name().clone();
         let mut founders: Vec<_> = targets.iter().filter_map(|t| t.name.clone()).collect();
-        founders.extend(self.join.is_empty().then(|| name.clone()));
+        founders.extend((!self.joins()).then(|| name.clone()));
         founders.sort();
         founders.dedup();
         require(
             founders.len() <= MAX_MEMBERS,
             format!("a group has at most {MAX_MEMBERS} members"),
         )?;
-        let (marker, prohibition) = self.leave_to_found().await?;
-        let hindrance = prohibition.filter(|_| !founders.is_empty());
+        let hindrance = prohibition.filter(|_| !founders.is_empty()).map(String::from);
         founders.retain(|_| hindrance.is_none() && !self.observer);
         let is_port_new = endpoint.is_new_to(&group);
         let founding_wait =
@@ -131,6 +158,7 @@ impl Config {
             order,
             is_safe,
             is_observer,
+            is_founder: !founders.is_empty(),
             leader_events,
             timeouts,
             founding_wait,
@@ -138,7 +166,7 @@ impl Config {
             bulletin,
             spooler: self.application.spooler.clone(),
         };
-        Ok((profile, founders, marker))
+        Ok((profile, founders))
     }
 
     /// The file to write once there is a group, and why this member may not found one.
@@ -169,7 +197,7 @@ impl Config {
             "only consensus has a log to store, retain or resume: choose that order",
         )?;
         require(
-            self.peers.is_empty() || self.join.is_empty(),
+            self.peers.is_empty() || !self.joins(),
             "a member either founds a group with its peers or joins one, not both",
         )?;
         require(
@@ -187,8 +215,15 @@ impl Config {
                 "an observer needs level 2: do not hold it",
             )?;
             require(
-                !self.peers.is_empty() || !self.join.is_empty(),
+                !self.peers.is_empty() || self.joins(),
                 "an observer never founds a group: give it an address to join through",
+            )?;
+        }
+        if let Some(silence) = self.heal_after {
+            require(self.order == Order::Consensus, "only consensus heals: choose that order")?;
+            require(
+                silence >= self.failure_timeout,
+                "a voter cannot count as dead before the failure timeout: heal after a longer time",
             )?;
         }
         require(
@@ -274,6 +309,7 @@ impl Config {
             .timeouts(self.failure_timeout / 20, self.failure_timeout * 3 / 8)
             .map_err(|invalid| StartError::Settings(invalid.to_string()))?;
         config = self.retain_bytes.into_iter().fold(config, consensus::Config::retain_bytes);
+        config = self.heal_after.into_iter().fold(config, consensus::Config::heal_after);
         let spooler = self.application.spooler.clone();
         config = spooler.iter().map(Spooler::spool).fold(config, consensus::Config::spool);
         let (mut me, start) = (launch.me.clone(), launch.start());
@@ -282,7 +318,7 @@ impl Config {
             let layer = Consensus::new(me, start, config, random(), Time::ZERO);
             return Ok(self.drive(layer, NoDisk, launch));
         };
-        let (name, group) = (me.name.clone(), launch.harness.profile.group.clone());
+        let (name, group) = (me.name.clone(), launch.profile.group.clone());
         let after = self.after.map(|position| Resume { position, incarnation: None });
         let claimant = Claimant {
             me: Identity { name, group, incarnation: me.incarnation },
@@ -295,7 +331,8 @@ impl Config {
         let open = move || Store::open(&directory, claimant, vet);
         let opened =
             tokio::task::spawn_blocking(open).await.expect("opening a store does not panic");
-        let Opened { store, incarnation, after, stored } = opened?;
+        let Opened { store, incarnation, after, stored, pledge } = opened?;
+        (launch.pledge, launch.me.incarnation) = (Some(pledge), incarnation);
         config = after.into_iter().fold(config, consensus::Config::resume_after);
         self.application.bulletin.iter().for_each(|it| _ = it.incarnation.set(incarnation));
         me.incarnation = incarnation;
@@ -309,7 +346,7 @@ impl Config {
 
     fn policy(&self, launch: &Launch) -> Policy {
         Policy::default()
-            .wait(launch.harness.profile.founding_wait)
+            .wait(launch.profile.founding_wait)
             .calendar(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
             .regroup(self.regroup)
             .state(self.application.founding_state.clone())
@@ -325,7 +362,8 @@ impl Config {
         if let Some(has_state) = self.application.has_state {
             layer.declare_state(has_state);
         }
-        let Launch { founders, targets, harness, .. } = launch;
+        let (founders, targets) = (launch.founders.clone(), launch.targets.clone());
+        let harness = launch.into_harness();
         // A group is kept from the peers until its marker has been written.
         let may_show = harness.marker.is_none();
         let terms = Terms {
@@ -346,6 +384,25 @@ impl Config {
 }
 
 impl Launch {
+    fn into_harness(self) -> Harness {
+        let Self {
+            me,
+            profile,
+            handoff,
+            calls: (call, calls),
+            marker,
+            sources,
+            prohibition,
+            pledge,
+            ..
+        } = self;
+        let (file, pledge) = pledge.unzip();
+        let pledger = Pledger::new(me.name, me.incarnation, pledge.flatten());
+        let (member, search) = ((profile.group.clone(), call), sources.clone().search());
+        let initiator = Initiator::new(member, (sources, prohibition), (pledger, file));
+        Harness { profile, handoff, calls, marker, initiator, search }
+    }
+
     fn start(&self) -> Start {
         if self.founders.is_empty() { Start::Join } else { Start::Found(self.founders.clone()) }
     }

@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use ordercast_protocol::{Level, Name, Reason, View};
 use serde::{Deserialize, Serialize};
 
-use crate::Order;
+use crate::{NotReady, Order};
 
 /// One member's account of its group. `Display` gives it as one plain sentence, such as
 /// "12 messages held for 3.2 s: waiting for c to vote, last heard 3.1 s ago".
@@ -181,6 +181,22 @@ pub struct PeerStatus {
     pub lag: u64,
     /// How long ago it was last heard, if ever.
     pub silent_for: Option<Duration>,
+}
+
+impl Status {
+    /// The same as [`ready`](Self::ready), with a reason.
+    ///
+    /// # Errors
+    /// The member is not ready.
+    pub fn readiness(&self) -> Result<(), NotReady> {
+        let cause = match (self.ready, &self.snapshot_progress) {
+            (true, _) => return Ok(()),
+            (false, Some(progress)) => format!("it is {progress}"),
+            _ if self.view.is_none() || !self.waits.is_empty() => self.to_string(),
+            _ => "it has yet to catch up with its group, or is leaving it".into(),
+        };
+        Err(NotReady { reason: [&[cause], &self.warnings[..]].concat().join("; ") })
+    }
 }
 
 impl fmt::Display for Status {

@@ -14,14 +14,23 @@
 //! other members. Those keep dialling the founders' addresses, which they know from the group's
 //! [`Origin`]. So a founder first listens, for as long as its [`Policy`] says, and meanwhile
 //! neither pledges nor issues a charter.
+//!
+//! Members that have no list of founders never found by themselves. One of them is asked to, and
+//! first makes sure by an [`Init`] that no other does.
 
+mod init;
+mod pledge;
 mod policy;
 
 use alloc::{collections::BTreeMap, vec::Vec};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::policy::Policy;
+pub use self::{
+    init::{Init, Refusal},
+    pledge::{Answer, Attempt, Pledger, Question, Stance},
+    policy::Policy,
+};
 use crate::{GroupId, Incarnation, MAX_MEMBERS, Member, Name, Time};
 
 /// Where a group came from. Members pass it on to joiners.

@@ -164,8 +164,13 @@ impl Applications {
             if matches!(event, Event::View(_) | Event::Deliver(_)) {
                 self.note_group(process, layer);
             }
-            if let Some(step) = self.take(process, event, now) {
-                self.record.steps.push((now, process, step));
+            let takes_batches = !process.is_multiple_of(3) && self.all[process].pace.is_none();
+            let batch = takes_batches.then(|| layer.poll_batch()).flatten();
+            for event in [event].into_iter().chain(batch.into_iter().flatten().map(Event::Deliver))
+            {
+                if let Some(step) = self.take(process, event, now) {
+                    self.record.steps.push((now, process, step));
+                }
             }
             if process.is_multiple_of(2) {
                 self.hand_over_snapshots(process, layer);

@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Broadcast, Durable, Event, Group, GroupId, Ineligible, Level, Member, Name, Office, SendError,
-    SnapshotId, Status, Storage, Time, spool::Blob, standing::Standing,
+    Batch, Broadcast, Durable, Event, Group, GroupId, Ineligible, Level, Member, Name, Office,
+    SendError, SnapshotId, Status, Storage, Time, keys::MessageKey, spool::Blob,
+    standing::Standing,
 };
 
 use crate::WithDisk;
@@ -107,6 +108,22 @@ impl<L: Group + Durable, S: Storage<L>> Group for WithDisk<L, S> {
         payload: Self::Payload,
     ) -> Result<(), SendError<Self::Payload>> {
         self.layer.broadcast_causal_only(payload)
+    }
+
+    fn broadcast_keyed(
+        &mut self,
+        key: MessageKey,
+        payload: Self::Payload,
+    ) -> Result<(), SendError<Self::Payload>> {
+        self.layer.broadcast_keyed(key, payload)
+    }
+
+    fn poll_batch(&mut self) -> Option<Batch> {
+        self.layer.poll_batch()
+    }
+
+    fn found(&mut self, now: Time) -> bool {
+        self.layer.found(now)
     }
 
     fn leader(&self) -> Option<Name> {

@@ -57,6 +57,7 @@ pub struct Campaign {
     levels: (Level, Level),
     has_causal_only: bool,
     has_offices: bool,
+    heals: bool,
 }
 
 /// What a new process is made from.
@@ -188,6 +189,7 @@ impl Campaign {
             levels: (Level::FIRST, Level::FIRST),
             has_causal_only: false,
             has_offices: false,
+            heals: false,
         }
     }
 

@@ -74,6 +74,12 @@ impl WideCampaign {
         Self(Campaign { has_offices, ..self.0 })
     }
 
+    /// Says that the layer may give an observer a vote by itself, in place of a silent voter.
+    #[must_use]
+    pub fn heals(self, heals: bool) -> Self {
+        Self(Campaign { heals, ..self.0 })
+    }
+
     /// The names of the founders, and then of the members that may join.
     pub fn names(&self) -> impl Iterator<Item = Name> + use<> {
         self.0.names()

@@ -12,12 +12,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use ordercast_causal::Chunk;
 use ordercast_protocol::founding::{Founding, Origin};
+use ordercast_protocol::keys::MessageKey;
 use ordercast_protocol::spool::Blob;
 use ordercast_protocol::standing::{Rivalry, Standing};
 use ordercast_protocol::{
-    Broadcast, CausalOrder, Event, FifoOrder, Group, GroupId, InvalidMessage, Level, MAX_MEMBERS,
-    Member, Name, Protocol, Run, Seat, SendError, SnapshotId, Stack, Start, Status, Time,
-    TotalOrder, Transmit,
+    Batch, Broadcast, CausalOrder, Event, FifoOrder, Group, GroupId, InvalidMessage, Level,
+    MAX_MEMBERS, Member, Name, Protocol, Run, Seat, SendError, SnapshotId, Stack, Start, Status,
+    Time, TotalOrder, Transmit,
 };
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -27,7 +28,8 @@ use crate::decision::Decision;
 use crate::entrance::Entrance;
 use crate::message::{Body, InView, Outbox};
 use crate::numbered::Numbered;
-use crate::outstanding::{Outstanding, Own};
+use crate::outstanding::{Kind, Outstanding, Own};
+use crate::repeats::Repeats;
 use crate::transfer::{Download, Offer};
 use crate::{Config, Message};
 
@@ -50,6 +52,7 @@ pub struct Views<L: Stack<Payload = Chunk>> {
     unread: VecDeque<Unread<L>>,
     unread_views: usize,
     outstanding: Outstanding,
+    repeats: Repeats,
     offer: Option<Offer>,
     download: Option<Download>,
     /// Whether the application has a state, once it has said.
@@ -88,6 +91,10 @@ struct Parting {
 #[derive(Debug, Clone)]
 enum Unread<L> {
     Event(Event<Bytes, Run>),
+    /// A delivery with a key in front.
+    Keyed(Event<Bytes, Run>),
+    /// Those that go with the snapshot that follows.
+    Repeats(Box<Repeats>),
     Closed(Box<Numbered<L>>),
     /// The place of the snapshot that is being fetched. Nothing behind it is read until it comes.
     State,
@@ -132,6 +139,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             unread: VecDeque::new(),
             unread_views: 0,
             outstanding: Outstanding::default(),
+            repeats: Repeats::default(),
             offer: None,
             download: None,
             has_state: None,
@@ -164,20 +172,55 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     #[cold]
     fn poll_unread(&mut self) -> Option<Event<Bytes, Run>> {
         loop {
-            match self.unread.front_mut()? {
+            let (event, is_keyed) = match self.unread.front_mut()? {
                 Unread::State => return None,
-                Unread::Closed(numbered) => match numbered.poll_event() {
-                    None => drop(self.unread.pop_front()),
-                    event => return event,
-                },
-                Unread::Event(event) => {
-                    let event = std::mem::replace(event, Event::Left);
-                    self.unread.pop_front();
-                    self.unread_views -= usize::from(matches!(event, Event::View(_)));
-                    self.needs_advance |= matches!(event, Event::View(_)) || event.is_snapshot();
-                    return Some(event);
-                }
+                Unread::Closed(numbered) => (numbered.poll_event(), numbered.stack.is_keyed()),
+                _ => (None, false),
+            };
+            let event = match event {
+                Some(event) => self.repeats.sift(event, is_keyed),
+                None => self.pop_unread(),
+            };
+            if event.is_some() {
+                return event;
             }
+        }
+    }
+
+    fn pop_unread(&mut self) -> Option<Event<Bytes, Run>> {
+        let event = match self.unread.pop_front()? {
+            Unread::Event(event) => event,
+            Unread::Keyed(event) => return self.repeats.sift(event, true),
+            Unread::Repeats(repeats) => {
+                self.repeats = *repeats;
+                return None;
+            }
+            Unread::Closed(_) | Unread::State => return None,
+        };
+        match (&event, &mut self.offer) {
+            (Event::View(view), _) => self.repeats.enter(view),
+            (Event::SnapshotWanted(id), Some(offer)) if offer.entry == id.0 => {
+                offer.set_repeats(&self.repeats);
+            }
+            _ => {}
+        }
+        self.unread_views -= usize::from(matches!(event, Event::View(_)));
+        self.needs_advance |= matches!(event, Event::View(_)) || event.is_snapshot();
+        self.repeats.sift(event, false)
+    }
+
+    /// Goes on from `event` of the current stack, to the first that is for the application.
+    #[inline(never)]
+    fn poll_sifted(&mut self, mut event: Event<Bytes>) -> Option<Event<Bytes, Run>> {
+        let Phase::Inside(current) = &mut self.phase else { return None };
+        let numbered = &mut current.numbered;
+        loop {
+            let sifted = self.repeats.sift(numbered.number(event), numbered.stack.is_keyed());
+            if sifted.is_some() {
+                return sifted;
+            }
+            event = numbered.stack.poll_event()?;
+            self.outstanding.settle(&event);
         }
     }
 }
@@ -260,7 +303,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Broadcast for Views<L> {
 
     #[inline]
     fn broadcast(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
-        self.send(Own { payload, is_causal_only: false })
+        self.send(Own { payload, kind: Kind::Plain })
     }
 
     // An event is 11 words. Copying it from call to call costs more than all else on this path.
@@ -276,6 +319,9 @@ impl<L: Stack<Payload = Chunk> + Clone> Broadcast for Views<L> {
         let event = current.numbered.stack.poll_event()?;
         self.outstanding.settle(&event);
         self.needs_advance |= self.leaving.is_some();
+        if current.numbered.stack.is_keyed() || self.repeats.any() {
+            return self.poll_sifted(event);
+        }
         Some(current.numbered.number(event))
     }
 
@@ -391,7 +437,33 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
         if !L::CAUSAL_ONLY || is_too_low {
             return Err(SendError::Unsupported(payload));
         }
-        self.send(Own { payload, is_causal_only: true })
+        self.send(Own { payload, kind: Kind::CausalOnly })
+    }
+
+    fn broadcast_keyed(&mut self, key: MessageKey, payload: Bytes) -> Result<(), SendError<Bytes>> {
+        if !L::TOTAL || self.open && self.level < Level::SECOND {
+            return Err(SendError::Unsupported(payload));
+        }
+        self.send(Own { payload, kind: Kind::Keyed(key) })
+    }
+
+    #[inline]
+    fn poll_batch(&mut self) -> Option<Batch> {
+        let Phase::Inside(current) = &mut self.phase else { return None };
+        let batch = self.unread.is_empty().then(|| current.numbered.stack.poll_batch())??;
+        let len = batch.len();
+        self.outstanding.settle_messages(if batch.rest().own { len } else { 0 });
+        self.needs_advance |= self.leaving.is_some();
+        let place =
+            |first| self.repeats.close_gaps(current.numbered.number_first(first, len as u64));
+        Some(batch.map(place))
+    }
+
+    fn found(&mut self, now: Time) -> bool {
+        let Phase::Outside(entrance) = &self.phase else { return false };
+        let (policy, random) = (&self.config.founding, self.rng.random());
+        let admission = entrance.found_alone(policy.group_id(now, random), policy, &self.outbox);
+        admission.filter(|_| self.leaving.is_none()).map(|it| self.enter(now, it)).is_some()
     }
 
     fn leader(&self) -> Option<Name> {

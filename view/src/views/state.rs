@@ -20,7 +20,7 @@ where
 {
     let event = numbered.poll_event()?;
     let payload = if let Event::Deliver(delivery) = &event { delivery.payload.len() } else { 0 };
-    unread.push_back(Unread::Event(event));
+    unread.push_back(if numbered.stack.is_keyed() { Unread::Keyed } else { Unread::Event }(event));
     Some(size_of::<Unread<L>>() + payload)
 }
 
@@ -80,12 +80,15 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     }
 
     pub(super) fn finish_download(&mut self) {
-        let Some(download) = self.download.take() else { return };
-        let (entry, position, state) = (download.entry, download.position, download.finish());
+        let Some(download) = &mut self.download else { return };
+        let Some((repeats, state)) = download.finish() else { return };
+        let (entry, position) = ((download.entry, download.level), download.position);
+        self.download = None;
         // Joiners that came with this one may outlive the donors.
-        self.offer = Some(Offer::new(entry, Some(state.clone())));
-        if let Some(place) = self.unread.iter_mut().find(|unread| matches!(unread, Unread::State)) {
-            *place = Unread::Event(state.into_event(position));
+        self.offer.insert(Offer::new(entry, Some(state.clone()))).set_repeats(&repeats);
+        if let Some(place) = self.unread.iter().position(|unread| matches!(unread, Unread::State)) {
+            self.unread[place] = Unread::Event(state.into_event(repeats.renumber(position)));
+            self.unread.insert(place, Unread::Repeats(Box::new(repeats)));
         }
     }
 

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use ordercast_causal::{Chunk, Packed};
 use ordercast_protocol::founding::{Origin, StateDigest};
+use ordercast_protocol::keys::MessageKey;
 use ordercast_protocol::{
     Event, Group, GroupId, Halt, Incarnation, Level, Run, Seat, SnapshotId, Stack, Time, View,
 };
@@ -120,14 +121,15 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         if !fetches {
             self.origin = Some((group, Origin::new(view.members.clone(), None)));
             fetches = state.is_some() && state != own_state.as_deref().map(StateDigest::of);
-            let offer = || Offer::new(view.id, own_state.map(Into::into));
+            let offer = || Offer::new((view.id, level), own_state.map(Into::into));
             self.offer = (state.is_some() && !fetches).then(offer);
         }
         // It cannot tell who else lacks the state, and keeps its copy until each has said.
         let peer = if fetches || state.is_some() { Peer::joiner() } else { Peer::default() };
         let counts = counts.unwrap_or(Counts { position: 0, by_member: vec![0; size] });
         let position = L::TOTAL.then_some(counts.position);
-        self.download = fetches.then(|| Download::new(view.id, position, self.config.retry(), now));
+        self.download =
+            fetches.then(|| Download::new((view.id, level), position, self.config.retry(), now));
         // The state comes first, so that a view tells the application that it is in step.
         self.unread.extend(fetches.then_some(Unread::State));
         self.reach_level(Level::FIRST, level);
@@ -154,8 +156,8 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let seat = index.and_then(|index| Seat::new(index, view.members.len()).ok());
         let seat = seat.expect("a view is checked to seat this member before it is installed");
         let stack = (self.make_stack)(seat, self.config.for_stack());
-        let numbered =
-            Numbered::new(Packed::new(stack, self.config.max_message_bytes), &view, counts);
+        let longest = self.config.max_message_bytes.saturating_add(MessageKey::BYTES);
+        let numbered = Numbered::new(Packed::new(stack, longest), &view, counts);
         self.unread.push_back(Unread::Event(Event::View(view.clone())));
         self.unread_views += 1;
         (self.open, self.needs_advance) = (false, true);
@@ -227,7 +229,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let peers = stayers.chain(decision.joiners.iter().map(|_| Peer::joiner())).collect();
         let mut current = self.install(now, group, next, counts, peers);
         if !decision.joiners.is_empty() {
-            self.offer = Some(Offer::new(current.view.id, None));
+            self.offer = Some(Offer::new((current.view.id, level), None));
             self.unread
                 .push_back(Unread::Event(Event::SnapshotWanted(SnapshotId(current.view.id))));
         }

@@ -5,8 +5,10 @@ mod backup;
 mod bench;
 mod check;
 mod common;
+mod completions;
 mod demo;
 mod gossip;
+mod init;
 mod inspect;
 mod keygen;
 mod node;
@@ -19,10 +21,10 @@ mod status;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-use crate::common::{Failure, Outcome};
+use crate::common::{Failure, Outcome, with_variables};
 
 /// Ordered group messaging: run members, inspect them, and check what they delivered.
 #[derive(Debug, Parser)]
@@ -45,6 +47,8 @@ enum Command {
     Gossip(gossip::Args),
     /// Check the outputs of `node` for repeats, sender order and agreement
     Check(check::Args),
+    /// Make a member that was started with --join, and has found no group, found one
+    Init(init::Args),
     /// Say what a member holds back, and whom it waits for
     Status(status::Args),
     /// Remove a member that is gone for good
@@ -73,6 +77,8 @@ enum Command {
     BenchMember(bench::member::Args),
     /// Write a new group key, readable by its owner only
     Keygen(keygen::Args),
+    /// Print a script that completes this command in a shell
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -82,6 +88,7 @@ impl Command {
             Self::Node(args) => node::run(args).await,
             Self::Gossip(args) => gossip::run(args).await,
             Self::Check(args) => check::run(&args),
+            Self::Init(args) => init::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Remove(args) => remove::run(args).await,
             Self::Retire(args) => retire::run(args).await,
@@ -96,12 +103,14 @@ impl Command {
             Self::Bench(args) => bench::run(args).await,
             Self::BenchMember(args) => bench::member::run(args).await,
             Self::Keygen(args) => keygen::run(&args),
+            Self::Completions(args) => completions::run(&args, Cli::command()),
         }
     }
 }
 
 fn main() -> ExitCode {
-    let Cli { command, log } = Cli::parse();
+    let matches = with_variables(Cli::command()).get_matches();
+    let Cli { command, log } = Cli::from_arg_matches(&matches).unwrap_or_else(|it| it.exit());
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_max_level(log)

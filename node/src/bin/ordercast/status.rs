@@ -48,7 +48,7 @@ fn observers(status: &Status) -> Vec<&str> {
     status.view.iter().flat_map(|view| &view.observers).map(|it| it.name.as_str()).collect()
 }
 
-fn json(status: &Status) -> serde_json::Value {
+pub(crate) fn json(status: &Status) -> serde_json::Value {
     let peers = status.peers.iter().map(|peer| {
         serde_json::json!({
             "name": peer.name,

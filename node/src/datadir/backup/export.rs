@@ -1,11 +1,6 @@
 //! Turns a running member's snapshot and log into the bytes of a backup, a chunk at a time.
 
-use std::{
-    io,
-    ops::RangeInclusive,
-    sync::{Arc, mpsc},
-    time::SystemTime,
-};
+use std::{io, sync::Arc, time::SystemTime};
 
 use bytes::{Bytes, BytesMut};
 use ordercast_protocol::{
@@ -15,7 +10,7 @@ use ordercast_protocol::{
 use ordercast_total::consensus::BackupPlan;
 
 use super::format::{FORMAT, Header, PIECE_BYTES, Writer};
-use crate::datadir::{StoreFault, log::Entries};
+use crate::datadir::{StoreFault, stretch::Stretch};
 
 /// It shares the snapshot with the layer, and keeps the segments from being deleted, so the member
 /// may compact its log meanwhile.
@@ -25,10 +20,7 @@ pub(crate) struct Export {
     /// What is at hand of the snapshot, and the rest.
     snapshot: Bytes,
     spooled: Pieces,
-    /// The storage thread shares the entries once it has done the writes before them.
-    shared: mpsc::Receiver<Entries>,
-    entries: Option<Entries>,
-    indices: RangeInclusive<u64>,
+    entries: Stretch,
     _count: Arc<()>,
 }
 
@@ -36,7 +28,7 @@ impl Export {
     pub(in crate::datadir) fn new(
         (name, group): (&Name, &Name),
         plan: BackupPlan,
-        shared: mpsc::Receiver<Entries>,
+        entries: Stretch,
         count: Arc<()>,
     ) -> Self {
         let spooled: Blob = plan.spooled.unwrap_or_default();
@@ -55,9 +47,7 @@ impl Export {
             writer: Writer::new(FORMAT, &header),
             snapshot: plan.snapshot,
             spooled: spooled.pieces(),
-            shared,
-            entries: None,
-            indices: plan.indices,
+            entries,
             _count: count,
         }
     }
@@ -66,7 +56,7 @@ impl Export {
     pub(crate) fn next_chunk(&mut self) -> Result<Vec<u8>, StoreFault> {
         match self.next_piece()? {
             piece if piece.is_empty() => {
-                self.next_entries()?.iter().for_each(|it| self.writer.record(it))
+                self.entries.next_entries(PIECE_BYTES)?.iter().for_each(|it| self.writer.record(it))
             }
             piece => self.writer.record(&piece),
         }
@@ -84,21 +74,5 @@ impl Export {
             piece.extend_from_slice(&self.snapshot.split_to(length));
         }
         Ok(piece)
-    }
-
-    fn next_entries(&mut self) -> Result<Vec<Bytes>, StoreFault> {
-        let entries = match &mut self.entries {
-            Some(entries) => entries,
-            none => {
-                none.insert(self.shared.recv().or(Err(io::Error::other("the member has stopped")))?)
-            }
-        };
-        let (next, last) = self.indices.clone().into_inner();
-        let found = entries.read(next..=last, PIECE_BYTES)?;
-        if found.is_empty() && next <= last {
-            return Err(StoreFault::Damaged(format!("entry {next} is missing")));
-        }
-        self.indices = next + found.len() as u64..=last;
-        Ok(found)
     }
 }

@@ -20,6 +20,7 @@ use rustls::{
     server::{ParsedCertificate, WebPkiClientVerifier, danger::ClientCertVerifier},
     version::TLS13,
 };
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::{
@@ -139,6 +140,20 @@ impl Tls {
     /// The DNS names in this side's certificate, which are the names that it may take as a member.
     pub fn names(&self) -> Vec<String> {
         self.material().own.names()
+    }
+
+    /// Secures a connection to another service of this member, such as its HTTP server. The client
+    /// must show a certificate from one of the authorities.
+    ///
+    /// # Errors
+    /// The handshake has failed.
+    pub fn accept<S: AsyncRead + AsyncWrite + Send + Unpin>(
+        &self,
+        stream: S,
+    ) -> impl Future<Output = io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<S>>>
+    + Send
+    + use<S> {
+        self.material().acceptor.accept(stream)
     }
 
     pub(crate) fn material(&self) -> Arc<Material> {

@@ -6,11 +6,11 @@ mod tests;
 use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
-use ordercast_protocol::{Broadcast, Event, Halt, Member, Name, Run, SendError, View};
+use ordercast_protocol::{Batch, Broadcast, Event, Halt, Member, Name, Run, SendError, View};
 use ordercast_view::direct;
 use tokio::sync::oneshot;
 
-use crate::group::handoff::{Arrival, Claim, Handoff, Load, Outgoing, RawEvent};
+use crate::group::handoff::{Arrival, Claimant, Handoff, Load, Manner, Outgoing, RawEvent};
 use crate::{RecvError, group::metrics::Ordering};
 
 /// The driver's end of the [`Handoff`], and what it has learned from the events that passed.
@@ -89,11 +89,10 @@ impl Application {
         self.in_layer < self.outstanding.messages.len()
     }
 
-    /// Gives the layer what it will take of one outbox. `hand` is told whether a message is
-    /// causal-only. Returns whether the layer took any.
+    /// Gives the layer what it will take of one outbox. Returns whether the layer took any.
     pub(super) fn feed(
         &mut self,
-        mut hand: impl FnMut(Bytes, bool) -> Result<(), SendError<Bytes>>,
+        mut hand: impl FnMut(Bytes, Option<Manner>) -> Result<(), SendError<Bytes>>,
     ) -> bool {
         if self.at_gap {
             return false;
@@ -101,16 +100,17 @@ impl Application {
         if !self.is_refused() {
             self.handoff.take_outbox(&mut self.outstanding);
         }
-        let Outgoing { messages, causal_only, .. } = &mut self.outstanding;
+        let Outgoing { messages, manners, .. } = &mut self.outstanding;
         let (first, mut fed, mut bytes) = (self.returned + self.in_layer as u64, 0, 0);
         for next in messages.range(self.in_layer..) {
-            let is_causal_only = causal_only.front() == Some(&(first + fed as u64));
-            match hand(next.clone(), is_causal_only) {
+            let manner = manners.front().filter(|(index, _)| *index == first + fed as u64);
+            let manner = manner.map(|(_, manner)| *manner);
+            match hand(next.clone(), manner) {
                 Ok(()) => (fed, bytes) = (fed + 1, bytes + next.len()),
                 Err(SendError::Unsupported(_)) if self.in_layer + fed == 0 => return self.refuse(),
                 Err(_) => break,
             }
-            causal_only.pop_front_if(|_| is_causal_only);
+            manners.pop_front_if(|_| manner.is_some());
         }
         self.in_layer += fed;
         self.fed_bytes = self.fed_bytes.saturating_add(bytes);
@@ -120,7 +120,7 @@ impl Application {
         fed > 0
     }
 
-    /// Hands back the oldest message, which is causal-only. Since it was sent, this member has
+    /// Hands back the oldest message, which needs level 2. Since it was sent, this member has
     /// entered another group, of a lower level.
     #[cold]
     fn refuse(&mut self) -> bool {
@@ -128,21 +128,23 @@ impl Application {
         let Some(event) = refused.filter(|_| self.handoff.inbox().fits_inbox()) else {
             return false;
         };
-        self.outstanding.causal_only.pop_front();
+        self.outstanding.manners.pop_front();
         self.in_layer = 1;
         let bytes = self.note_change(&event);
         self.ready.push_back(Arrival::Layer(event));
-        self.handoff.publish(&mut self.ready, bytes, true);
+        self.handoff.publish(&mut self.ready, Load { messages: 1, bytes }, true);
         true
     }
 
     /// Passes on as many events as the inbox has room for. Returns whether there were any.
-    pub(super) fn deliver(
+    pub(super) fn deliver<L: Broadcast<Payload = Bytes, Sender = Run>>(
         &mut self,
-        layer: &mut impl Broadcast<Payload = Bytes, Sender = Run>,
+        layer: &mut L,
+        poll_batch: impl Fn(&mut L) -> Option<Batch>,
     ) -> bool {
         let (before, delivered_before) = (self.handoff.inbox(), self.delivered);
         let (mut load, direct_bytes) = (before, self.take_direct(before).bytes - before.bytes);
+        let mut batched = 0;
         while load.fits_inbox() && !self.has_left {
             let event = layer.poll_event();
             // The layer's messages are older than the queued ones, so they all come back first.
@@ -154,17 +156,21 @@ impl Application {
             load.messages += 1;
             load.bytes += self.note(&event);
             self.ready.push_back(Arrival::Layer(event));
+            if let Some(batch) = poll_batch(layer) {
+                self.note_batch(&batch);
+                (load.messages, batched) = (load.messages + batch.len(), batched + batch.len() - 1);
+                load.bytes += batch.rest().payload.len();
+                self.ready.push_back(Arrival::Batch(batch));
+            }
         }
         self.is_behind = !load.fits_inbox();
         let any = !self.ready.is_empty();
         let has_backlog = self.is_behind || self.has_direct_backlog;
         if any || has_backlog {
             self.metrics.delivered.increment(self.delivered - delivered_before);
-            self.handoff.publish(
-                &mut self.ready,
-                load.bytes - before.bytes + direct_bytes,
-                has_backlog,
-            );
+            let bytes = load.bytes - before.bytes + direct_bytes;
+            let added = Load { messages: self.ready.len() + batched, bytes };
+            self.handoff.publish(&mut self.ready, added, has_backlog);
         }
         any
     }
@@ -219,7 +225,11 @@ impl Application {
         {
             self.announced = Some(name.clone());
             self.ready.push_back(Arrival::Leader(name.clone()));
-            self.handoff.publish(&mut self.ready, 0, self.has_direct_backlog);
+            self.handoff.publish(
+                &mut self.ready,
+                Load { messages: 1, bytes: 0 },
+                self.has_direct_backlog,
+            );
         }
     }
 
@@ -230,11 +240,26 @@ impl Application {
         self.delivered += 1;
         self.position = delivery.position.unwrap_or(self.position);
         if delivery.own
-            && let Some((_, claim)) = self.retire()
+            && let Some(claim) = self.retire()
         {
-            let _ = claim.send(delivery.position);
+            let _ = claim.send(Ok(delivery.position));
         }
         delivery.payload.len()
+    }
+
+    fn note_batch(&mut self, batch: &Batch) {
+        let (len, first, own) = (batch.len(), batch.rest().position, batch.rest().own);
+        self.delivered += len as u64;
+        self.position = first.map_or(self.position, |first| first + len as u64 - 1);
+        if own {
+            let Outgoing { messages, claims, .. } = &mut self.outstanding;
+            let (start, end) = (self.returned, self.returned + len as u64);
+            messages.drain(..len);
+            (self.in_layer, self.returned) = (self.in_layer - len, end);
+            while let Some((index, claim)) = claims.pop_front_if(|(index, _)| *index < end) {
+                _ = claim.send(Ok(first.map(|first| first + (index - start))));
+            }
+        }
     }
 
     #[cold]
@@ -245,6 +270,7 @@ impl Application {
                 self.note_gap();
                 return payload.len();
             }
+            Event::Repeated(repeat) => _ = self.retire().map(|claim| claim.send(Err(*repeat))),
             // It was retired when it was delivered.
             Event::Unsettled(payload) => {
                 self.note_gap();
@@ -313,17 +339,17 @@ impl Application {
         self.metrics.unconfirmed.increment(count as u64);
         self.returned += count as u64;
         self.outstanding.claims.clear();
-        self.outstanding.causal_only.clear();
+        self.outstanding.manners.clear();
         (self.in_layer, self.at_gap) = (0, false);
         bytes
     }
 
     /// The oldest own message has come back. Gives the claim on it, if there is one.
-    fn retire(&mut self) -> Option<Claim> {
+    fn retire(&mut self) -> Option<Claimant> {
         self.outstanding.messages.pop_front();
         self.in_layer -= 1;
         self.returned += 1;
-        self.outstanding.claims.pop_front_if(|(index, _)| *index < self.returned)
+        Some(self.outstanding.claims.pop_front_if(|(index, _)| *index < self.returned)?.1)
     }
 
     /// Hands back what a failed layer held or no layer took, and ends the stream of events.
@@ -332,7 +358,7 @@ impl Application {
         self.handoff.take_outbox(&mut self.outstanding);
         self.hand_back();
         self.ready.extend(self.handoff.switchboard.end().into_iter().map(Arrival::Direct));
-        self.handoff.publish(&mut self.ready, 0, false);
+        self.handoff.publish(&mut self.ready, Load::default(), false);
         self.handoff.end(failure.or(self.halt.map(RecvError::Halted)));
     }
 }

@@ -6,6 +6,8 @@
 mod application;
 mod appointments;
 mod backups;
+mod founding;
+mod history;
 mod level;
 pub(super) mod marker;
 mod naming;
@@ -38,7 +40,15 @@ use self::{
     storage::Disk,
     usage::Usage,
 };
-use super::{bulletin::Bulletin, call::Call, handoff::Handoff, metrics::Ordering, order::Order};
+use super::{
+    bulletin::Bulletin,
+    call::Call,
+    handoff::{Handoff, Manner},
+    init::Initiator,
+    metrics::Ordering,
+    order::Order,
+    sources::Search,
+};
 use crate::{
     RecvError, codec,
     datadir::Spooler,
@@ -60,6 +70,8 @@ pub(super) struct Profile {
     pub(super) is_safe: bool,
     /// Whether it has been started as an observer.
     pub(super) is_observer: bool,
+    /// Whether it may found a group without being asked to.
+    pub(super) is_founder: bool,
     pub(super) leader_events: bool,
     pub(super) timeouts: Timeouts,
     /// How long a founder listens before it founds.
@@ -77,6 +89,8 @@ pub(super) struct Harness {
     pub(super) handoff: Arc<Handoff>,
     pub(super) calls: mpsc::Receiver<Call>,
     pub(super) marker: Option<Marker>,
+    pub(super) initiator: Arc<Initiator>,
+    pub(super) search: Option<Search>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -104,6 +118,8 @@ pub(super) struct Driver<L, D> {
     /// Whether leaving gives up this member's vote too.
     retires: bool,
     marker: Option<Marker>,
+    initiator: Arc<Initiator>,
+    search: Option<Search>,
     usage: Usage,
     delivered_at_upkeep: u64,
     stall: Stall,
@@ -184,7 +200,7 @@ where
 
 impl<L, D> Driver<L, D>
 where
-    L: Group<Payload = Bytes, Message: Serialize + Versioned>,
+    L: Group<Payload = Bytes, Message: Serialize + Versioned> + 'static,
     D: Disk<L>,
 {
     fn work(
@@ -240,7 +256,7 @@ where
             if self.is_marker_due() {
                 break;
             }
-            let delivered = self.application.deliver(&mut self.layer);
+            let delivered = self.application.deliver(&mut self.layer, L::poll_batch);
             if delivered {
                 transport.note_delivery();
             }
@@ -280,7 +296,7 @@ where
 
 impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
     pub(super) fn new(layer: L, disk: D, harness: Harness) -> Self {
-        let Harness { profile, handoff, calls, marker } = harness;
+        let Harness { profile, handoff, calls, marker, initiator, search } = harness;
         let metrics = Ordering::register(&profile.group, &profile.name, profile.bulletin.is_some());
         let now = Instant::now();
         Self {
@@ -299,6 +315,8 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
             phase: Phase::Running,
             retires: false,
             marker,
+            initiator,
+            search,
             usage: Usage::new(now),
             delivered_at_upkeep: 0,
             stall: Stall::default(),
@@ -327,7 +345,11 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         self.phase == Phase::Running && self.application.view.is_some() && self.layer.is_ready()
     }
 
-    fn serve_application(&mut self, cx: &mut Context<'_>, transport: &mut Transport<'_>) {
+    fn serve_application(&mut self, cx: &mut Context<'_>, transport: &mut Transport<'_>)
+    where
+        L: 'static,
+        D: Disk<L>,
+    {
         let orders = self.application.handoff.instructions(cx);
         for (id, state) in orders.snapshots {
             self.layer.declare_state(state.is_some());
@@ -361,6 +383,11 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
                         Asker::Application(answer),
                     );
                 }
+                Call::Init(expected, answer) => self.begin_init(transport, expected, answer),
+                Call::Stance(answer) => _ = answer.send(self.stance()),
+                Call::Found(answer) => _ = answer.send(self.found()),
+                Call::Replay(after, answer) => _ = answer.send(self.replay(after)),
+                Call::Refill(replay, answer) => self.refill(replay, answer),
                 Call::Retire(answer) => {
                     self.retire();
                     _ = answer.send(());
@@ -396,9 +423,10 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
 
     fn feed(&mut self, is_within_share: bool) -> bool {
         let may_feed = is_within_share && self.phase != Phase::Leaving;
-        let hand = |message, is_causal_only| match is_causal_only {
-            true => self.layer.broadcast_causal_only(message),
-            false => self.layer.broadcast(message),
+        let hand = |message, manner| match manner {
+            None => self.layer.broadcast(message),
+            Some(Manner::CausalOnly) => self.layer.broadcast_causal_only(message),
+            Some(Manner::Keyed(key)) => self.layer.broadcast_keyed(key, message),
         };
         let fed = may_feed && self.application.feed(hand);
         let Phase::Draining { until } = self.phase else { return fed };
@@ -419,6 +447,10 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
     fn upkeep(&mut self, transport: &mut Transport<'_>) {
         let identity = (self.layer.group_id(), self.layer.standing());
         transport.set_level(self.layer.level());
+        if let Some(search) = &mut self.search {
+            search.set_urgent(!identity.1.is_some_and(|standing| standing.can_deliver));
+            search.take_news().into_iter().for_each(|found| transport.set_discovered(found));
+        }
         transport.upkeep(identity, &self.layer.contacts(), &self.layer.founders());
         let has_delivered = mem::replace(&mut self.delivered_at_upkeep, self.application.delivered)
             < self.application.delivered;

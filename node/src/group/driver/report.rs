@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use ordercast_protocol::{Group, Level, Name, Reason};
+use ordercast_protocol::{Group, Level, Name, Reason, founding::Stance};
 
 use super::{Driver, appointments::Asker, storage::Disk};
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
     group::{
         bulletin::Bulletin,
         requests::{Reply, Request},
+        sources::Search,
         status::{PeerStatus, SnapshotProgress, SnapshotStage, Status, Wait},
     },
 };
@@ -38,6 +39,8 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
                 let asker = Asker::Operator(Box::new(operator));
                 return self.request_appointment(transport, (member, office), asker);
             }
+            Ok(Request::Init(expected)) => return self.serve_init(transport, operator, expected),
+            Ok(Request::Pledge(question)) => return self.serve_question(operator, question),
             Err(_) => Reply::Unsupported,
         };
         reply.send(transport, operator);
@@ -69,6 +72,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         let replica = bulletin.map(|bulletin| bulletin.status(self.now, held));
         let warnings =
             self.hindrance().into_iter().chain(replica.iter().flat_map(|it| it.warnings()));
+        let warnings = warnings.chain(self.search.iter().flat_map(Search::faults));
         let warnings = warnings.chain(transport.complaints()).collect();
         let receiving = layer.transfer.map(|it| SnapshotProgress {
             stage: SnapshotStage::Receiving,
@@ -102,7 +106,11 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         let listens = self.age() < self.profile.founding_wait;
         let listening =
             listens.then(|| "it listens for a running group before it founds one".into());
-        self.profile.hindrance.clone().or(listening).filter(|_| self.layer.group_id().is_none())
+        let awaits_init = self.initiator.may_found() && self.stance() == Stance::Seeking;
+        let advice =
+            "it has found no group to join: if there is none yet, run `ordercast init` once";
+        let cause = self.profile.hindrance.clone().or(listening);
+        cause.or(awaits_init.then(|| advice.into())).filter(|_| self.layer.group_id().is_none())
     }
 
     pub(super) fn age(&self) -> Duration {

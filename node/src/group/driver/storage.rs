@@ -1,13 +1,16 @@
 //! The seam between a layer that keeps state on disk and the thread that writes it.
 
-use std::task::{Context, Poll};
+use std::{
+    ops::RangeInclusive,
+    task::{Context, Poll},
+};
 
 use ordercast_protocol::{Durable, Name, Time};
 use ordercast_total::consensus::{Consensus, NoBackup};
 
 use crate::{
     RecvError,
-    datadir::{Export, Store},
+    datadir::{Export, Store, Stretch},
 };
 
 pub(crate) trait Disk<L> {
@@ -28,6 +31,11 @@ pub(crate) trait Disk<L> {
 
     /// Starts a backup of what the layer has applied. `owner` is the member's name, and its group's.
     fn export(&self, layer: &L, owner: (&Name, &Name)) -> Result<Export, NoBackup>;
+
+    /// Starts to read entries that the layer says are stored.
+    fn read(&self, _indices: RangeInclusive<u64>) -> Option<Stretch> {
+        None
+    }
 
     /// Waits a short while for the last writes, without blocking the runtime.
     fn close(self) -> impl Future<Output = ()> + Send;
@@ -85,6 +93,10 @@ impl Disk<Consensus> for Store {
 
     fn export(&self, layer: &Consensus, owner: (&Name, &Name)) -> Result<Export, NoBackup> {
         layer.plan_backup().map(|plan| Store::export(self, owner, plan))
+    }
+
+    fn read(&self, indices: RangeInclusive<u64>) -> Option<Stretch> {
+        Some(self.stretch(indices))
     }
 
     async fn close(self) {

@@ -89,7 +89,16 @@ impl<C: Copy> Events<C> {
         let mut copy = self.copy.work();
         while let Some(event) = self.taken.pop_front() {
             match event {
-                Arrival::Layer(RawEvent::Barrier) => self.handoff.pass_barrier(),
+                Arrival::Layer(RawEvent::Barrier) => self.handoff.pass_barriers(&mut self.taken),
+                Arrival::Batch(mut batch) => {
+                    while let Some(delivery) = batch.next() {
+                        handle(&mut copy, RawEvent::Deliver(delivery)).map_err(ReplicaError::of)?;
+                        if batch.len() > 0 && self.pace.has_ticked() {
+                            self.taken.push_front(Arrival::Batch(batch));
+                            return Ok(());
+                        }
+                    }
+                }
                 Arrival::Layer(RawEvent::SnapshotWanted(id)) => {
                     drop(copy);
                     return self.snapshots.take(id, &self.copy);

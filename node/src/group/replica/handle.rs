@@ -262,6 +262,22 @@ macro_rules! common_methods {
             self.handle.sender().status().await
         }
 
+        /// See [`Sender::readiness`](crate::Sender::readiness).
+        ///
+        /// # Errors
+        /// It is not ready, for this reason.
+        pub async fn readiness(&self) -> Result<(), $crate::NotReady> {
+            self.handle.sender().readiness().await
+        }
+
+        /// See [`Sender::init`](crate::Sender::init).
+        ///
+        /// # Errors
+        /// It has founded no group, unless it has stopped.
+        pub async fn init(&self, expected: Option<usize>) -> Result<(), $crate::InitError> {
+            self.handle.sender().init(expected).await
+        }
+
         /// See [`Sender::remove`](crate::Sender::remove).
         ///
         /// # Errors

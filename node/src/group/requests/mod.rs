@@ -11,11 +11,14 @@ mod two;
 use std::{io, time::Duration};
 
 use bytes::{Bytes, BytesMut};
-use ordercast_protocol::{Name, Office};
+use ordercast_protocol::{
+    Name, Office,
+    founding::{Answer, Question},
+};
 
 use super::status::Status;
 use crate::{
-    Address, AppointError,
+    Address, AppointError, InitError,
     endpoint::{Operator, Transport, wire::Wire},
 };
 
@@ -23,6 +26,8 @@ use crate::{
 pub(crate) const BACKUP_WAIT: Duration = Duration::from_secs(10);
 /// How long a member waits for an appointment to take effect.
 pub(crate) const APPOINTMENT_WAIT: Duration = Duration::from_secs(10);
+/// How long a member may take to found a group on request.
+pub(crate) const INIT_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Request {
@@ -31,6 +36,10 @@ pub(crate) enum Request {
     Retire,
     Backup,
     Appoint(Name, Office),
+    /// With the number of members that are expected.
+    Init(Option<usize>),
+    /// From a member that has been asked to found a group.
+    Pledge(Question),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -51,6 +60,11 @@ pub(crate) enum Reply {
         cause: String,
         is_pending: bool,
     },
+    Founded,
+    NotFounded(InitError),
+    Pledge(Answer),
+    /// Why the member has no answer, in words.
+    NoPledge(String),
     /// The caller is not one of the operators.
     Forbidden,
     /// The request is from a later release.
@@ -58,9 +72,10 @@ pub(crate) enum Reply {
 }
 
 impl Request {
-    /// Whether it changes the group or copies its data.
+    /// Whether it changes the group or copies its data. A pledge is asked for by a fellow member, whose
+    /// certificate is no operator's.
     pub(crate) fn is_privileged(&self) -> bool {
-        *self != Self::Status
+        !matches!(self, Self::Status | Self::Pledge(_))
     }
 
     /// `None` if `wire` has no such request.
@@ -89,6 +104,18 @@ impl Reply {
                 is_pending: matches!(cause, AppointError::Unsettled | AppointError::Stopped(_)),
                 cause: cause.to_string(),
             },
+        }
+    }
+
+    pub(crate) fn of_init(outcome: Result<(), InitError>) -> Self {
+        outcome.map_or_else(Self::NotFounded, |()| Self::Founded)
+    }
+
+    /// Like [`send`](Self::send), from another task than the endpoint's.
+    pub(crate) async fn send_later(self, operator: Operator) {
+        if let Some(reply) = self.encode(operator.wire()) {
+            // A caller that has gone needs no answer.
+            _ = operator.upload(reply).await;
         }
     }
 

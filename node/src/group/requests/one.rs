@@ -49,9 +49,7 @@ pub(super) fn write_request(request: Request, to: &mut BytesMut) -> io::Result<(
     match request {
         Request::Status => write(&RequestRecord::Status, to),
         Request::Remove(name) => write(&RequestRecord::Remove(name), to),
-        Request::Retire | Request::Backup | Request::Appoint(..) => {
-            Err(io::ErrorKind::Unsupported.into())
-        }
+        _ => Err(io::ErrorKind::Unsupported.into()),
     }
 }
 

@@ -3,12 +3,15 @@
 use std::{io, time::Duration};
 
 use bytes::BytesMut;
-use ordercast_protocol::{Incarnation, Level, Member, Name, Office, View};
+use ordercast_protocol::{
+    Incarnation, Level, MAX_MEMBERS, Member, Name, Office, View,
+    founding::{Answer, Question},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Reply, Request, replica::ReplicaRecord};
 use crate::{
-    Address,
+    Address, InitError, Stopped,
     endpoint::{
         invalid, printable,
         wire::two::{read, write},
@@ -20,6 +23,10 @@ use crate::{
 struct RequestRecord {
     action: String,
     member: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expected: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    question: Option<Question>,
 }
 
 /// One field is set. With none, the request was not understood.
@@ -34,6 +41,18 @@ struct ReplyRecord {
     appointed: bool,
     not_appointed: Option<(String, bool)>,
     forbidden: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    init: Option<InitRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pledge: Option<Result<Answer, String>>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum InitRecord {
+    Done,
+    Founded(String),
+    Refused(String),
+    Stopped,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -97,7 +116,16 @@ struct PeerRecord {
 }
 
 pub(super) fn write_request(request: Request, to: &mut BytesMut) -> io::Result<()> {
+    let (mut expected, mut question) = (None, None);
     let (action, member) = match request {
+        Request::Init(size) => {
+            expected = size;
+            ("init", None)
+        }
+        Request::Pledge(asked) => {
+            question = Some(asked);
+            ("pledge", None)
+        }
         Request::Status => ("status", None),
         Request::Remove(name) => ("remove", Some(name)),
         Request::Retire => ("retire", None),
@@ -107,14 +135,16 @@ pub(super) fn write_request(request: Request, to: &mut BytesMut) -> io::Result<(
         Request::Appoint(name, Office::Observer) => ("demote", Some(name)),
         Request::Appoint(..) => return Err(io::ErrorKind::Unsupported.into()),
     };
-    write(&RequestRecord { action: action.into(), member }, to)
+    write(&RequestRecord { action: action.into(), member, expected, question }, to)
 }
 
 pub(super) fn read_request(bytes: &[u8]) -> io::Result<Request> {
-    let RequestRecord { action, member } = read(bytes)?;
+    let RequestRecord { action, member, expected, question } = read(bytes)?;
     match (action.as_str(), member) {
         ("status", _) => Ok(Request::Status),
         ("remove", Some(name)) => Ok(Request::Remove(name)),
+        ("init", _) => Ok(Request::Init(expected)),
+        ("pledge", _) => question.map(Request::Pledge).ok_or(io::ErrorKind::Unsupported.into()),
         ("retire", _) => Ok(Request::Retire),
         ("backup", _) => Ok(Request::Backup),
         ("transfer", Some(name)) => Ok(Request::Appoint(name, Office::Leader)),
@@ -136,6 +166,16 @@ pub(super) fn write_reply(reply: Reply, to: &mut BytesMut) -> io::Result<()> {
         Reply::NotAppointed { cause, is_pending } => {
             record.not_appointed = Some((cause, is_pending))
         }
+        Reply::Founded => record.init = Some(InitRecord::Done),
+        Reply::NotFounded(error) => {
+            record.init = Some(match error {
+                InitError::Founded(cause) => InitRecord::Founded(cause),
+                InitError::Refused(cause) => InitRecord::Refused(cause),
+                InitError::Stopped(_) => InitRecord::Stopped,
+            })
+        }
+        Reply::Pledge(answer) => record.pledge = Some(Ok(answer)),
+        Reply::NoPledge(cause) => record.pledge = Some(Err(cause)),
         Reply::Forbidden => record.forbidden = true,
         Reply::Unsupported => {}
     }
@@ -153,9 +193,23 @@ pub(super) fn read_reply(bytes: &[u8]) -> io::Result<Reply> {
         ReplyRecord { not_appointed: Some((cause, is_pending)), .. } => {
             Reply::NotAppointed { cause: printable(&cause), is_pending }
         }
+        ReplyRecord { init: Some(outcome), .. } => Reply::of_init(match outcome {
+            InitRecord::Done => Ok(()),
+            InitRecord::Founded(cause) => Err(InitError::Founded(objections(&cause))),
+            InitRecord::Refused(cause) => Err(InitError::Refused(objections(&cause))),
+            InitRecord::Stopped => Err(Stopped.into()),
+        }),
+        ReplyRecord { pledge: Some(answer), .. } => {
+            answer.map_or_else(|cause| Reply::NoPledge(printable(&cause)), Reply::Pledge)
+        }
         ReplyRecord { forbidden: true, .. } => Reply::Forbidden,
         ReplyRecord { .. } => Reply::Unsupported,
     })
+}
+
+/// There is one for each member that stands in the way, and each is cut short by itself.
+fn objections(text: &str) -> String {
+    Vec::from_iter(text.split("; ").take(MAX_MEMBERS).map(printable)).join("; ")
 }
 
 impl From<Status> for StatusRecord {

@@ -2,6 +2,7 @@
 
 mod authority;
 mod group;
+pub(crate) mod http;
 mod network;
 mod process;
 

@@ -32,6 +32,7 @@ pub(in crate::group) fn check(
                 let has = |member: &Member, office| {
                     campaign.observes(index(&member.name)) == (office == Office::Observer)
                         || appointed.contains(&(&member.name, office))
+                        || campaign.heals && office == Office::Voter
                 };
                 // An observer that is recovered, or is the last survivor, votes in the group it makes.
                 let voters = view.members.iter().filter(|_| record.successors.is_empty());

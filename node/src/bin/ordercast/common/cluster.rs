@@ -54,6 +54,7 @@ pub(crate) fn found(
 
     let spawn = |(name, address): &(String, SocketAddr)| {
         let mut command = Command::new(std::env::current_exe()?);
+        super::environment::variables().for_each(|name| _ = command.env_remove(name));
         command.args([subcommand, "--log=error", "--name", name, "--listen", &address.to_string()]);
         command.arg("--inherit-hangup");
         command.args(founders.iter().map(|(name, address)| format!("--peer={name}={address}")));

@@ -13,8 +13,8 @@ use super::{
 /// The flags of a running member, ordered or gossiping.
 #[derive(Debug, clap::Args)]
 pub(crate) struct MemberFlags {
-    /// This member's name, unique in its group
-    #[arg(long)]
+    /// This member's name, unique in its group [default: the host's name]
+    #[arg(long, default_value = host_name(), hide_default_value = true)]
     pub(crate) name: Name,
     /// Where to listen, as host:port
     #[arg(long, value_name = "ADDR")]
@@ -70,7 +70,15 @@ impl MemberFlags {
     }
 }
 
-async fn resolve(address: &Address, may_be_exposed: bool) -> Outcome<std::net::SocketAddr> {
+/// A host's name that no member can have is refused like any other, and only if it is used.
+fn host_name() -> String {
+    ordercast::host_name().map_or_else(|_| String::new(), |name| name.to_string())
+}
+
+pub(crate) async fn resolve(
+    address: &Address,
+    may_be_exposed: bool,
+) -> Outcome<std::net::SocketAddr> {
     let unknown = |cause: String| Failure::failed(format!("cannot listen on {address}: {cause}"));
     let resolved = address.resolve().await.map_err(|error| unknown(error.to_string()))?;
     let first = *resolved.first().ok_or_else(|| unknown("it has no IP address".into()))?;

@@ -2,7 +2,8 @@
 
 pub(crate) mod cluster;
 mod credentials;
-mod exporter;
+mod environment;
+pub(crate) mod exporter;
 mod failure;
 mod flags;
 mod input;
@@ -11,8 +12,9 @@ mod progress;
 mod signals;
 
 pub(crate) use credentials::{CredentialFlags, RemoteFlags, TlsFlags};
+pub(crate) use environment::with_variables;
 pub(crate) use failure::{Failure, Outcome};
-pub(crate) use flags::MemberFlags;
+pub(crate) use flags::{MemberFlags, resolve};
 pub(crate) use input::{Line, Lines};
 pub(crate) use output::{Data, Output, print};
 pub(crate) use progress::show_progress;

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use ordercast::{Address, Config, Level, Name, Order, Receiver, Sender, StartError};
+use ordercast::{Address, Config, Keyring, Level, Name, Order, Receiver, Sender, StartError, Tls};
 
 use crate::common::{Failure, MemberFlags, Outcome, TlsFlags};
 
@@ -24,12 +24,15 @@ pub(crate) struct NodeFlags {
     /// A founder of the group. Repeat it for each; listing oneself is allowed
     #[arg(long = "peer", value_name = "NAME=ADDR", value_parser = founder)]
     pub(crate) peers: Vec<(Name, Address)>,
-    /// Enter a running group through the member at this address. May be repeated
+    /// Enter the group through this address, which may list any members or none yet. May be repeated
     #[arg(long, value_name = "ADDR", conflicts_with = "peers")]
     join: Vec<Address>,
     /// Consensus: deliver and send, but never vote or lead. Nobody waits for an observer
     #[arg(long)]
     observer: bool,
+    /// Consensus: give the vote of a member that has been silent for so long to an observer
+    #[arg(long, value_name = "MILLISECONDS")]
+    heal_after_ms: Option<u64>,
     /// Never found a group: use the --peer list only as addresses to join through
     #[arg(long)]
     no_found: bool,
@@ -66,6 +69,18 @@ fn founder(text: &str) -> Result<(Name, Address), Box<dyn std::error::Error + Se
 
 impl NodeFlags {
     pub(crate) async fn start(&self) -> Outcome<(Sender<()>, Receiver<()>)> {
+        self.start_with(self.prepare().await?).await
+    }
+
+    /// See [`MemberFlags::prepare`].
+    pub(super) async fn prepare(&self) -> Outcome<(Option<Keyring>, Option<Tls>)> {
+        self.member.prepare(&self.tls).await
+    }
+
+    pub(super) async fn start_with(
+        &self,
+        (keys, tls): (Option<Keyring>, Option<Tls>),
+    ) -> Outcome<(Sender<()>, Receiver<()>)> {
         let member = &self.member;
         let mut config = Config::new(&member.name, &member.listen)
             .group(&member.group)
@@ -92,7 +107,11 @@ impl NodeFlags {
         config = self.retain_bytes.into_iter().fold(config, Config::retain_bytes);
         config = self.after.into_iter().fold(config, Config::resume_after);
         config = self.operators.iter().fold(config, Config::operator);
-        let (keys, tls) = member.prepare(&self.tls).await?;
+        config = self
+            .heal_after_ms
+            .map(Duration::from_millis)
+            .into_iter()
+            .fold(config, Config::heal_after);
         config = keys.into_iter().fold(config, Config::keys);
         config = tls.into_iter().fold(config, Config::tls);
         match &member.data_dir {

@@ -1,6 +1,7 @@
 //! `ordercast node`: lines in, events out.
 
 mod flags;
+mod http;
 mod input;
 mod instruction;
 mod readiness;
@@ -17,11 +18,12 @@ use tokio::{
 
 pub(crate) use self::flags::NodeFlags;
 use self::{
+    http::{Feed, HttpFlags},
     input::{Format, Input, Notice, Unanswered},
     readiness::Readiness,
     record::{Record, Said},
 };
-use crate::common::{Outcome, Output, Shutdown};
+use crate::common::{Outcome, Output, Shutdown, exporter};
 
 /// After a signal, the process ends by this time even if nobody reads its output.
 const LAST_MOMENT: Duration = Duration::from_millis(4800);
@@ -38,14 +40,26 @@ pub(crate) struct Args {
     /// How to read standard input
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t, ignore_case = true)]
     input: Format,
+    /// Print no events, as when they are read over HTTP
+    #[arg(long)]
+    quiet: bool,
+    #[command(flatten)]
+    http: HttpFlags,
 }
 
 pub(crate) async fn run(args: Args) -> Outcome {
     let mut shutdown = Shutdown::listen()?;
-    let (sender, receiver) = tokio::select! {
-        started = args.flags.start() => started?,
+    let start = async {
+        let (keys, tls) = args.flags.prepare().await?;
+        let listener = args.http.listen(&args.flags, tls.clone()).await?;
+        Outcome::Ok((args.flags.start_with((keys, tls)).await?, listener))
+    };
+    let ((sender, receiver), listener) = tokio::select! {
+        started = start => started?,
         () = shutdown.requested() => return Ok(()),
     };
+    exporter::show_readiness(sender.clone());
+    let server = listener.map(|listener| listener.serve(sender.clone(), &args.flags));
     let ((notify, notices), unanswered) = (mpsc::channel(16), Unanswered::default());
     let input = Input {
         sender: sender.clone(),
@@ -59,6 +73,7 @@ pub(crate) async fn run(args: Args) -> Outcome {
     let printer = Printer {
         args: &args,
         output: Output::stdout(),
+        feed: server.as_ref().map(|server| &server.feed),
         printed: None,
         counted: &counted,
         unanswered,
@@ -78,8 +93,15 @@ pub(crate) async fn run(args: Args) -> Outcome {
         tracing::warn!("leaving with events unprinted, as standard output takes no more");
         Ok(())
     };
+    let print = async {
+        let outcome = printer.run(&sender, receiver, notices).await;
+        if let Some(server) = &server {
+            server.finish().await;
+        }
+        outcome
+    };
     tokio::select! {
-        outcome = printer.run(&sender, receiver, notices) => outcome,
+        outcome = print => outcome,
         outcome = leave_when_counted => outcome,
         outcome = leave_on_signal => outcome,
     }
@@ -104,6 +126,7 @@ async fn others_hold_deliveries(sender: &Sender<()>) {
 struct Printer<'a> {
     args: &'a Args,
     output: Output,
+    feed: Option<&'a Feed>,
     /// Deliveries printed, counted from the first event.
     printed: Option<u64>,
     /// Notified when `--count` is reached.
@@ -162,11 +185,19 @@ impl Printer<'_> {
                 },
             }
             if readiness.take_due() && !self.is_done() {
-                self.output.push(&Record::Ready);
+                self.emit(&Record::Ready);
             }
             if receiver.is_idle() || self.output.is_full() {
                 self.output.flush().await?;
             }
+        }
+    }
+
+    /// For an event that does not concern standard input.
+    fn emit(&mut self, record: &Record<'_>) {
+        self.feed.iter().for_each(|feed| feed.push(record));
+        if !self.args.quiet {
+            self.output.push(record);
         }
     }
 
@@ -188,10 +219,10 @@ impl Printer<'_> {
     fn print(&mut self, event: &Event<ordercast::Bytes>) {
         let Some(record) = Record::of(event, &self.args.flags) else { return };
         match record {
-            Record::Unconfirmed { .. } | Record::Direct(_) => return self.output.push(&record),
+            Record::Unconfirmed { .. } | Record::Direct(_) => return self.emit(&record),
             // A view after deliveries that were left out would misstate the history.
             _ if self.is_done() => return,
-            _ => self.output.push(&record),
+            _ => self.emit(&record),
         }
         *self.printed.get_or_insert(0) += u64::from(matches!(record, Record::Deliver { .. }));
         if self.is_done() {

@@ -1,6 +1,6 @@
 //! The events that `ordercast node` prints.
 
-use ordercast::{Bytes, Event, Name, NoReply, Order, Run};
+use ordercast::{Bytes, Delivery, Event, Name, NoReply, Order, Run};
 use serde::{Serialize, Serializer};
 
 use super::{NodeFlags, input::Notice};
@@ -67,6 +67,11 @@ pub(super) enum Record<'a> {
     Error {
         message: &'a str,
     },
+    /// The last event for a reader over HTTP that has fallen behind.
+    Lagged {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        resume_after: Option<u64>,
+    },
 }
 
 #[derive(Debug, Serialize)]
@@ -121,16 +126,20 @@ impl<'a> Record<'a> {
         }
     }
 
+    pub(super) fn of_delivery(delivery: &'a Delivery<Bytes>) -> Self {
+        Self::Deliver {
+            from: &delivery.sender.name,
+            run: &delivery.sender,
+            seq: delivery.seq,
+            data: Data::new(&delivery.payload),
+            position: delivery.position,
+        }
+    }
+
     /// The command has no state, so a request for a snapshot is just dropped.
     pub(super) fn of(event: &'a Event<Bytes>, flags: &'a NodeFlags) -> Option<Self> {
         Some(match event {
-            Event::Deliver(delivery) => Self::Deliver {
-                from: &delivery.sender.name,
-                run: &delivery.sender,
-                seq: delivery.seq,
-                data: Data::new(&delivery.payload),
-                position: delivery.position,
-            },
+            Event::Deliver(delivery) => Self::of_delivery(delivery),
             Event::View(view) => Self::View {
                 id: view.id,
                 members: view.members.iter().map(|member| &member.name).collect(),

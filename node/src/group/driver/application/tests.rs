@@ -74,7 +74,7 @@ impl Node {
             application: Application::new(handoff.clone(), Ordering::register(&name, &name, false)),
             sender: Sender::new(
                 handoff.clone(),
-                calls,
+                crate::group::call::Calls(calls),
                 (crate::Order::Sequencer, ([127, 0, 0, 1], 1).into()),
             ),
             receiver: Receiver::new(handoff),
@@ -84,7 +84,7 @@ impl Node {
     fn turn(&mut self, room: usize, events: impl IntoIterator<Item = RawEvent>) {
         self.layer.room = room;
         self.layer.events.extend(events);
-        while self.application.deliver(&mut self.layer)
+        while self.application.deliver(&mut self.layer, |_| None)
             | self.application.feed(|message, _| self.layer.broadcast(message))
         {}
     }

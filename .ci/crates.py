@@ -18,6 +18,7 @@ EDGES: dict[str, set[str]] = {
     "sim": {"protocol", "replica"},
 }
 NODE_ONLY: set[str] = {"tokio", "clap", "redb"}
+COMMAND_ONLY: set[str] = {"clap", "hyper", "http-body-util"}
 MOST_CRATES: dict[str, int] = {"clock": 12, "crdt": 12}
 PREFIX: str = "ordercast-"
 
@@ -54,6 +55,8 @@ def main() -> None:
             cargo("check", "--quiet", "-p", name, features)
         if name != "ordercast":
             found += faults(name.removeprefix(PREFIX), package["dependencies"])
+    library = cargo("tree", "-p", "ordercast", "--no-default-features", "--edges", "no-dev", "--prefix", "none")
+    found += [f"the library brings in {it}" for it in COMMAND_ONLY & set(library.split())]
     if found:
         sys.exit("\n".join(found))
 

@@ -109,6 +109,7 @@ pub(crate) fn random() -> u64 {
 /// Compiles and runs the examples in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/deploying.md")]
 #[doc = include_str!("../../docs/endpoints.md")]
 #[doc = include_str!("../../docs/gossip.md")]
 #[doc = include_str!("../../docs/large-states.md")]

@@ -89,10 +89,8 @@ impl Found {
             Self::Log(log) => log.open()?,
             Self::Tables(tables) => {
                 let clear = || Log::draft(volume.clone()).remove_unlisted();
-                volume
-                    .remove(manifest::NAME)
-                    .and_then(|()| clear())
-                    .and_then(|()| volume.sync())?;
+                volume.remove(manifest::NAME)?;
+                clear().and_then(|()| volume.sync())?;
                 let mut log = copy(&tables, volume.clone()).inspect_err(|_| _ = clear())?;
                 raise_format()?;
                 log.publish()?;

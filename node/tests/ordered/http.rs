@@ -11,7 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::support::{
-    Authority, Group, Process, expect, free_address, free_wildcard,
+    Authority, Group, Process, binary, expect, free_address, free_wildcard,
     http::{await_ready, get, post, request, send},
     wait_until,
 };
@@ -244,4 +244,27 @@ fn the_python_example_keeps_a_replica_through_its_own_restart_and_its_members() 
     add_and_await(4, 10);
     a.stop();
     add_and_await(5, 15);
+}
+
+#[test]
+fn the_manuals_session_with_curl_gives_what_it_shows() {
+    let manual = include_str!("../../../docs/http.md");
+    let session = manual.split("```").nth(1).unwrap().strip_prefix("sh").unwrap();
+    let mut script = session.replace("ordercast node", &format!("{} node", binary()));
+    for port in [7001, 7002, 7003, 8001, 8002, 8003] {
+        script = script.replace(&format!("127.0.0.1:{port}"), &free_address().to_string());
+    }
+    let (mut shell, scratch) = (Command::new("bash"), tempfile::tempdir().unwrap());
+    shell
+        .args(["-c", &(script + "kill $(jobs -p); wait")])
+        .current_dir(&scratch)
+        .env("no_proxy", "*");
+    let output = String::from_utf8(shell.output().unwrap().stdout).unwrap();
+    let mut lines = output.lines();
+    for shown in session.lines().filter_map(|line| line.strip_prefix("# ")) {
+        assert!(
+            lines.any(|line| shown.split('…').all(|part| line.contains(part))),
+            "{shown} is not in:\n{output}"
+        );
+    }
 }

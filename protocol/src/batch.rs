@@ -1,6 +1,6 @@
 //! Many deliveries in one value, for a driver that passes them on to another task or thread.
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 
 use crate::{Delivery, Run};
 
@@ -17,21 +17,22 @@ pub enum Framing {
 /// Messages of one sender that follow each other in the order. Iterating slices them off.
 #[derive(Debug, Clone)]
 pub struct Batch<S = Run> {
-    /// The next delivery, with the bytes of all that are left as its payload.
-    rest: Delivery<Bytes, S>,
+    first: Delivery<Bytes, S>,
     len: usize,
+    /// How many messages have been taken, and how many bytes.
+    taken: (usize, usize),
     framing: Framing,
 }
 
 impl<S> Batch<S> {
     /// `first` has the numbers of the first message, and as its payload all `len` of them.
     pub fn new(first: Delivery<Bytes, S>, len: usize, framing: Framing) -> Self {
-        Self { rest: first, len, framing }
+        Self { first, len, taken: (0, 0), framing }
     }
 
-    /// The numbers of the next message, with all that are left as the payload.
-    pub fn rest(&self) -> &Delivery<Bytes, S> {
-        &self.rest
+    /// What it was made from.
+    pub fn first(&self) -> &Delivery<Bytes, S> {
+        &self.first
     }
 
     /// The same messages, with the first numbered as `renumber` says.
@@ -39,7 +40,8 @@ impl<S> Batch<S> {
         self,
         renumber: impl FnOnce(Delivery<Bytes, S>) -> Delivery<Bytes, R>,
     ) -> Batch<R> {
-        Batch::new(renumber(self.rest), self.len, self.framing)
+        let Self { first, len, taken, framing } = self;
+        Batch { first: renumber(first), len, taken, framing }
     }
 }
 
@@ -48,21 +50,24 @@ impl<S: Clone> Iterator for Batch<S> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        self.len = self.len.checked_sub(1)?;
-        let Delivery { sender, seq, position, own, payload } = &mut self.rest;
-        let length = match self.framing {
-            Framing::Short => usize::from(payload.get_u16_le()),
-            Framing::Long => payload.get_u32_le() as usize,
+        let (Delivery { sender, seq, position, own, payload }, (count, offset)) =
+            (&self.first, self.taken);
+        let rest = &payload[offset..];
+        let (start, length) = match self.framing {
+            Framing::Short => (offset + 2, usize::from(u16::from_le_bytes(*rest.first_chunk()?))),
+            Framing::Long => (offset + 4, u32::from_le_bytes(*rest.first_chunk()?) as usize),
         };
-        let (sender, payload) = (sender.clone(), payload.split_to(length));
-        let delivery = Delivery { sender, seq: *seq, position: *position, own: *own, payload };
-        (*seq, *position) = (seq.saturating_add(1), position.map(|it| it.saturating_add(1)));
-        Some(delivery)
+        self.taken = (count + 1, start + length);
+        // The payload is made first, so that its parts have been stored by the time that it is moved.
+        let payload = payload.slice(start..start + length);
+        let (seq, position) =
+            (seq.wrapping_add(count as u64), position.map(|it| it.wrapping_add(count as u64)));
+        Some(Delivery { sender: sender.clone(), seq, position, own: *own, payload })
     }
 
     #[inline]
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.len, Some(self.len))
+        (self.len - self.taken.0, Some(self.len - self.taken.0))
     }
 }
 

@@ -13,6 +13,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_core::Stream;
+use ordercast_protocol::Batch;
 use ordercast_view::direct;
 use serde::de::DeserializeOwned;
 use tokio::task::{coop::consume_budget, yield_now};
@@ -29,6 +30,8 @@ use crate::RecvError;
 /// A member whose events are not taken stays in the group, and in the end makes senders wait.
 pub struct Receiver<T> {
     handoff: Arc<Handoff>,
+    /// The deliveries that come before `taken`.
+    batch: Option<Batch>,
     taken: VecDeque<Arrival>,
     pace: Pace,
     /// The last call gave an event, so the time since then was the application's.
@@ -59,7 +62,7 @@ impl<T: DeserializeOwned> Stream for Receiver<T> {
 impl<T> Receiver<T> {
     pub(crate) fn new(handoff: Arc<Handoff>) -> Self {
         let (taken, pace) = (VecDeque::new(), Pace::default());
-        Self { handoff, taken, pace, is_busy: false, message: PhantomData }
+        Self { handoff, batch: None, taken, pace, is_busy: false, message: PhantomData }
     }
 
     pub(crate) fn handoff(&self) -> Arc<Handoff> {
@@ -79,14 +82,13 @@ impl<T> Receiver<T> {
         }
         consume_budget().await;
         loop {
-            if let Some(Arrival::Batch(batch)) = self.taken.front_mut() {
-                let delivery = batch.next();
-                if batch.len() == 0 {
-                    self.taken.pop_front();
-                }
+            if let Some(batch) = &mut self.batch
+                && let Some(delivery) = batch.next()
+            {
                 self.is_busy = true;
-                return Ok(delivery.map(Event::Deliver));
+                return Ok(Some(Event::Deliver(delivery)));
             }
+            self.batch = None;
             if let Some(event) = self.taken.pop_front() {
                 if let Arrival::Layer(RawEvent::Deliver(delivery)) = event {
                     self.is_busy = true;
@@ -108,7 +110,7 @@ impl<T> Receiver<T> {
             use ordercast_protocol::Event::{Barrier, Halted, Left, Level, Repeated};
             matches!(event, Arrival::Layer(Barrier | Level(_) | Left | Halted(_) | Repeated(_)))
         };
-        self.taken.iter().all(is_hidden)
+        self.batch.as_ref().is_none_or(|batch| batch.len() == 0) && self.taken.iter().all(is_hidden)
     }
 
     /// For any event but a delivery.
@@ -128,7 +130,11 @@ impl<T> Receiver<T> {
                 let responder = Responder { id: Some(id), handoff };
                 Some(Event::Request(Request { from, payload, responder }))
             }
-            Arrival::Direct(_) | Arrival::Batch(_) => None,
+            Arrival::Direct(_) => None,
+            Arrival::Batch(batch) => {
+                self.batch = Some(batch);
+                None
+            }
         }
     }
 

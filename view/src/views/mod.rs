@@ -452,7 +452,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
         let Phase::Inside(current) = &mut self.phase else { return None };
         let batch = self.unread.is_empty().then(|| current.numbered.stack.poll_batch())??;
         let len = batch.len();
-        self.outstanding.settle_messages(if batch.rest().own { len } else { 0 });
+        self.outstanding.settle_messages(if batch.first().own { len } else { 0 });
         self.needs_advance |= self.leaving.is_some();
         let place =
             |first| self.repeats.close_gaps(current.numbered.number_first(first, len as u64));

@@ -159,7 +159,7 @@ impl Application {
             if let Some(batch) = poll_batch(layer) {
                 self.note_batch(&batch);
                 (load.messages, batched) = (load.messages + batch.len(), batched + batch.len() - 1);
-                load.bytes += batch.rest().payload.len();
+                load.bytes += batch.first().payload.len();
                 self.ready.push_back(Arrival::Batch(batch));
             }
         }
@@ -248,7 +248,7 @@ impl Application {
     }
 
     fn note_batch(&mut self, batch: &Batch) {
-        let (len, first, own) = (batch.len(), batch.rest().position, batch.rest().own);
+        let (len, first, own) = (batch.len(), batch.first().position, batch.first().own);
         self.delivered += len as u64;
         self.position = first.map_or(self.position, |first| first + len as u64 - 1);
         if own {

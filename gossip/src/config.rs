@@ -122,6 +122,10 @@ pub struct Config {
     pub forget_after: Duration,
     /// The most other members that a node keeps track of. Default: 10,000.
     pub max_members: usize,
+    /// Opts in to deleting keys and letting them expire. A deleted key leaves a tombstone for at
+    /// least this long, and then its memory is given back. A node that misses a deletion for longer
+    /// [sets its store aside](crate::Event::SetAside). Default: none, and keys are never dropped.
+    pub tombstone_time: Option<Duration>,
 }
 
 impl Default for Config {
@@ -149,6 +153,7 @@ impl Default for Config {
             suspicion_periods: 3,
             forget_after: Duration::from_secs(3600),
             max_members: 10_000,
+            tombstone_time: None,
         }
     }
 }
@@ -197,6 +202,15 @@ impl Config {
                 "forget_after must be at least ten times suspicion_periods probe periods",
             ),
             (self.max_members > 0, "max_members must be at least 1"),
+            (
+                self.tombstone_time.is_none_or(|time| time / 2 >= self.repair_period),
+                "tombstone_time must be at least twice repair_period",
+            ),
+            (
+                // Otherwise a node that a rumor missed would never get the tombstone.
+                self.tombstone_time.is_none() || self.strategy.repairs(),
+                "tombstone_time needs a strategy with anti-entropy",
+            ),
         ];
         rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(InvalidConfig(rule)))
     }

@@ -32,6 +32,24 @@ pub enum Event<A> {
     Replaced(A),
     /// This key's value is over the size limit or cannot be encoded, so it is not being repaired.
     Unsendable(Arc<str>),
+    /// This node missed a deletion that its peers have since forgotten. So it has taken every value
+    /// out of its store, and gets the peers' afresh. Its deletions stay, but updates that had reached
+    /// no peer are only among the values set aside. This comes instead of a change for each key.
+    #[non_exhaustive]
+    SetAside {
+        /// How many keys had a value.
+        keys: usize,
+    },
+    /// This member is of version 0.1.0, or has no tombstone time. Deletions are refused while it is
+    /// known. Soon after the cluster's first, it shares only messages and membership with this node.
+    CannotDelete(Name),
+    /// Tombstones are kept beyond their time, because no majority of the members has shown that it
+    /// has them. That lasts until enough members return, or the absent ones are written off.
+    #[non_exhaustive]
+    TombstonesKept {
+        /// The absent members. A node that joined during their absence knows of none.
+        absent: Vec<Name>,
+    },
 }
 
 /// Why a node did not take what the application gave it. Nothing changed.
@@ -49,6 +67,9 @@ pub enum Refused {
         /// The largest size allowed.
         limit: usize,
     },
+    /// The writer must not go on from the store that it wrote to.
+    #[error("the store was set aside: take its values, and write as a new incarnation")]
+    SetAside,
 }
 
 impl Refused {
@@ -66,6 +87,37 @@ pub enum UpdateError<E> {
     /// The change itself failed.
     #[error(transparent)]
     Change(E),
+}
+
+/// Why a key was not deleted, or not set to expire. Nothing changed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DeleteError {
+    /// An update would have been refused too.
+    #[error(transparent)]
+    Refused(#[from] Refused),
+    /// This node has no [`tombstone_time`](crate::Config::tombstone_time).
+    #[error("keys cannot be deleted or expire until every node is given a tombstone time")]
+    NotOptedIn,
+    /// These known members have not opted in. A dead one counts until it is forgotten.
+    #[error(
+        "keys cannot be deleted or expire while a known member is of version 0.1.0 or has no \
+         tombstone time: {}",
+        Vec::from_iter(.0.iter().map(Name::as_str)).join(", ")
+    )]
+    Members(Vec<Name>),
+}
+
+/// Why a saved fate or history was not restored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidSaved {
+    /// This node has no [`tombstone_time`](crate::Config::tombstone_time).
+    #[error("the store has deleted or expiring keys, so its node needs a tombstone time")]
+    NotOptedIn,
+    /// The bytes are not what a node gave to be saved.
+    #[error("a record of deletions does not decode")]
+    Damaged,
 }
 
 /// What a node has done since it started, and what it holds now.
@@ -89,8 +141,12 @@ pub struct Stats {
     pub retained_bytes: usize,
     /// Publishing runs that are remembered.
     pub publishers: usize,
-    /// Keys in the store.
+    /// Keys in the store that have a value.
     pub keys: usize,
+    /// Tombstones that are not yet forgotten.
+    pub tombstones: usize,
+    /// Times that the store was [set aside](Event::SetAside).
+    pub set_aside: u64,
     /// Messages published here that no peer is known to have. They may be lost if this node stops.
     pub unconfirmed: u64,
     /// Lifeguard's doubt about this node itself, from 0 to 7. It probes that much more slowly.

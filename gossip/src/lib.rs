@@ -39,6 +39,7 @@
 
 mod catch_up;
 mod config;
+mod deletion;
 mod engine;
 mod event;
 mod fragments;
@@ -55,7 +56,7 @@ mod wire;
 
 pub use config::{Config, Direction, InvalidConfig, Stop, Strategy};
 pub use engine::Gossip;
-pub use event::{Event, Refused, Stats, UpdateError};
+pub use event::{DeleteError, Event, InvalidSaved, Refused, Stats, UpdateError};
 #[cfg(feature = "crdt")]
 pub use ordercast_crdt as crdt;
 pub use ordercast_protocol as protocol;

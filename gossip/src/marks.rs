@@ -50,11 +50,35 @@ impl Marks {
 
     pub(crate) fn pop(&mut self) -> Option<Slot> {
         let slot = self.queue.pop_front()?;
-        let (word, bit) = slot.word_and_bit();
-        self.words[word] &= !bit;
+        self.unmark(slot);
         if self.queue.is_empty() {
             self.queue.shrink_to(SPARE);
         }
         Some(slot)
+    }
+
+    /// Follows a table that has moved its `last` entry into `slot`. A [`shrink`](Self::shrink) must
+    /// come before the next `pop`.
+    pub(crate) fn swap_remove(&mut self, slot: Slot, last: Slot) {
+        self.unmark(slot);
+        if self.unmark(last) {
+            self.insert(slot);
+        }
+    }
+
+    /// Drops what removals have left in the queue, and gives its room back.
+    pub(crate) fn shrink(&mut self) {
+        let queue = std::mem::take(&mut self.queue);
+        let marked = Vec::from_iter(queue.into_iter().filter(|&slot| self.unmark(slot)));
+        self.words = Vec::new();
+        marked.into_iter().for_each(|slot| self.insert(slot));
+    }
+
+    fn unmark(&mut self, slot: Slot) -> bool {
+        let (was_marked, (word, bit)) = (self.contains(slot), slot.word_and_bit());
+        if was_marked {
+            self.words[word] &= !bit;
+        }
+        was_marked
     }
 }

@@ -205,13 +205,24 @@ impl<K: Key, V> Table<K, V> {
         self.leaves.push(Leaf { key, value, fingerprint: HIDDEN });
         self.stale.insert(slot);
         if self.len() > 2 * WAYS * self.digests.len() {
-            self.depth += 1;
-            self.digests = vec![0; self.digests.len() * WAYS];
-            for leaf in &self.leaves {
-                add(&mut self.digests, self.depth, leaf.key.position(), leaf.fingerprint);
-            }
+            self.set_depth(self.depth + 1);
         }
         slot
+    }
+
+    fn set_depth(&mut self, depth: u8) {
+        (self.depth, self.digests) = (depth, vec![0; WAYS.pow(depth.into())]);
+        for leaf in &self.leaves {
+            add(&mut self.digests, depth, leaf.key.position(), leaf.fingerprint);
+        }
+    }
+
+    /// Gives back the room that removals have left, if that is most of it.
+    pub(crate) fn shrink(&mut self) {
+        self.leaves.shrink_to(2 * self.len());
+        if self.depth > 0 && self.len() < self.digests.len() {
+            self.set_depth(self.len().max(1).ilog(WAYS) as u8);
+        }
     }
 
     pub(crate) fn remove(&mut self, key: &K) -> Option<V> {
@@ -232,10 +243,14 @@ impl<K: Key, V> Table<K, V> {
 
     /// Brings the digests up to date. A value that changes often is hashed once an exchange.
     pub(crate) fn refresh(&mut self, mut fingerprint: impl FnMut(&K, &mut V) -> u64) {
+        self.refresh_slots(|_, key, value| fingerprint(key, value));
+    }
+
+    pub(crate) fn refresh_slots(&mut self, mut fingerprint: impl FnMut(Slot, &K, &mut V) -> u64) {
         while let Some(slot) = self.stale.pop() {
             // A removal may have emptied the slot.
             let Some(leaf) = self.leaves.get_mut(slot.index()) else { continue };
-            let new = fingerprint(&leaf.key, &mut leaf.value);
+            let new = fingerprint(slot, &leaf.key, &mut leaf.value);
             let old = std::mem::replace(&mut leaf.fingerprint, new);
             add(&mut self.digests, self.depth, leaf.key.position(), new.wrapping_sub(old));
         }

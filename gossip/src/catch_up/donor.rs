@@ -6,9 +6,10 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Fetch, Message, Token, page::Packer};
+use super::{Encoder, Fetch, Message, Token, page::Packer};
 use crate::{
     Config, State,
+    deletion::Provenance,
     outbox::{Class, Outbox},
     store::Store,
     wire::{Address, Item, encode},
@@ -43,18 +44,24 @@ impl<A: Address> Donor<A> {
     }
 
     /// Makes a page once the last has left. So the budget paces the work as well as the bytes, and
-    /// no two pages share a packet.
+    /// no two pages share a packet. A node that has opted in to deletion gives its `provenance`.
     pub(crate) fn serve<V: State>(
         &mut self,
         store: &Store<V>,
+        provenance: Option<Provenance>,
         config: &Config,
         outbox: &mut Outbox<A>,
     ) {
         while !outbox.holds(Class::Pages)
             && let Some((to, fetch)) = self.waiting.pop_front()
         {
-            let (page, entries) = self.packer.pack(store, config, fetch);
-            outbox.push(Class::Pages, &to, &Item::CatchUp(Message::Page(page)));
+            let (page, entries) =
+                self.packer.pack(store, Encoder::new(config, provenance.is_some()), fetch);
+            let page = match provenance {
+                Some(provenance) => Message::FatedPage(provenance, page),
+                None => Message::Page(page),
+            };
+            outbox.push(Class::Pages, &to, &Item::CatchUp(page));
             outbox.stats.repairs_sent += entries as u64;
         }
     }

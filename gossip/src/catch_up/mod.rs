@@ -14,10 +14,22 @@ mod page;
 mod sample;
 mod window;
 
+use ordercast_protocol::InvalidMessage;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
-pub(crate) use self::{donor::Donor, fetcher::Fetcher, page::Page, sample::Sample};
-use crate::{table::Prefix, wire::Item};
+pub(crate) use self::{
+    donor::Donor,
+    fetcher::Fetcher,
+    page::{Encoder, Page},
+    sample::Sample,
+};
+use crate::{
+    State,
+    deletion::{Fate, Provenance},
+    table::Prefix,
+    wire::{Item, MALFORMED},
+};
 
 /// The version of [`Message`]. A later one must keep speaking this one to those that greet with it.
 const VERSION: u64 = 1;
@@ -71,16 +83,37 @@ pub(crate) enum Message<'a> {
     /// Answers a `Fetch` with the wrong token, and is no longer than it.
     Retry(Token),
     Page(#[serde(borrow)] Page<'a>),
+    /// The page of a donor that has opted in to deletion. Each value comes after its key's fate.
+    FatedPage(Provenance, #[serde(borrow)] Page<'a>),
 }
 
 impl Message<'_> {
     pub(crate) fn is_sound(&self) -> bool {
         match self {
             Self::Sample(sample) => sample.is_sound(),
-            Self::Fetch(Fetch { first, last, .. }) | Self::Page(Page { first, last, .. }) => {
-                first <= last
-            }
+            Self::Fetch(Fetch { first, last, .. })
+            | Self::Page(Page { first, last, .. })
+            | Self::FatedPage(_, Page { first, last, .. }) => first <= last,
             Self::Retry(_) => true,
+        }
+    }
+
+    /// The entries of a page of either form. Other messages have none.
+    pub(crate) fn entries<V: State>(
+        &self,
+    ) -> Result<Vec<(Provenance, SmolStr, Fate, V)>, InvalidMessage> {
+        match self {
+            Self::Page(page) => {
+                let plain = |(key, value)| (Provenance::default(), key, Fate::default(), value);
+                Ok(page.entries()?.into_iter().map(plain).collect())
+            }
+            Self::FatedPage(provenance, page) => {
+                let checked = |(key, (fate, value)): (_, (Fate, _))| {
+                    fate.is_sound().then_some((*provenance, key, fate, value)).ok_or(MALFORMED)
+                };
+                page.entries()?.into_iter().map(checked).collect()
+            }
+            Self::Sample(_) | Self::Fetch(_) | Self::Retry(_) => Ok(Vec::new()),
         }
     }
 }

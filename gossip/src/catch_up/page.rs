@@ -7,12 +7,13 @@ use std::borrow::Cow;
 
 use miniz_oxide::{deflate::compress_to_vec, inflate::decompress_to_vec_with_limit};
 use ordercast_protocol::InvalidMessage;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use smol_str::SmolStr;
 
 use super::Fetch;
 use crate::{
     Config, State,
+    deletion::Provenance,
     store::Store,
     table::{Leaf, Prefix},
     wire::{Content, MALFORMED, encode},
@@ -45,7 +46,7 @@ pub(crate) struct Page<'a> {
 }
 
 impl Page<'_> {
-    pub(crate) fn entries<V: State>(&self) -> Result<Vec<(SmolStr, V)>, InvalidMessage> {
+    pub(crate) fn entries<V: DeserializeOwned>(&self) -> Result<Vec<(SmolStr, V)>, InvalidMessage> {
         let bytes = decompress_to_vec_with_limit(&self.deflated, MAX_INFLATED_BYTES)
             .map_err(|_| InvalidMessage::new("a page does not inflate within its size limit"))?;
         let (keys, mut rest): (Vec<&str>, _) =
@@ -60,24 +61,36 @@ impl Page<'_> {
     }
 }
 
-fn room(config: &Config) -> usize {
-    config.room().min(MAX_BYTES) - HEADER_BYTES
+/// Encodes the values that are sure to fit in a page, and gives up early on the others.
+pub(crate) struct Encoder {
+    buffer: Vec<u8>,
+    /// The compressed bytes that a page can have.
+    room: usize,
+    is_fated: bool,
 }
 
-/// Encodes the values that are sure to fit in a page, and gives up early on the others.
-pub(super) struct Encoder(Vec<u8>);
-
 impl Encoder {
-    pub(super) fn new(config: &Config) -> Self {
-        Self(vec![0; (room(config) - SLACK_BYTES).min(config.max_message_bytes)])
+    pub(crate) fn new(config: &Config, is_fated: bool) -> Self {
+        let header = HEADER_BYTES + if is_fated { size_of::<Provenance>() } else { 0 };
+        let room = config.room().min(MAX_BYTES) - header;
+        Self { buffer: vec![0; (room - SLACK_BYTES).min(config.max_message_bytes)], room, is_fated }
     }
 
-    pub(super) fn encode<V: State>(&mut self, leaf: &Leaf<SmolStr, V>) -> Option<&[u8]> {
+    pub(super) fn encode<V: State>(
+        &mut self,
+        store: &Store<V>,
+        leaf: &Leaf<SmolStr, V>,
+    ) -> Option<&[u8]> {
         // A whole body is measured, so that a value is over the limit here if it is for a repair.
         let key = leaf.key.as_str();
         let header =
-            postcard::to_slice(&Content::State { key, value: () }, &mut self.0).ok()?.len();
-        postcard::to_slice(&leaf.value, &mut self.0[header..]).ok().map(|value| &*value)
+            postcard::to_slice(&Content::State { key, value: () }, &mut self.buffer).ok()?.len();
+        let (value, buffer) = (&leaf.value, &mut self.buffer[header..]);
+        let encoded = match self.is_fated {
+            true => postcard::to_slice(&(store.fate(key), value), buffer),
+            false => postcard::to_slice(value, buffer),
+        };
+        encoded.ok().map(|value| &*value)
     }
 }
 
@@ -105,11 +118,11 @@ impl Packer {
     pub(super) fn pack<V: State>(
         &mut self,
         store: &Store<V>,
-        config: &Config,
+        encoder: Encoder,
         fetch: Fetch,
     ) -> (Page<'static>, usize) {
-        let room = room(config);
-        let (mut entries, mut next) = self.gather(store, config, fetch);
+        let room = encoder.room;
+        let (mut entries, mut next) = self.gather(store, encoder, fetch);
         loop {
             let deflated = deflate(&entries);
             // A page that ends with its range may be short, and then says little about the next.
@@ -136,13 +149,13 @@ impl Packer {
     fn gather<'a, V: State>(
         &self,
         store: &'a Store<V>,
-        config: &Config,
+        mut encoder: Encoder,
         fetch: Fetch,
     ) -> (Vec<Entry<'a>>, Option<Prefix>) {
-        let limit = self.inflated_bytes.clamp(room(config), MAX_INFLATED_BYTES - SLACK_BYTES);
-        let (mut encoder, mut entries, mut bytes) = (Encoder::new(config), Vec::new(), 0);
+        let limit = self.inflated_bytes.clamp(encoder.room, MAX_INFLATED_BYTES - SLACK_BYTES);
+        let (mut entries, mut bytes) = (Vec::new(), 0);
         for (scanned, (prefix, leaf)) in store.table.within(fetch.first..=fetch.last).enumerate() {
-            let entry = (encoder.encode(leaf)).map(|value| Entry {
+            let entry = (encoder.encode(store, leaf)).map(|value| Entry {
                 prefix,
                 key: &leaf.key,
                 value: value.to_vec(),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::page::Encoder;
 use crate::{
-    Config, State,
+    State,
     store::Store,
     table::{HIDDEN, Prefix},
 };
@@ -22,13 +22,17 @@ pub(crate) struct Sample {
 
 impl Sample {
     /// Leaves out what no page can carry, or a store of large values would be fetched again and again.
-    pub(crate) fn draw<V: State>(store: &Store<V>, config: &Config, rng: &mut impl Rng) -> Self {
-        let (mut encoder, width) = (Encoder::new(config), Prefix::MAX / SIZE + 1);
+    pub(crate) fn draw<V: State>(
+        store: &Store<V>,
+        mut encoder: Encoder,
+        rng: &mut impl Rng,
+    ) -> Self {
+        let width = Prefix::MAX / SIZE + 1;
         let entries = (0..SIZE).filter_map(|part| {
             let (first, last) = (part * width, part * width + (width - 1));
             let (prefix, leaf) =
                 store.table.within(rng.random_range(first..=last)..=last).next()?;
-            let travels = leaf.fingerprint != HIDDEN && encoder.encode(leaf).is_some();
+            let travels = leaf.fingerprint != HIDDEN && encoder.encode(store, leaf).is_some();
             travels.then_some((prefix, leaf.fingerprint as u32))
         });
         Self { keys: store.table.len() as u64, entries: entries.collect() }

@@ -5,7 +5,7 @@ use ordercast_protocol::Time;
 use super::Gossip;
 use crate::{
     Direction, State,
-    catch_up::{Greeting, Message, Sample},
+    catch_up::{Encoder, Greeting, Message, Sample},
     outbox::Class,
     wire::{Address, Item, Topic},
 };
@@ -34,7 +34,8 @@ impl<A: Address, V: State> Gossip<A, V> {
             // not ask in turn.
             ours.item()
         } else if flow.pushes() && ours.is_large() {
-            Item::CatchUp(Message::Sample(Sample::draw(&self.store, &self.config, &mut self.rng)))
+            let encoder = Encoder::new(&self.config, self.collector.is_some());
+            Item::CatchUp(Message::Sample(Sample::draw(&self.store, encoder, &mut self.rng)))
         } else {
             return false;
         };
@@ -51,6 +52,9 @@ impl<A: Address, V: State> Gossip<A, V> {
             Message::Fetch(fetch) => self.donor.take_fetch(&mut self.outbox, from, *fetch),
             Message::Retry(token) => self.fetcher.take_retry(from, *token),
             Message::Page(page) => self.fetcher.take_page(now, from, page),
+            // A page that was not merged counts as lost.
+            Message::FatedPage(provenance, _) if !self.admits(*provenance) => {}
+            Message::FatedPage(_, page) => self.fetcher.take_page(now, from, page),
         }
         self.advance_catch_up(now);
     }

@@ -1,6 +1,7 @@
 //! The node as its application sees it.
 
 mod catch_up;
+mod deletion;
 mod receive;
 mod rounds;
 
@@ -15,6 +16,7 @@ use crate::{
     Config, Event, InvalidConfig, MAX_METADATA_BYTES, Member, NoState, Packet, Refused, State,
     Stats, UpdateError,
     catch_up::{Donor, Fetcher},
+    deletion::Collector,
     fragments::Fragments,
     outbox::Outbox,
     rumors::{Rumors, Source},
@@ -35,6 +37,10 @@ pub struct Gossip<A, V = NoState> {
     peers: Peers<A>,
     streams: Streams,
     store: Store<V>,
+    /// Present if the node has opted in to deletion.
+    collector: Option<Box<Collector<A>>>,
+    /// A moment, and the time of day that it had, in milliseconds.
+    calendar: (Time, u64),
     donor: Donor<A>,
     fetcher: Fetcher<A>,
     rumors: Rumors<Body>,
@@ -82,7 +88,7 @@ impl<A: Address, V: State> Gossip<A, V> {
         random_seed: u64,
         now: Time,
     ) -> Result<Self, InvalidConfig> {
-        let mut node = Self::with_peers(config, name, address, Arc::new([]), random_seed, now)?;
+        let mut node = Self::build(config, name, address, Arc::new([]), random_seed, now)?;
         let mut cx =
             Context { now, config: &node.config, rng: &mut node.rng, outbox: &mut node.outbox };
         node.peers = Peers::Swim(Box::new(Swim::new(node.origin.name.clone(), &mut cx)));
@@ -94,8 +100,22 @@ impl<A: Address, V: State> Gossip<A, V> {
     /// membership protocol. The rest is as for [`new`](Self::new).
     ///
     /// # Errors
-    /// `config` cannot work, or `address` takes over 128 bytes to encode.
+    /// `config` cannot work or has a tombstone time, or `address` takes over 128 bytes to encode.
     pub fn with_peers(
+        config: Config,
+        name: Name,
+        address: A,
+        peers: Arc<[A]>,
+        random_seed: u64,
+        now: Time,
+    ) -> Result<Self, InvalidConfig> {
+        if config.tombstone_time.is_some() {
+            return Err(InvalidConfig("tombstone_time needs membership, so not fixed peers"));
+        }
+        Self::build(config, name, address, peers, random_seed, now)
+    }
+
+    fn build(
         config: Config,
         name: Name,
         address: A,
@@ -108,7 +128,10 @@ impl<A: Address, V: State> Gossip<A, V> {
             return Err(InvalidConfig("the address must encode to at most 128 bytes"));
         }
         let mut rng = ChaCha8Rng::seed_from_u64(random_seed);
+        let collector = |time| Box::new(Collector::new(now, name.clone(), time));
         Ok(Self {
+            collector: config.tombstone_time.map(collector),
+            calendar: (Time::ZERO, 0),
             origin: Origin { name, id: RunId(rng.random()) },
             rng,
             peers: Peers::Fixed(peers),
@@ -168,11 +191,15 @@ impl<A: Address, V: State> Gossip<A, V> {
         change: impl FnOnce(&mut V) -> Result<V, E>,
     ) -> Result<(), UpdateError<E>> {
         self.check_update(key)?;
-        let delta = self.store.update(key, change).map_err(UpdateError::Change)?;
+        let delta = self.store.update(key, self.dating(), change).map_err(UpdateError::Change)?;
+        self.spread(key, delta);
+        Ok(())
+    }
+
+    fn spread(&mut self, key: &str, delta: V) {
         if self.starts_rumors() {
             self.store.add_delta(key, delta, self.config.max_message_bytes);
         }
-        Ok(())
     }
 
     /// Whether [`update`](Self::update) would now run a change to `key`.
@@ -181,22 +208,30 @@ impl<A: Address, V: State> Gossip<A, V> {
     /// Why it would not.
     pub fn check_update(&self, key: &str) -> Result<(), Refused> {
         Refused::if_over(key.len(), self.config.max_message_bytes)?;
+        if self.store.aside.is_some() {
+            return Err(Refused::SetAside);
+        }
         self.check_room(Some(key))
     }
 
     /// Merges in a value that was saved earlier. It starts no rumor, and is not reported as changed.
+    ///
+    /// With a tombstone time, restore only before the first packet. Later, the value could be one
+    /// that was deleted.
     pub fn restore(&mut self, key: &str, value: V) {
+        self.collector.iter_mut().for_each(|it| it.note_restored_value());
         self.store.restore(key, value);
     }
 
     /// This replica's value at `key`.
     pub fn get(&self, key: &str) -> Option<&V> {
-        self.store.table.get(key)
+        self.store.get(key)
     }
 
     /// Every key and value of this replica, in no useful order.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &V)> {
-        self.store.table.iter().map(|(key, value)| (key.as_str(), value))
+        let entries = self.store.table.iter().map(|(key, value)| (key.as_str(), value));
+        entries.filter(|(key, _)| self.store.fates.is_live(key))
     }
 
     /// The next thing that the application should know. While messages wait here in a full
@@ -204,10 +239,12 @@ impl<A: Address, V: State> Gossip<A, V> {
     pub fn poll_event(&mut self) -> Option<Event<A>> {
         (self.swim().and_then(Swim::poll_event))
             .or_else(|| self.store.newly_unsendable.pop_first().map(Event::Unsendable))
+            .or_else(|| self.collector.as_mut()?.poll_event())
             .or_else(|| self.streams.poll_event())
     }
 
-    /// The next key whose value has changed since it was last returned.
+    /// The next key whose value has changed since it was last returned. A deletion or an expiry is
+    /// such a change, for as long as its tombstone lasts.
     pub fn poll_changed(&mut self) -> Option<Arc<str>> {
         self.store.poll_changed()
     }
@@ -267,6 +304,7 @@ impl<A: Address, V: State> Gossip<A, V> {
         }
         // One last exchange hands over whatever else never became a rumor.
         self.next_repair = now;
+        self.collector.iter_mut().for_each(|it| it.leave());
         if let Some((swim, mut cx)) = self.membership(now) {
             swim.leave(&mut cx);
         }
@@ -290,7 +328,9 @@ impl<A: Address, V: State> Gossip<A, V> {
             backlog: self.rumors.len() + self.store.delta_load(None).0,
             retained_bytes: self.streams.retained_bytes,
             publishers: self.streams.table.len(),
-            keys: self.store.table.len(),
+            keys: self.store.table.len() - self.store.fates.valueless(),
+            tombstones: self.store.fates.tombstones(),
+            set_aside: self.store.times_set_aside,
             unconfirmed: self.unconfirmed.count(),
             self_doubt: if let Peers::Swim(swim) = &self.peers { swim.self_doubt() } else { 0 },
             ..self.outbox.stats
@@ -344,6 +384,8 @@ impl<A: Address, V: State> Protocol for Gossip<A, V> {
         if let Some((swim, mut cx)) = self.membership(now) {
             swim.handle_timeout(&mut cx);
         }
+        self.take_census();
+        self.expire_due(now);
         if self.next_round <= now {
             self.next_round = now + self.config.period;
             self.run_round(now);
@@ -356,13 +398,17 @@ impl<A: Address, V: State> Protocol for Gossip<A, V> {
     }
 
     fn poll_transmit(&mut self, now: Time) -> Option<Transmit<A, Packet>> {
-        self.donor.serve(&self.store, &self.config, &mut self.outbox);
+        if let Some(provenance) = self.provenance() {
+            let under = self.collector.is_some().then_some(provenance);
+            self.donor.serve(&self.store, under, &self.config, &mut self.outbox);
+        }
         self.outbox.pop(now)
     }
 
     fn poll_timeout(&self) -> Option<Time> {
         let membership = if let Peers::Swim(swim) = &self.peers { swim.deadline() } else { None };
-        let deadlines = [membership, self.outbox.deadline(), self.fetcher.deadline()];
+        let deadlines =
+            [membership, self.outbox.deadline(), self.fetcher.deadline(), self.next_expiry()];
         deadlines.into_iter().flatten().chain([self.next_round, self.next_repair]).min()
     }
 }

@@ -8,9 +8,9 @@ use super::{Gossip, Peers};
 use crate::{
     Packet, State,
     catch_up::{Greeting, Message},
+    deletion::{Fate, Provenance},
     outbox::Class,
     rumors::{Contact, Source},
-    store::encode_entry,
     streams::Intake,
     table::{Reply, Step},
     wire::{self, Address, Body, Born, Content, Item, Offer, Topic},
@@ -51,10 +51,10 @@ impl<A: Address, V: State> Gossip<A, V> {
                     arrivals.push(Arrival::decode(bytes, born, envelope.rumor)?);
                 }
                 Item::Fragment(it) => reassembled.extend(self.fragments.receive(now, from, it)?),
-                Item::CatchUp(Message::Page(page)) => {
+                Item::CatchUp(message @ (Message::Page(_) | Message::FatedPage(..))) => {
                     // Or one packet could inflate to many times the limit of a page.
                     InvalidMessage::unless(paged.is_none(), "a packet has two pages")?;
-                    paged = Some(page.entries()?);
+                    paged = Some(message.entries()?);
                 }
                 _ => {}
             }
@@ -63,11 +63,13 @@ impl<A: Address, V: State> Gossip<A, V> {
             arrivals.push(Arrival::decode(&body.bytes, body.born, *rumor)?);
         }
         arrivals.into_iter().for_each(|arrival| self.take_body(now, from, arrival));
-        for (key, value) in paged.into_iter().flatten() {
-            self.store.merge(&key, value);
+        for (provenance, key, fate, value) in paged.into_iter().flatten() {
+            self.take_entry(provenance, (&key, &fate, value), true);
         }
         let greeting = items.iter().find_map(Greeting::of);
         items.into_iter().for_each(|item| self.take_item(now, from, item, greeting));
+        self.take_census();
+        self.expire_due(now);
         Ok(())
     }
 
@@ -89,6 +91,7 @@ impl<A: Address, V: State> Gossip<A, V> {
             }
             Item::Digest(topic, step) => self.answer_digest(now, from, topic, step, greeting),
             Item::CatchUp(message) => self.take_catch_up(now, from, &message),
+            Item::Status(status) => self.take_status(now, from, &status),
             Item::Offer(offer) => self.take_offer(now, from, &offer),
             Item::Need { origin, spans } => {
                 let Self { streams, fragments, outbox, .. } = self;
@@ -113,10 +116,12 @@ impl<A: Address, V: State> Gossip<A, V> {
             Content::Message { origin, number, data } => {
                 self.streams.accept(now, &self.config, (&origin, number), &body(), data.len())
             }
-            Content::State { key, value } => match self.store.merge(key, value) {
-                true => Intake::New,
-                false => Intake::Known,
-            },
+            Content::State { key, value } => {
+                self.take_entry(Provenance::default(), (key, &Fate::default(), value), !rumor)
+            }
+            Content::Entry { provenance, key, fate, value } => {
+                self.take_entry(provenance, (key, &fate, value), !rumor)
+            }
         };
         if intake == Intake::Declined {
             self.outbox.stats.shed += 1;
@@ -156,6 +161,11 @@ impl<A: Address, V: State> Gossip<A, V> {
             let Some(ours) = self.state_flow(now, theirs.reversed()) else { return };
             *theirs = ours.reversed();
         }
+        if topic == Topic::State && !self.exchanges_state_with(to) {
+            return;
+        }
+        let (provenance, is_outsider) =
+            (self.provenance().unwrap_or_default(), self.is_outsider(to));
         let (class, step) = (Class::from(topic), &step);
         if let Step::Open { flow, .. } = step {
             if self.would_repeat(topic, flow.reversed()) {
@@ -165,6 +175,7 @@ impl<A: Address, V: State> Gossip<A, V> {
             self.refresh(topic);
         }
         if let (Topic::State, Step::Open { flow, digest }, Some(greeting)) = (topic, step, greeting)
+            && !is_outsider
             && *digest != self.store.table.whole_digest()
             && self.propose_catch_up(to, greeting, flow.reversed())
         {
@@ -192,9 +203,12 @@ impl<A: Address, V: State> Gossip<A, V> {
             }),
             (Topic::State, _) => store.table.answer(step, rng, |reply| match reply {
                 Reply::Step(step) => outbox.push(class, to, &Item::Digest(topic, step)),
-                Reply::Entry(key, value) => encode_entry(key, value, config.max_message_bytes)
-                    .map(|bytes| Body::new(bytes, Born::at(now)))
-                    .is_none_or(|body| fragments.send(now, outbox, class, to, &body)),
+                Reply::Entry(key, value) => {
+                    (store.encode(provenance, key, value, config.max_message_bytes))
+                        .map(|bytes| Body::new(bytes, Born::at(now)))
+                        .filter(|body| !(is_outsider && body.needs_opt_in()))
+                        .is_none_or(|body| fragments.send(now, outbox, class, to, &body))
+                }
             }),
         };
     }

@@ -13,9 +13,15 @@ use crate::{
 
 impl<A: Address, V: State> Gossip<A, V> {
     pub(super) fn run_round(&mut self, now: Time) {
-        for delta in self.store.take_deltas(self.config.max_message_bytes) {
-            let (bytes, body) = (delta.len(), Body::new(delta, Born::at(now)));
-            self.rumors.insert(body.id, body, bytes, Source::Own);
+        self.tend_tombstones(now);
+        if let Some(provenance) = self.provenance() {
+            for delta in self.store.take_deltas(provenance, self.config.max_message_bytes) {
+                let (bytes, body) = (delta.len(), Body::new(delta, Born::at(now)));
+                self.rumors.insert(body.id, body, bytes, Source::Own);
+            }
+        } else if self.is_alone() {
+            // Or they would fill the backlog. Anti-entropy takes their place.
+            self.store.discard_deltas();
         }
         self.rumors.count_pulls(self.config.stop, &mut self.rng);
         self.rumors.begin_round();
@@ -54,11 +60,15 @@ impl<A: Address, V: State> Gossip<A, V> {
     }
 
     pub(super) fn tell_rumors(&mut self, now: Time, peer: &A, contact: Contact) {
+        let is_outsider = self.is_outsider(peer);
         let Self { config, rumors, fragments, outbox, rng, .. } = self;
         let (stop, feedback, max_transmissions) =
             (config.stop, config.feedback, config.max_transmissions);
         let allowance = (config.budget(config.period) / config.fanout).max(1);
-        let send = |body: &Body| fragments.send(now, outbox, Class::Rumors, peer, body);
+        let send = |body: &Body| {
+            (is_outsider && body.needs_opt_in())
+                || fragments.send(now, outbox, Class::Rumors, peer, body)
+        };
         rumors.spread(
             contact,
             Interest { stop, feedback, max_transmissions },
@@ -75,15 +85,18 @@ impl<A: Address, V: State> Gossip<A, V> {
         self.unconfirmed.expire(now, retention);
         self.streams.tend(now, &self.config);
         self.fragments.tend(&mut self.outbox);
+        self.tell_status(now);
 
         let (peer, flow) = (self.choose_peers(1).pop(), self.config.direction);
         let repairs = self.config.strategy.repairs();
+        let repairs_state =
+            repairs && peer.as_ref().is_some_and(|it| self.exchanges_state_with(it));
         for topic in [Topic::Members, Topic::Messages, Topic::State] {
             self.refresh(topic);
             let opening = match topic {
                 Topic::Members => self.swim().map(|it| it.roster.table.open(Direction::PushPull)),
                 Topic::Messages => repairs.then(|| self.streams.table.open(flow)),
-                Topic::State => (self.state_flow(now, flow).filter(|_| repairs))
+                Topic::State => (self.state_flow(now, flow).filter(|_| repairs_state))
                     .map(|flow| self.store.table.open(flow)),
             };
             if let (Some(step @ Step::Open { flow, .. }), Some(peer)) = (opening, &peer)

@@ -17,6 +17,7 @@ pub use self::record::{Health, MAX_METADATA_BYTES, Member};
 use self::{probe::Prober, roster::Roster};
 use crate::{
     Config, Event, Stop,
+    deletion::mark_run,
     outbox::{Class, Outbox},
     rumors::{Contact, Interest},
     table::Key,
@@ -83,7 +84,9 @@ impl<A: Address> Swim<A> {
     pub(crate) fn new(name: Name, cx: &mut Context<A>) -> Self {
         let (address, metadata) = (cx.outbox.me.clone(), Bytes::new());
         let member = Member { name, address, health: Health::Alive, metadata };
-        let own = Record { member, incarnation: 0, run: cx.rng.random(), accusers: Vec::new() };
+        let run = cx.rng.random();
+        let run = if cx.config.tombstone_time.is_some() { mark_run(run) } else { run };
+        let own = Record { member, incarnation: 0, run, accusers: Vec::new() };
         let phase = cx.rng.random_range(Duration::ZERO..cx.config.probe_period);
         Self {
             roster: Roster::new(cx.now, own),

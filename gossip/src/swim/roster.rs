@@ -48,6 +48,7 @@ pub(crate) struct Roster<A> {
     changed: BTreeSet<Name>,
     /// Where the dead were before they were forgotten, so that any partition can heal.
     lost: VecDeque<A>,
+    is_revised: bool,
 }
 
 impl<A: Address> Roster<A> {
@@ -63,6 +64,7 @@ impl<A: Address> Roster<A> {
             suspects: BTreeSet::new(),
             changed: BTreeSet::new(),
             lost: VecDeque::new(),
+            is_revised: false,
         }
     }
 
@@ -76,6 +78,16 @@ impl<A: Address> Roster<A> {
 
     pub(super) fn others(&self) -> impl Iterator<Item = &Record<A>> {
         self.table.iter().filter(|(name, _)| **name != self.me).map(|(_, entry)| &entry.record)
+    }
+
+    /// The other members, each with the number of its run.
+    pub(crate) fn runs(&self) -> impl Iterator<Item = (&Member<A>, u64)> {
+        self.others().map(|record| (&record.member, record.run))
+    }
+
+    /// Whether [`runs`](Self::runs) may have changed since this was last asked.
+    pub(crate) fn take_revised(&mut self) -> bool {
+        std::mem::take(&mut self.is_revised)
     }
 
     pub(crate) fn peers(&mut self) -> &[A] {
@@ -192,6 +204,7 @@ impl<A: Address> Roster<A> {
             self.spread(record.clone());
         }
         self.table.insert(name, Entry { record, since: now, condemned: false });
+        self.is_revised = true;
     }
 
     fn spread(&mut self, record: Record<A>) {
@@ -260,6 +273,7 @@ impl<A: Address> Roster<A> {
         let Some(Entry { record: Record { member, .. }, .. }) = self.table.remove(name) else {
             return;
         };
+        self.is_revised = true;
         self.changed.remove(name);
         self.news.remove(name.position());
         if member.health == Health::Dead && !self.lost.contains(&member.address) {

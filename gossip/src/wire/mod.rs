@@ -10,7 +10,12 @@ use ordercast_protocol::{InvalidMessage, Name, Time};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Config, catch_up, swim::Record, table::Step};
+use crate::{
+    Config, catch_up,
+    deletion::{Fate, Provenance, Status},
+    swim::Record,
+    table::Step,
+};
 
 /// The version of the packet format. Nodes refuse any other.
 pub const WIRE_VERSION: u8 = 1;
@@ -64,6 +69,8 @@ pub(crate) enum Item<'a, A> {
     },
     /// Version 0.1.0 does not know this item.
     CatchUp(#[serde(borrow)] catch_up::Message<'a>),
+    /// Only for a member that has opted in to deletion.
+    Status(Status),
 }
 
 /// The items of the membership protocol.
@@ -133,14 +140,29 @@ pub(crate) type Origin = ordercast_protocol::Run;
 /// What a body decodes to.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Content<'a, V> {
-    Message { origin: Origin, number: u64, data: &'a [u8] },
-    State { key: &'a str, value: V },
+    Message {
+        origin: Origin,
+        number: u64,
+        data: &'a [u8],
+    },
+    State {
+        key: &'a str,
+        value: V,
+    },
+    /// Only for a member that has opted in to deletion. A deleted key has the default value.
+    Entry {
+        provenance: Provenance,
+        key: &'a str,
+        fate: Fate,
+        value: V,
+    },
 }
 
 impl<'a, V: DeserializeOwned> Content<'a, V> {
     pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self, InvalidMessage> {
         match postcard::take_from_bytes(bytes) {
             Ok((Self::Message { number: 0, .. }, _)) => Err(MALFORMED),
+            Ok((Self::Entry { fate, .. }, _)) if !fate.is_sound() => Err(MALFORMED),
             Ok((content, [])) => Ok(content),
             _ => Err(InvalidMessage::new("a body does not decode: is its type the same here?")),
         }
@@ -160,6 +182,11 @@ impl Body {
     pub(crate) fn new(bytes: impl Into<Bytes>, born: Born) -> Self {
         let bytes = bytes.into();
         Self { id: xxh3_64(&bytes), bytes, born }
+    }
+
+    /// Whether it is a [`Content::Entry`], whose tag comes first.
+    pub(crate) fn needs_opt_in(&self) -> bool {
+        self.bytes.first() == Some(&2)
     }
 
     pub(crate) fn limit(config: &Config) -> usize {
@@ -197,6 +224,11 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_allocvec(value).expect("postcard encodes every type on the wire")
 }
 
+pub(crate) fn decode_whole<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    let (value, rest) = postcard::take_from_bytes(bytes).ok()?;
+    rest.is_empty().then_some(value)
+}
+
 /// Decodes all of a packet, and checks what can be checked without a node's state.
 pub(crate) fn decode<'a, A: Address>(
     packet: &'a Packet,
@@ -231,6 +263,7 @@ impl<A> Item<'_, A> {
             Self::Offer(offer) => offer.discarded <= offer.last,
             Self::Need { spans, .. } => spans.iter().all(|(first, last)| first <= last),
             Self::CatchUp(message) => message.is_sound(),
+            Self::Status(status) => status.is_sound(),
             Self::Swim(_) | Self::Resend { .. } | Self::Pull | Self::Feedback { .. } => true,
         };
         InvalidMessage::unless(sound, "an item contradicts itself")

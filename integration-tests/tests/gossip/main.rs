@@ -4,6 +4,7 @@ mod beside_foca;
 mod campaign;
 mod catch_up;
 mod cluster;
+mod deletion;
 mod epidemics;
 mod limits;
 mod membership;

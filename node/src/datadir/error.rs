@@ -48,6 +48,12 @@ pub enum StoreFault {
         /// See [`Config::hold_level`](crate::Config::hold_level).
         highest: Level,
     },
+    /// Its gossip store has deleted or expiring keys, and the node has no tombstone time.
+    #[error(
+        "its store has had keys deleted or set to expire, which cannot be undone: set \
+         --tombstone-seconds, or use another directory"
+    )]
+    NeedsTombstones,
     /// A later version of `redb`, with this file format, wrote its database.
     #[error(
         "its database has file format {0}, which is newer than this version reads: upgrade ordercast"

@@ -5,17 +5,23 @@ use redb::{Database, ReadableDatabase, ReadableTable, ReadableTableMetadata, Tab
 
 use super::{Identity, StoreFault};
 
-pub(crate) const FORMAT: u32 = 1;
+/// The format of a directory until its store knows a deletion or an expiry. Version 0.1.0 reads it.
+pub(crate) const FIRST_FORMAT: u32 = 1;
+/// The newest format, whose values must not be used without its `fates` and `history`.
+pub(crate) const FORMAT: u32 = 2;
 /// One row: the format.
 pub(crate) const VERSION: TableDefinition<(), u32> = TableDefinition::new("format");
 /// One row: the name, the group and the incarnation.
 pub(crate) const OWNER: TableDefinition<(), (&str, &str, u64)> = TableDefinition::new("owner");
 pub(crate) const VALUES: TableDefinition<&str, &[u8]> = TableDefinition::new("values");
 
+pub(crate) fn format(database: &Database) -> Result<u32, redb::Error> {
+    Ok(database.begin_read()?.open_table(VERSION)?.get(())?.map_or(FIRST_FORMAT, |row| row.value()))
+}
+
 pub(crate) fn owner(database: &Database) -> Result<Result<Identity, StoreFault>, redb::Error> {
     let transaction = database.begin_read()?;
-    let format = transaction.open_table(VERSION)?.get(())?.map(|row| row.value());
-    if let Some(newer) = format.filter(|&format| format > FORMAT) {
+    if let Some(newer) = Some(format(database)?).filter(|&format| format > FORMAT) {
         return Ok(Err(StoreFault::Format(newer)));
     }
     let owner = transaction.open_table(OWNER)?.get(())?.and_then(|row| {

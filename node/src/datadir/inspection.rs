@@ -87,5 +87,5 @@ fn of_gossip(directory: &Directory) -> Result<Inspection, StoreFault> {
     let (database, _) = database::inspect(&directory.database())?;
     let Identity { name, group, .. } = gossip_tables::owner(&database)??;
     let holdings = Holdings::Gossip { keys: gossip_tables::count_keys(&database)? };
-    Ok(Inspection { format: gossip_tables::FORMAT, name, group, holdings })
+    Ok(Inspection { format: gossip_tables::format(&database)?, name, group, holdings })
 }

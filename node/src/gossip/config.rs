@@ -4,7 +4,6 @@ use std::{
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     path::PathBuf,
-    time::UNIX_EPOCH,
 };
 
 use ordercast_crdt::Writer;
@@ -24,7 +23,7 @@ use super::{
     seeds,
 };
 use crate::{
-    Address, Exposed, Keyring, StartError,
+    Address, Exposed, Keyring, StartError, StoreError,
     datadir::Identity,
     error::{parse_name, require},
     random,
@@ -125,14 +124,13 @@ impl Config {
         let mut gossip = Gossip::new(tuning, name.clone(), address, random(), Time::ZERO)
             .map_err(|invalid| StartError::Settings(invalid.to_string()))?;
 
-        // Later starts get higher numbers, so that one fold can cover all the earlier ones.
-        let mut incarnation =
-            UNIX_EPOCH.elapsed().map_or(random() >> 16, |it| it.as_micros() as u64);
+        let has_opted_in = self.tuning.tombstone_time.is_some();
+        let mut incarnation = handle::fresh_incarnation();
         let (mut disk, span) = (None, tracing::info_span!("gossip", %name));
         if let Some(directory) = self.data_dir.take() {
             let (name, group) = (name.clone(), group.clone());
             let me = Identity { name, group, incarnation: Incarnation(incarnation) };
-            let opened = Disk::open::<V>(directory, me).await?;
+            let opened = Disk::open::<V>(directory, me, has_opted_in).await?;
             if opened.is_copy {
                 let path = opened.disk.path().display();
                 tracing::warn!(
@@ -141,12 +139,14 @@ impl Config {
                      counting on as a new incarnation"
                 );
             }
-            opened.values.into_iter().for_each(|(key, value)| gossip.restore(&key, value));
+            let restored = opened.contents.restore(&mut gossip);
+            restored.map_err(|fault| StoreError::new(opened.disk.path(), fault))?;
             (disk, incarnation) = (Some(opened.disk), opened.incarnation.0);
         }
 
         let guessing = self.advertise.is_none() && bound.ip().is_unspecified();
-        let shared = Shared::new(gossip, Writer::new(name.clone(), incarnation), bound, guessing);
+        let writer = Writer::new(name.clone(), incarnation);
+        let shared = Shared::new(gossip, writer, bound, guessing, has_opted_in);
         span.in_scope(|| tracing::info!("started at {bound}"));
         let resolvers = span.in_scope(|| seeds::follow(&shared, seeds));
         let figures = Figures::register(&group, &name);

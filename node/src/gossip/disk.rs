@@ -11,36 +11,40 @@ use std::{
     future::poll_fn,
     io,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use ordercast_protocol::Incarnation;
 use redb::{
-    Database, ReadableDatabase, ReadableTable, TableDefinition, TableError, backends::FileBackend,
+    Database, ReadableDatabase, ReadableTable, Table, TableDefinition, TableError,
+    backends::FileBackend,
 };
 use tokio::task::spawn_blocking;
 
-use super::State;
+use super::{
+    State,
+    saved::{Aside, Contents, Row, Write},
+};
 use crate::{
     StoreError, StoreFault, codec,
     datadir::{
         Directory, Identity, Kind, Worker, database,
-        gossip_tables::{FORMAT, OWNER, VALUES, VERSION, owner},
+        gossip_tables::{FIRST_FORMAT, FORMAT, OWNER, VALUES, VERSION, format, owner},
     },
 };
 
 /// One row: the stamp of the last start. Version 0.1.0 neither writes nor reads it.
 const STAMP: TableDefinition<(), &str> = TableDefinition::new("stamp");
+/// From format 2: the tombstones and the expiry of each key that has any.
+const FATES: TableDefinition<&str, &[u8]> = TableDefinition::new("fates");
+/// One row, with a tombstone time. In format 1 it tells of no deletion, and may be ignored.
+const HISTORY: TableDefinition<(), &[u8]> = TableDefinition::new("history");
 
-/// A value's encoding, and its key.
-pub(super) type Row = (postcard::Result<Vec<u8>>, Arc<str>);
-
-pub(super) struct Disk(Worker<Vec<Row>, ()>);
+pub(super) struct Disk(Worker<Write, ()>);
 
 pub(super) struct Opened<V> {
     pub(super) disk: Disk,
     pub(super) incarnation: Incarnation,
-    pub(super) values: Vec<(String, V)>,
+    pub(super) contents: Contents<V>,
     /// Whether the files are not those of the last start.
     pub(super) is_copy: bool,
 }
@@ -50,16 +54,17 @@ impl Disk {
     pub(super) async fn open<V: State + Send + 'static>(
         dir: PathBuf,
         me: Identity,
+        has_opted_in: bool,
     ) -> Result<Opened<V>, StoreError> {
         let path = dir.clone();
-        let opened = spawn_blocking(move || open(&path, me)).await;
+        let opened = spawn_blocking(move || open(&path, me, has_opted_in)).await;
         let opened = opened.unwrap_or_else(|stopped| Err(io::Error::other(stopped).into()));
         opened.map_err(|fault| StoreError::new(&dir, fault))
     }
 
-    /// Writes all of `rows` durably, or none. If this is cancelled, only dropping may follow.
-    pub(super) async fn save(&mut self, rows: Vec<Row>) -> Result<(), StoreError> {
-        self.0.submit(rows);
+    /// Writes all of `write` durably, or none. If this is cancelled, only dropping may follow.
+    pub(super) async fn save(&mut self, write: Write) -> Result<(), StoreError> {
+        self.0.submit(write);
         poll_fn(|cx| self.0.poll_answer(cx)).await
     }
 
@@ -84,17 +89,32 @@ impl Disk {
     }
 }
 
-fn open<V: State>(path: &Path, mut me: Identity) -> Result<Opened<V>, StoreFault> {
+fn open<V: State>(
+    path: &Path,
+    mut me: Identity,
+    has_opted_in: bool,
+) -> Result<Opened<V>, StoreFault> {
     let directory = Directory::create(path, Kind::GOSSIP)?;
     // Version 0.1.0 names the owner only in the database.
     directory.identity()?.map_or(Ok(()), |owner| owner.admit(&me))?;
     if !directory.database().try_exists()? {
-        directory.create_database(|file| create(file, &me).map_err(StoreFault::from))?;
+        directory.create_database(|file| {
+            create(file, &me, Write::default()).map_err(StoreFault::from)
+        })?;
     }
     let (inspected, file) = database::inspect(&directory.database())?;
     let owner = owner(&inspected)??;
     owner.admit(&me)?;
-    let (values, last_stamp) = (load(&inspected)??, last_stamp(&inspected)?);
+    let has_fates = format(&inspected)? == FORMAT;
+    if has_fates && !has_opted_in {
+        return Err(StoreFault::NeedsTombstones);
+    }
+    let contents = Contents {
+        values: load(&inspected)??,
+        fates: if has_fates { load_fates(&inspected)? } else { Vec::new() },
+        history: if has_opted_in { load_history(&inspected)? } else { None },
+    };
+    let last_stamp = last_stamp(&inspected)?;
     drop(inspected);
 
     let is_original = last_stamp.is_some() && last_stamp == stamp(&directory).ok();
@@ -106,10 +126,10 @@ fn open<V: State>(path: &Path, mut me: Identity) -> Result<Opened<V>, StoreFault
     directory.make_private();
     let database = file.open()?;
     record_start(&database, &me, &stamp(&directory)?)?;
-    let disk =
-        Disk(Worker::spawn(directory, database, |database, _, batch| save(database, batch))?);
+    let incarnation = me.incarnation;
+    let disk = Disk(Worker::spawn(directory, (database, me), save)?);
     let is_copy = last_stamp.is_some() && !is_original;
-    Ok(Opened { disk, incarnation: me.incarnation, values, is_copy })
+    Ok(Opened { disk, incarnation, contents, is_copy })
 }
 
 /// What the system sets on the files, and no tool that copies them can.
@@ -126,13 +146,12 @@ fn stamp(directory: &Directory) -> io::Result<String> {
     Ok(format!("{stamp:?}"))
 }
 
-fn create(file: File, me: &Identity) -> Result<(), redb::Error> {
+fn create(file: File, me: &Identity, contents: Write) -> Result<(), redb::Error> {
     let database = database::on(FileBackend::new(file))?;
     let transaction = database::begin_write(&database)?;
-    transaction.open_table(VERSION)?.insert((), FORMAT)?;
-    transaction.open_table(OWNER)?.insert((), owner_row(me))?;
-    transaction.open_table(VALUES)?;
+    transaction.open_table(VERSION)?.insert((), FIRST_FORMAT)?;
     transaction.commit()?;
+    commit(&database, contents, Some(me))?;
     Ok(database.close()?)
 }
 
@@ -147,16 +166,66 @@ fn owner_row(owner: &Identity) -> (&str, &str, u64) {
     (owner.name.as_str(), owner.group.as_str(), owner.incarnation.0)
 }
 
-fn save(database: &mut Database, writes: Vec<Vec<Row>>) -> Result<Vec<()>, redb::Error> {
-    let (transaction, answers) = (database::begin_write(database)?, vec![(); writes.len()]);
+fn save(
+    (database, me): &mut (Database, Identity),
+    directory: &Directory,
+    writes: Vec<Write>,
+) -> Result<Vec<()>, StoreFault> {
+    let answers = vec![(); writes.len()];
+    for mut write in writes {
+        // The values leave the database only once they are durable elsewhere.
+        let is_reborn = !write.asides.is_empty();
+        for Aside { rows, successor } in std::mem::take(&mut write.asides) {
+            let path = keep_aside(directory, me, rows)?;
+            tracing::warn!("the values that were set aside are in {}", path.display());
+            me.incarnation = successor;
+        }
+        commit(database, write, is_reborn.then_some(me))?;
+    }
+    Ok(answers)
+}
+
+/// Writes `rows` as a data directory of their own, inside `directory`.
+fn keep_aside(directory: &Directory, me: &Identity, rows: Vec<Row>) -> Result<PathBuf, StoreFault> {
+    let mut paths = (1u64..).map(|number| directory.path().join(format!("set-aside-{number}")));
+    let path = paths.find(|path| !path.exists()).expect("a directory has fewer than 2^64 files");
+    let write = Write { rows, ..Write::default() };
+    Directory::create(&path, Kind::GOSSIP)?
+        .create_database(|file| create(file, me, write).map_err(StoreFault::from))?;
+    Ok(path)
+}
+
+fn commit(database: &Database, write: Write, owner: Option<&Identity>) -> Result<(), redb::Error> {
+    let transaction = database::begin_write(database)?;
+    if let Some(owner) = owner {
+        transaction.open_table(OWNER)?.insert((), owner_row(owner))?;
+    }
+    if let Some(history) = &write.history {
+        transaction.open_table(HISTORY)?.insert((), &history[..])?;
+    }
+    let is_raised = write.has_deleted
+        || write.rows.iter().any(|row| row.fate.is_some())
+        || transaction.open_table(VERSION)?.get(())?.is_some_and(|row| row.value() == FORMAT);
+    if is_raised {
+        transaction.open_table(VERSION)?.insert((), FORMAT)?;
+        let mut fates = transaction.open_table(FATES)?;
+        write.rows.iter().try_for_each(|row| put(&mut fates, &row.key, row.fate.as_deref()))?;
+    }
     let mut values = transaction.open_table(VALUES)?;
-    for (value, key) in writes.into_iter().flatten() {
+    for Row { key, value, .. } in write.rows {
         let unencodable = |cause| io::Error::other(format!("key {key:?}: {cause}"));
-        values.insert(&*key, &value.map_err(unencodable)?[..])?;
+        put(&mut values, &key, value.transpose().map_err(unencodable)?.as_deref())?;
     }
     drop(values);
-    transaction.commit()?;
-    Ok(answers)
+    Ok(transaction.commit()?)
+}
+
+fn put(table: &mut Table<&str, &[u8]>, key: &str, bytes: Option<&[u8]>) -> Result<(), redb::Error> {
+    match bytes {
+        Some(bytes) => table.insert(key, bytes)?,
+        None => table.remove(key)?,
+    };
+    Ok(())
 }
 
 fn last_stamp(database: &Database) -> Result<Option<String>, redb::Error> {
@@ -182,4 +251,20 @@ fn load<V: State>(
         }
     }
     Ok(Ok(values))
+}
+
+fn load_fates(database: &Database) -> Result<Vec<(String, Vec<u8>)>, redb::Error> {
+    let mut fates = Vec::new();
+    for row in database.begin_read()?.open_table(FATES)?.iter()? {
+        let (key, fate) = row?;
+        fates.push((key.value().to_owned(), fate.value().to_owned()));
+    }
+    Ok(fates)
+}
+
+fn load_history(database: &Database) -> Result<Option<Vec<u8>>, redb::Error> {
+    match database.begin_read()?.open_table(HISTORY) {
+        Err(TableError::TableDoesNotExist(_)) => Ok(None),
+        table => Ok(table?.get(())?.map(|row| row.value().to_owned())),
+    }
 }

@@ -20,9 +20,10 @@ use tokio::{
 use super::{
     State,
     datagram::{Envelope, Rejection},
-    disk::{Disk, Row},
+    disk::Disk,
     figures::Figures,
     handle::{Error, Phase, Shared},
+    saved::{Aside, Row, Write},
 };
 use crate::{StoreError, complaints::Complaints};
 
@@ -44,6 +45,8 @@ pub(super) struct Driver<V> {
     envelope: Envelope,
     disk: Option<Disk>,
     unsaved: BTreeSet<Arc<str>>,
+    /// The stores that were set aside since the last turn.
+    asides: Vec<Aside>,
     figures: Figures,
     complaints: Complaints,
     next_chores: Instant,
@@ -76,6 +79,7 @@ impl<V: State> Driver<V> {
             envelope,
             disk,
             unsaved,
+            asides: Vec::new(),
             figures,
             complaints,
             next_chores,
@@ -144,7 +148,17 @@ impl<V: State> Driver<V> {
             let mut inner = self.shared.lock();
             inner.learn_address(from);
             let packet = Packet(Bytes::copy_from_slice(packet));
-            inner.gossip.handle_message(now, from, packet).map_err(Rejection::Invalid)
+            let taken = inner.gossip.handle_message(now, from, packet);
+            // Under the same lock, so that no update is made as the old incarnation.
+            if let Some((values, successor)) = inner.take_set_aside() {
+                tracing::warn!(
+                    "setting {} keys aside, and going on as a new incarnation: this node missed a \
+                     deletion for longer than the tombstone time",
+                    values.len()
+                );
+                self.asides.extend(self.disk.is_some().then(|| Aside::new(values, successor)));
+            }
+            taken.map_err(Rejection::Invalid)
         });
         if let Err(rejection) = taken {
             self.figures.count(&rejection);
@@ -158,7 +172,7 @@ impl<V: State> Driver<V> {
     async fn turn(&mut self) -> Result<Option<Instant>, StoreError> {
         let (shared, clock) = (self.shared.clone(), Instant::now());
         let (now, chores) = (shared.now(), self.next_chores <= clock);
-        let (deadline, updates, rows) = {
+        let (deadline, updates, write) = {
             let inner = &mut *shared.lock();
             if inner.gossip.is_replaced() && matches!(inner.phase, Phase::Running) {
                 inner.phase = Phase::Leaving(clock);
@@ -167,6 +181,7 @@ impl<V: State> Driver<V> {
                 self.leave_by = Some(since + LINGER);
                 inner.gossip.leave(now);
             }
+            shared.expire_due(inner);
             inner.gossip.handle_timeout(now);
             inner.discard_unwanted_events();
             while let Some(key) = inner.gossip.poll_unsaved() {
@@ -181,17 +196,20 @@ impl<V: State> Driver<V> {
             }
             let done = self.leave_by.is_some_and(|limit| limit <= clock || inner.gossip.is_quiet());
             let has_many = self.unsaved.len() >= ROWS_A_WRITE;
-            let saving = chores || done || has_many || inner.saved < inner.updates;
+            let (history, asides) =
+                (inner.gossip.poll_unsaved_history(), std::mem::take(&mut self.asides));
+            let is_urgent = history.is_some() || !asides.is_empty() || inner.saved < inner.updates;
+            let saving = chores || done || has_many || is_urgent;
             let keys = if saving { std::mem::take(&mut self.unsaved) } else { BTreeSet::new() };
-            let encode = |key: Arc<str>| Some((postcard::to_stdvec(inner.gossip.get(&key)?), key));
-            let rows = Vec::from_iter(keys.into_iter().filter_map(encode));
+            let rows = keys.into_iter().map(|key| Row::of(&inner.gossip, key)).collect();
+            let write = Write { asides, rows, history, has_deleted: inner.gossip.has_deleted() };
             let due = inner.gossip.poll_timeout().map(|due| shared.started + due.since(Time::ZERO));
             let deadlines = [due, self.leave_by, Some(self.next_chores)];
-            (deadlines.into_iter().flatten().min().filter(|_| !done), inner.updates, rows)
+            (deadlines.into_iter().flatten().min().filter(|_| !done), inner.updates, write)
         };
         // The datagrams were made under the same lock as the rows, and leave only after them. So no
         // peer ever holds a count of this writer that a restart would forget, and then count again.
-        if !self.save(rows).await? {
+        if !self.save(write).await? {
             return Ok(None);
         }
         shared.lock().saved = updates;
@@ -200,12 +218,12 @@ impl<V: State> Driver<V> {
         Ok(deadline)
     }
 
-    /// Writes `rows`, unless the node leaves and runs out of time first. Then this returns false,
+    /// Makes `write`, unless the node leaves and runs out of time first. Then this returns false,
     /// or fails if that may lose an update that was made here.
-    async fn save(&mut self, rows: Vec<Row>) -> Result<bool, StoreError> {
-        let Some(disk) = self.disk.as_mut().filter(|_| !rows.is_empty()) else { return Ok(true) };
+    async fn save(&mut self, write: Write) -> Result<bool, StoreError> {
+        let Some(disk) = self.disk.as_mut().filter(|_| !write.is_empty()) else { return Ok(true) };
         tokio::select! {
-            saved = disk.save(rows) => return saved.map(|()| true),
+            saved = disk.save(write) => return saved.map(|()| true),
             () = async { sleep_until(self.shared.leaving().await + LINGER + LAST_WRITE).await } => {}
         }
         let (path, inner) = (disk.path().to_owned(), self.shared.lock());
@@ -250,7 +268,7 @@ mod tests {
         let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
         let (name, bound): (Name, _) = ("a".parse().unwrap(), socket.local_addr().unwrap());
         let gossip = Gossip::new(Tuning::default(), name.clone(), bound, 1, Time::ZERO).unwrap();
-        let shared = Shared::new(gossip, Writer::new(name.clone(), 1), bound, false);
+        let shared = Shared::new(gossip, Writer::new(name.clone(), 1), bound, false, false);
         let (envelope, figures) = (Envelope::new(&name, None), Figures::register(&name, &name));
         let disk = Some(Disk::stuck(dir.path(), gate));
         tokio::spawn(

@@ -14,19 +14,21 @@ use crate::labels::Labels;
 
 type Figure = (&'static str, &'static str, fn(&Stats) -> u64);
 
-const TOTALS: [Figure; 5] = [
+const TOTALS: [Figure; 6] = [
     ("ordercast_gossip_sent_packets_total", "Packets sent", |it| it.packets_sent),
     ("ordercast_gossip_sent_bytes_total", "Bytes sent", |it| it.bytes_sent),
     ("ordercast_gossip_rumors_total", "Messages and deltas sent as rumors", |it| it.rumors_sent),
     ("ordercast_gossip_repairs_total", "Messages and values repaired", |it| it.repairs_sent),
     ("ordercast_gossip_shed_total", "Items put off by a limit", |it| it.shed),
+    ("ordercast_gossip_set_aside_total", "Times the store was set aside", |it| it.set_aside),
 ];
-const LEVELS: [Figure; 6] = [
+const LEVELS: [Figure; 7] = [
     ("ordercast_gossip_up", "1 while the node runs", |_| 1),
     ("ordercast_gossip_unconfirmed", "Own messages not known to be elsewhere", |it| it.unconfirmed),
     ("ordercast_gossip_backlog", "Rumors still being spread", |it| it.backlog as u64),
     ("ordercast_gossip_retained_bytes", "Messages kept for repair", |it| it.retained_bytes as u64),
     ("ordercast_gossip_keys", "Keys in the store", |it| it.keys as u64),
+    ("ordercast_gossip_tombstones", "Deletions not yet forgotten", |it| it.tombstones as u64),
     ("ordercast_gossip_self_doubt", "0 if healthy, up to 7", |it| it.self_doubt.into()),
 ];
 const CAUSES: [&str; 7] = ["garbage", "version", "group", "key", "notice", "replay", "invalid"];

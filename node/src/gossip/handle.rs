@@ -6,15 +6,16 @@ use std::{
     fmt,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, UNIX_EPOCH},
 };
 
 use ordercast_crdt::Writer;
-use ordercast_gossip::{Gossip, Refused, UpdateError};
-use ordercast_protocol::{Name, Time};
+use ordercast_gossip::{DeleteError, Gossip, Refused, UpdateError};
+use ordercast_protocol::{Incarnation, Name, Time};
 use tokio::{sync::Notify, time::Instant};
 
 use super::{Event, Member, NoState, State, Stats};
-use crate::{Address, StoreError};
+use crate::{Address, StoreError, random};
 
 /// Why a call on a [`Node`] did nothing.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -32,6 +33,9 @@ pub enum Error<E = Infallible> {
     /// The node stopped, since another process took its name while it was stalled or cut off.
     #[error("another process took this node's name while it was stalled or cut off")]
     Replaced,
+    /// This node or a known member has not opted in to deletion.
+    #[error(transparent)]
+    Deletion(DeleteError),
     /// The change that was passed to [`Node::update`] failed.
     #[error(transparent)]
     Change(E),
@@ -70,6 +74,11 @@ impl Phase {
     }
 }
 
+/// Later ones get higher numbers, so that one fold can cover all the earlier ones.
+pub(super) fn fresh_incarnation() -> u64 {
+    UNIX_EPOCH.elapsed().map_or(random() >> 16, |it| it.as_micros() as u64)
+}
+
 pub(super) struct Inner<V> {
     pub(super) gossip: Gossip<SocketAddr, V>,
     pub(super) phase: Phase,
@@ -86,6 +95,14 @@ pub(super) struct Inner<V> {
 impl<V: State> Inner<V> {
     pub(super) fn discard_unwanted_events(&mut self) {
         while !self.subscribed && self.gossip.poll_event().is_some() {}
+    }
+
+    /// The values that the last packet made the node set aside, and its new incarnation.
+    pub(super) fn take_set_aside(&mut self) -> Option<(Vec<(String, V)>, Incarnation)> {
+        let values = self.gossip.take_set_aside()?;
+        let incarnation = fresh_incarnation().max(self.writer.incarnation().saturating_add(1));
+        self.writer = Writer::new(self.writer.name().clone(), incarnation);
+        Some((values, Incarnation(incarnation)))
     }
 
     /// Takes the address that the route to the first remote peer starts from.
@@ -119,6 +136,7 @@ pub(super) struct Shared<V> {
     inner: Mutex<Inner<V>>,
     pub(super) bound: SocketAddr,
     pub(super) started: Instant,
+    has_opted_in: bool,
     /// Wakes the driver.
     pub(super) work: Notify,
     /// Wakes every call that waits.
@@ -169,6 +187,7 @@ impl<V: State> Shared<V> {
         writer: Writer<Name>,
         bound: SocketAddr,
         guess_address: bool,
+        has_opted_in: bool,
     ) -> Arc<Self> {
         let inner = Mutex::new(Inner {
             gossip,
@@ -181,7 +200,14 @@ impl<V: State> Shared<V> {
             wildcard: guess_address.then_some(bound),
         });
         let (work, progress) = (Notify::new(), Notify::new());
-        Arc::new(Self { inner, bound, started: Instant::now(), work, progress })
+        Arc::new(Self { inner, bound, started: Instant::now(), has_opted_in, work, progress })
+    }
+
+    /// Reads the calendar, so that nobody sees or updates a value after its deadline.
+    pub(super) fn expire_due(&self, inner: &mut Inner<V>) {
+        if self.has_opted_in {
+            inner.gossip.set_calendar(self.now(), UNIX_EPOCH.elapsed().unwrap_or_default());
+        }
     }
 
     pub(super) fn set_seed(&self, seed: &Address, addresses: Vec<SocketAddr>) {
@@ -219,6 +245,12 @@ impl<V: State> Node<V> {
         &self.0.0
     }
 
+    fn current(&self) -> MutexGuard<'_, Inner<V>> {
+        let mut inner = self.shared().lock();
+        self.shared().expire_due(&mut inner);
+        inner
+    }
+
     /// The address that it listens on.
     pub fn local_addr(&self) -> SocketAddr {
         self.shared().bound
@@ -254,6 +286,7 @@ impl<V: State> Node<V> {
     ) -> Result<(), Error<E>> {
         let mut change = Some(change);
         let attempt = |inner: &mut Inner<V>| {
+            self.shared().expire_due(inner);
             let Inner { gossip, phase: Phase::Running, writer, updates, .. } = inner else {
                 return Some(Err(inner.phase.error()));
             };
@@ -276,6 +309,74 @@ impl<V: State> Node<V> {
         outcome
     }
 
+    /// Deletes `key` everywhere, if every member has a [`tombstone_time`](super::Tuning::tombstone_time).
+    /// This beats every update that was made without knowing of it, and the next update starts from
+    /// the default value. It waits, and is flushed, as an [`update`](Self::update) is.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use ordercast::{Name, gossip::{Config, Tuning, crdt::GCounter}};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut tuning = Tuning::default();
+    /// tuning.tombstone_time = Some(Duration::from_secs(24 * 3600));
+    /// let config = Config::new("a", "127.0.0.1:0").tuning(tuning);
+    /// let (node, _) = config.start::<GCounter<Name>>().await?;
+    /// node.update("visits", |visits, writer| visits.add(writer, 2)).await?;
+    /// node.delete("visits").await?;
+    /// assert_eq!(node.read("visits", GCounter::value), None);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// This node or a known member has not opted in, the key is too long, or the node has stopped.
+    pub async fn delete(&self, key: &str) -> Result<(), Error> {
+        self.end_key(|gossip| gossip.delete(key)).await
+    }
+
+    /// Lets `key` expire everywhere once `after` has passed, and says whether it has a value here.
+    /// If it has none, nothing changes. Updates leave the deadline as it is, and a later call replaces
+    /// it. [`Duration::MAX`] means never. A key expires by the time of day that is furthest ahead.
+    ///
+    /// # Errors
+    /// As for [`delete`](Self::delete).
+    pub async fn expire(&self, key: &str, after: Duration) -> Result<bool, Error> {
+        self.end_key(|gossip| gossip.expire(self.shared().now(), key, after)).await
+    }
+
+    async fn end_key<R>(
+        &self,
+        end: impl Fn(&mut Gossip<SocketAddr, V>) -> Result<R, DeleteError>,
+    ) -> Result<R, Error> {
+        let attempt = |inner: &mut Inner<V>| {
+            let Phase::Running = inner.phase else { return Some(Err(inner.phase.error())) };
+            self.shared().expire_due(inner);
+            match end(&mut inner.gossip) {
+                Ok(outcome) => {
+                    inner.updates += 1;
+                    Some(Ok(outcome))
+                }
+                Err(DeleteError::Refused(Refused::Full)) => None,
+                Err(DeleteError::Refused(refused)) => Some(Err(Error::Refused(refused))),
+                Err(error) => Some(Err(Error::Deletion(error))),
+            }
+        };
+        let outcome = self.shared().wait(attempt).await;
+        self.shared().work.notify_one();
+        outcome
+    }
+
+    /// Declares that the absent members are gone for good, and returns their names. This answers
+    /// [`Event::TombstonesKept`], and one node's word is enough.
+    ///
+    /// If they are in fact running, one side's stores are set aside when the two meet, and the
+    /// deletions that this side has forgotten by then are lost with them.
+    pub fn write_off_absent(&self) -> Vec<Name> {
+        self.shared().lock().gossip.write_off_absent()
+    }
+
     /// Waits until the updates made here so far are in the data directory, if there is one.
     ///
     /// # Errors
@@ -292,12 +393,12 @@ impl<V: State> Node<V> {
 
     /// Looks at this replica's value at `key`, if it has one.
     pub fn read<R>(&self, key: &str, look: impl FnOnce(&V) -> R) -> Option<R> {
-        self.shared().lock().gossip.get(key).map(look)
+        self.current().gossip.get(key).map(look)
     }
 
     /// Every key of this replica, in no useful order.
     pub fn keys(&self) -> Vec<String> {
-        self.shared().lock().gossip.entries().map(|(key, _)| key.to_owned()).collect()
+        self.current().gossip.entries().map(|(key, _)| key.to_owned()).collect()
     }
 
     /// Waits for a key whose value has changed, here or elsewhere, since it was last returned.

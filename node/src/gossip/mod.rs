@@ -32,6 +32,7 @@ mod figures;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod handle;
+mod saved;
 mod seeds;
 mod sessions;
 
@@ -41,7 +42,8 @@ pub use config::Config;
 pub use handle::{Error, Events, Node};
 pub use ordercast_crdt as crdt;
 pub use ordercast_gossip::{
-    Config as Tuning, Direction, Event, Health, NoState, State, Stats, Stop, Strategy, sizing,
+    Config as Tuning, DeleteError, Direction, Event, Health, NoState, State, Stats, Stop, Strategy,
+    sizing,
 };
 
 /// One member of the cluster.

@@ -6,7 +6,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use ordercast::{
     Address, Name, StartError,
-    gossip::{Config, Error, Event, Events, Member, Node, Tuning, crdt::GCounter},
+    gossip::{Config, DeleteError, Error, Event, Events, Member, Node, Tuning, crdt::GCounter},
 };
 use serde::Serialize;
 use tokio::{sync::mpsc, time::sleep};
@@ -23,10 +23,15 @@ const MAX_KEY_BYTES: usize = 1024;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Commands, one a line of standard input:
-  add KEY N      add N to the replicated counter KEY
-  get KEY        print the counter's value here
-  publish TEXT   send TEXT to every member
-  members        print the known members")]
+  add KEY N            add N to the replicated counter KEY
+  get KEY              print the counter's value here
+  publish TEXT         send TEXT to every member
+  members              print the known members
+
+With --tombstone-seconds on every member:
+  delete KEY           delete the counter KEY
+  expire KEY SECONDS   delete it after SECONDS, or `never`
+  write-off            stop keeping tombstones for the members that are absent")]
 pub(crate) struct Args {
     #[command(flatten)]
     flags: MemberFlags,
@@ -39,6 +44,10 @@ pub(crate) struct Args {
     /// For how long a missed message can be repaired
     #[arg(long, value_name = "N", default_value_t = Tuning::default().retention.as_secs())]
     retention_seconds: u64,
+    /// Allows `delete` and `expire`. A deletion is remembered for at least this long, and a member
+    /// that misses it for longer sets its store aside
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(2..))]
+    tombstone_seconds: Option<u64>,
 }
 
 impl Args {
@@ -48,6 +57,7 @@ impl Args {
         tuning.bytes_per_second = self.bytes_per_second;
         tuning.retention = Duration::from_secs(self.retention_seconds);
         tuning.publisher_memory = tuning.publisher_memory.max(tuning.retention.saturating_mul(4));
+        tuning.tombstone_time = self.tombstone_seconds.map(Duration::from_secs);
         let mut config = Config::new(name, listen).group(group).insecure(*insecure).tuning(tuning);
         config = self.seed.iter().fold(config, Config::seed);
         config = advertise.iter().fold(config, Config::advertise);
@@ -67,7 +77,7 @@ impl Args {
 }
 
 #[derive(Debug, Serialize)]
-#[serde(tag = "type", rename_all = "lowercase")]
+#[serde(tag = "type", rename_all = "snake_case")]
 enum Record<'a> {
     Value {
         key: String,
@@ -88,6 +98,18 @@ enum Record<'a> {
     Member(Row),
     Unconfirmed {
         count: u64,
+    },
+    SetAside {
+        keys: usize,
+    },
+    CannotDelete {
+        name: &'a Name,
+    },
+    TombstonesKept {
+        absent: &'a [Name],
+    },
+    WrittenOff {
+        names: Vec<Name>,
     },
     Error {
         message: String,
@@ -114,6 +136,9 @@ impl<'a> Record<'a> {
             }
             Event::Gap { from, count } => return Some(Self::Gap { from, count: *count }),
             Event::Member(member) => return Some(Self::Member(member.into())),
+            Event::SetAside { keys, .. } => return Some(Self::SetAside { keys: *keys }),
+            Event::CannotDelete(name) => return Some(Self::CannotDelete { name }),
+            Event::TombstonesKept { absent, .. } => return Some(Self::TombstonesKept { absent }),
             Event::NameClash(address) => {
                 format!("duplicate name: the process at {address} has the same --name as this one")
             }
@@ -213,10 +238,13 @@ async fn obey_input(node: Node<Counter>, replies: mpsc::Sender<Record<'static>>)
 }
 
 async fn obey(node: &Node<Counter>, line: &[u8]) -> Result<Option<Record<'static>>, String> {
-    let text = |error: Error| error.to_string();
+    let text = |error: Error| match error {
+        Error::Deletion(DeleteError::NotOptedIn) => format!("{error}: set --tombstone-seconds"),
+        _ => error.to_string(),
+    };
     match Command::parse(line)? {
         Command::Blank => Ok(None),
-        Command::Add { key, .. } if key.len() > MAX_KEY_BYTES => {
+        Command::Add { key, .. } | Command::Delete { key } if key.len() > MAX_KEY_BYTES => {
             Err(format!("a key may have {MAX_KEY_BYTES} bytes, and this one has {}", key.len()))
         }
         Command::Add { key, amount } => {
@@ -229,6 +257,12 @@ async fn obey(node: &Node<Counter>, line: &[u8]) -> Result<Option<Record<'static
             let value = node.read(key, Counter::value).unwrap_or(0);
             Ok(Some(Record::Value { key: key.to_owned(), value }))
         }
+        Command::Delete { key } => node.delete(key).await.map(|()| None).map_err(text),
+        Command::Expire { key, after } => match node.expire(key, after).await.map_err(text)? {
+            true => Ok(None),
+            false => Err("there is no such counter here: add to it first".to_owned()),
+        },
+        Command::WriteOff => Ok(Some(Record::WrittenOff { names: node.write_off_absent() })),
         Command::Publish(data) => node.publish(data).await.map(|()| None).map_err(text),
         Command::Members => {
             Ok(Some(Record::Members { members: node.members().iter().map(Row::from).collect() }))

@@ -1,5 +1,7 @@
 //! Replicated state: a mergeable value for each key.
 
+mod deleting;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -10,10 +12,14 @@ use smol_str::SmolStr;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
+    deletion::{Dating, Fate, Fates, Provenance},
     marks::{Marks, Slot},
     table::{HIDDEN, Table},
     wire::Content,
 };
+
+/// What a provenance and a plain fate add to a body.
+const PLAIN_FATE_BYTES: usize = 23;
 
 /// A value that gossip can replicate. With the `crdt` feature, every `Crdt` is one.
 ///
@@ -44,12 +50,18 @@ impl State for NoState {
 
 #[derive(Debug)]
 pub(crate) struct Store<V> {
-    /// A short key is held in place, with no allocation. No key is ever removed, so slots are stable.
+    /// A short key is held in place, with no allocation. A deleted key has the default value.
     pub(crate) table: Table<SmolStr, V>,
+    pub(crate) fates: Fates,
+    /// The values that were set aside, until the application takes them.
+    pub(crate) aside: Option<Vec<(String, V)>>,
+    pub(crate) times_set_aside: u64,
     /// The changes that the application has not been told of.
     changed: Marks,
     /// The changes that storage has not been told of.
     unsaved: Marks,
+    /// The forgotten keys that storage has not been told of, once it has shown that it asks.
+    removed: Option<Vec<SmolStr>>,
     unsendable: BTreeSet<SmolStr>,
     pub(crate) newly_unsendable: BTreeSet<Arc<str>>,
     /// This round's own deltas, joined by key, so that a busy key costs one rumor a round.
@@ -58,21 +70,52 @@ pub(crate) struct Store<V> {
 }
 
 /// The body that carries `value`, unless it would be over `limit` or cannot be encoded.
-pub(crate) fn encode_entry<V: State>(key: &str, value: &V, limit: usize) -> Option<Vec<u8>> {
-    postcard::to_allocvec(&Content::State { key, value }).ok().filter(|body| body.len() <= limit)
+/// It has the form of version 0.1.0 whenever that says enough.
+fn encode_entry<V: State>(
+    provenance: Provenance,
+    (key, fate, value): (&str, Fate, &V),
+    limit: usize,
+) -> Option<Vec<u8>> {
+    // A value must not fit or fail by the provenance that it happens to travel under.
+    let (content, slack) = match (fate.is_plain(), provenance.claims_nothing()) {
+        (true, true) => (Content::State { key, value }, 0),
+        (true, false) => (Content::Entry { provenance, key, fate, value }, PLAIN_FATE_BYTES),
+        (false, _) => (Content::Entry { provenance, key, fate, value }, 0),
+    };
+    postcard::to_allocvec(&content).ok().filter(|body| body.len() <= limit + slack)
 }
 
 impl<V: State> Store<V> {
     pub(crate) fn new() -> Self {
         Self {
             table: Table::new(),
+            fates: Fates::default(),
+            aside: None,
+            times_set_aside: 0,
             changed: Marks::default(),
             unsaved: Marks::default(),
+            removed: None,
             unsendable: BTreeSet::new(),
             newly_unsendable: BTreeSet::new(),
             deltas: BTreeMap::new(),
             delta_bytes: 0,
         }
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&V> {
+        self.table.get(key).filter(|_| self.fates.is_live(key))
+    }
+
+    /// The body that carries `value` as that of `key`, unless it is too large or cannot be encoded.
+    pub(crate) fn encode(
+        &self,
+        under: Provenance,
+        key: &str,
+        value: &V,
+        limit: usize,
+    ) -> Option<Vec<u8>> {
+        let fate = if self.fates.are_plain() { Fate::default() } else { self.fate(key) };
+        encode_entry(under, (key, fate, value), limit)
     }
 
     /// Merges `value` in and reports the key, if that changes the store. Says whether it did.
@@ -91,8 +134,10 @@ impl<V: State> Store<V> {
     pub(crate) fn update<E>(
         &mut self,
         key: &str,
+        dating: Option<Dating>,
         change: impl FnOnce(&mut V) -> Result<V, E>,
     ) -> Result<V, E> {
+        let written = dating.map(|dating| self.fate(key).written(dating));
         let (delta, slot) = match self.table.find(key) {
             Some(slot) => (change(self.table.at_mut(slot))?, slot),
             None => {
@@ -100,6 +145,7 @@ impl<V: State> Store<V> {
                 (change(&mut value)?, self.table.insert(key.into(), value))
             }
         };
+        written.and_then(|fate| self.set_fate(key, fate));
         self.report(slot);
         Ok(delta)
     }
@@ -114,6 +160,11 @@ impl<V: State> Store<V> {
     }
 
     pub(crate) fn poll_unsaved(&mut self) -> Option<Arc<str>> {
+        let removed = self.removed.get_or_insert_default();
+        if let Some(key) = removed.pop() {
+            return Some(key.as_str().into());
+        }
+        removed.shrink_to_fit();
         self.unsaved.pop().map(|slot| self.table.at(slot).key.as_str().into())
     }
 
@@ -124,7 +175,7 @@ impl<V: State> Store<V> {
     }
 
     pub(crate) fn add_delta(&mut self, key: &str, delta: V, limit: usize) {
-        let Some(body) = encode_entry(key, &delta, limit) else { return };
+        let Some(body) = self.encode(Provenance::default(), key, &delta, limit) else { return };
         self.delta_bytes += body.len();
         match self.deltas.get_mut(key) {
             Some(earlier) => drop(earlier.join(&delta)),
@@ -133,15 +184,24 @@ impl<V: State> Store<V> {
     }
 
     /// The bodies of this round's deltas.
-    pub(crate) fn take_deltas(&mut self, limit: usize) -> impl Iterator<Item = Vec<u8>> + use<V> {
+    pub(crate) fn take_deltas(
+        &mut self,
+        under: Provenance,
+        limit: usize,
+    ) -> impl Iterator<Item = Vec<u8>> {
         self.delta_bytes = 0;
         let deltas = std::mem::take(&mut self.deltas).into_iter();
-        deltas.filter_map(move |(key, delta)| encode_entry(&key, &delta, limit))
+        deltas.filter_map(move |(key, delta)| self.encode(under, &key, &delta, limit))
+    }
+
+    pub(crate) fn discard_deltas(&mut self) {
+        (self.deltas, self.delta_bytes) = (BTreeMap::new(), 0);
     }
 
     pub(crate) fn refresh(&mut self, limit: usize) {
-        self.table.refresh(|key, value| {
-            let body = encode_entry(key, value, limit);
+        self.table.refresh_slots(|slot, key, value| {
+            let entry = (key.as_str(), self.fates.get(slot, key), &*value);
+            let body = encode_entry(Provenance::default(), entry, limit);
             if body.is_some() {
                 self.unsendable.remove(key);
             } else if self.unsendable.insert(key.clone()) {

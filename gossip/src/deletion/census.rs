@@ -1,0 +1,65 @@
+//! Which members have opted in to deletion.
+//!
+//! A member says so in the number that it draws for its run. Version 0.1.0 passes that on as it is,
+//! so every node that knows of a member knows this too, and no packet changes its form.
+
+use std::collections::BTreeSet;
+
+use ordercast_protocol::Name;
+
+use crate::{Health, Member, wire::Address};
+
+/// The upper half of the run of a member that has opted in.
+const MARK: u64 = u32::from_be_bytes(*b"del1") as u64;
+
+pub(crate) fn mark_run(random: u64) -> u64 {
+    MARK << 32 | random >> 32
+}
+
+#[derive(Debug)]
+pub(crate) struct Census<A> {
+    /// The members that are alive or suspect, this one included.
+    pub(super) present: BTreeSet<Name>,
+    pub(super) left: BTreeSet<Name>,
+    /// Where the other present members are that have opted in.
+    pub(crate) peers: Vec<A>,
+    /// The members that have not opted in, and have not left. The dead may only be cut off.
+    pub(crate) outsiders: BTreeSet<Name>,
+    outsider_addresses: BTreeSet<A>,
+}
+
+impl<A: Address> Census<A> {
+    /// Takes each other member with its run.
+    pub(crate) fn of<'a>(me: &Name, members: impl Iterator<Item = (&'a Member<A>, u64)>) -> Self
+    where
+        A: 'a,
+    {
+        let (left, peers, outsiders, outsider_addresses) = Default::default();
+        let mut census =
+            Self { present: [me.clone()].into(), left, peers, outsiders, outsider_addresses };
+        for (Member { name, address, health, .. }, run) in members {
+            let has_opted_in = run >> 32 == MARK;
+            if *health == Health::Left {
+                census.left.insert(name.clone());
+            } else if !has_opted_in {
+                census.outsiders.insert(name.clone());
+            }
+            if health.is_present() {
+                census.present.insert(name.clone());
+                match has_opted_in {
+                    true => census.peers.push(address.clone()),
+                    false => drop(census.outsider_addresses.insert(address.clone())),
+                }
+            }
+        }
+        census
+    }
+
+    pub(crate) fn is_outsider(&self, address: &A) -> bool {
+        self.outsider_addresses.contains(address)
+    }
+
+    pub(super) fn has_only_outsiders(&self) -> bool {
+        self.peers.is_empty() && !self.outsider_addresses.is_empty()
+    }
+}

@@ -1,0 +1,371 @@
+//! Decides when a store forgets tombstones, and when it is set aside.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use ordercast_protocol::{Name, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{Census, History, Provenance, Sum, Voters, history::EPOCHS};
+use crate::{
+    Config, Event, InvalidSaved, State,
+    store::Store,
+    wire::{Address, decode_whole, encode},
+};
+
+/// For how many repair periods newcomers listen for a history before they start one.
+const FOUNDING_PERIODS: u32 = 2;
+
+/// What a node that has opted in tells a few others that have, each repair period.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Status {
+    name: Name,
+    /// `None` if it has met no peer, and so has no history that counts.
+    history: Option<History>,
+    /// The sum of the tombstones that it holds up to its settled epoch, if it is complete.
+    held: Option<Sum>,
+    /// The same up to the next epoch, once it has waited for that long enough.
+    vote: Option<Sum>,
+    /// How many members it sees, if they are a majority of its voters.
+    quorum: Option<u32>,
+    tombstone_millis: u64,
+}
+
+impl Status {
+    pub(crate) fn is_sound(&self) -> bool {
+        self.history.as_ref().is_none_or(History::is_sound)
+    }
+}
+
+/// Whether a store can hold a value that some other store has deleted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Contact {
+    /// It cannot: it has met no peer, and gives and takes no values until it does.
+    Never,
+    /// It had met no peer when it was saved, but what was restored may be an old copy.
+    Unknown,
+    Made,
+}
+
+/// What storage keeps beside the keys.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Saved {
+    has_met: bool,
+    history: History,
+    voters: Voters,
+}
+
+#[derive(Debug)]
+pub(crate) struct Collector<A> {
+    me: Name,
+    tombstone_time: Duration,
+    /// The longest tombstone time that a peer has told of, in this epoch and in the last.
+    longest: [Duration; 2],
+    contact: Contact,
+    history: History,
+    voters: Voters,
+    census: Census<A>,
+    /// The latest vote of each peer on the next epoch.
+    votes: BTreeMap<Name, Sum>,
+    /// When the settled epoch last changed.
+    since: Time,
+    /// How long tombstones have waited for the next epoch to be settled.
+    waited: Duration,
+    /// When a node that has met no peer first heard of one that has no history either.
+    heard_newcomer: Option<Time>,
+    is_leaving: bool,
+    /// Whether peers should hear of this node before its next repair period.
+    has_news: bool,
+    saved: Option<Saved>,
+    new_outsiders: BTreeSet<Name>,
+    /// At most one of each kind.
+    events: VecDeque<Event<A>>,
+}
+
+impl<A: Address> Collector<A> {
+    pub(crate) fn new(now: Time, me: Name, tombstone_time: Duration) -> Self {
+        Self {
+            tombstone_time,
+            longest: [Duration::ZERO; 2],
+            contact: Contact::Never,
+            history: History::blank(),
+            voters: Voters::of([&me]),
+            census: Census::of(&me, std::iter::empty()),
+            votes: BTreeMap::new(),
+            since: now,
+            waited: Duration::ZERO,
+            heard_newcomer: None,
+            is_leaving: false,
+            has_news: false,
+            saved: None,
+            new_outsiders: BTreeSet::new(),
+            events: VecDeque::new(),
+            me,
+        }
+    }
+
+    pub(crate) fn history(&self) -> &History {
+        &self.history
+    }
+
+    pub(crate) fn census(&self) -> &Census<A> {
+        &self.census
+    }
+
+    /// What this node's values travel under, or `None` if they must not travel yet.
+    pub(crate) fn provenance(&self) -> Option<Provenance> {
+        (self.contact == Contact::Made).then(|| self.history.provenance())
+    }
+
+    /// Whether an earlier version, or a node that has not opted in, could go on from this store.
+    pub(crate) fn has_deleted<V>(&self, store: &Store<V>) -> bool {
+        !self.history.is_blank() || store.fates.tombstones() > 0
+    }
+
+    pub(crate) fn poll_event(&mut self) -> Option<Event<A>> {
+        let outsider = || self.new_outsiders.pop_first().map(Event::CannotDelete);
+        self.events.pop_front().or_else(outsider)
+    }
+
+    fn report(&mut self, event: Event<A>) {
+        self.events.retain(|it| std::mem::discriminant(it) != std::mem::discriminant(&event));
+        self.events.push_back(event);
+    }
+
+    pub(crate) fn take_census(&mut self, census: Census<A>) {
+        self.new_outsiders.retain(|name| census.outsiders.contains(name));
+        self.new_outsiders.extend(census.outsiders.difference(&self.census.outsiders).cloned());
+        self.census = census;
+        // A leaver strikes nobody off. Or two that left together could each return as a majority.
+        if self.has_quorum() && !self.is_leaving {
+            self.voters.renew(&self.census.present, &self.census.left);
+        }
+    }
+
+    fn has_quorum(&self) -> bool {
+        self.voters.is_majority(|name| self.census.present.contains(name))
+    }
+
+    pub(crate) fn write_off_absent(&mut self) -> Vec<Name> {
+        let absent = self.voters.absent(&self.census.present);
+        self.voters = Voters::of(&self.census.present);
+        absent
+    }
+
+    pub(crate) fn leave(&mut self) {
+        self.is_leaving = true;
+        self.voters.resign();
+    }
+
+    /// With different settings, the member that was promised the longest absence decides.
+    fn tombstone_time(&self) -> Duration {
+        self.longest.into_iter().fold(self.tombstone_time, Duration::max)
+    }
+
+    fn vote<V>(&self, now: Time, store: &Store<V>) -> Option<Sum> {
+        let is_ripe = now.since(self.since) >= self.tombstone_time() / EPOCHS;
+        (is_ripe && self.history.is_complete() && self.has_deleted(store))
+            .then(|| self.history.held(&store.fates, self.history.settled() + 1))
+    }
+
+    pub(crate) fn status<V>(&self, now: Time, store: &Store<V>) -> Status {
+        let Self { history, .. } = self;
+        Status {
+            name: self.me.clone(),
+            history: (self.contact == Contact::Made).then(|| history.clone()),
+            held: history.is_complete().then(|| history.held(&store.fates, history.settled())),
+            vote: self.vote(now, store),
+            quorum: self.has_quorum().then_some(self.census.present.len() as u32),
+            tombstone_millis: self.tombstone_time.as_millis().try_into().unwrap_or(u64::MAX),
+        }
+    }
+
+    /// Once a round. Says whether peers should hear this node's status now.
+    pub(crate) fn tend<V: State>(
+        &mut self,
+        now: Time,
+        config: &Config,
+        store: &mut Store<V>,
+    ) -> bool {
+        if self.contact != Contact::Made {
+            self.await_history(now, config, store);
+        }
+        let (age, tombstone_time) = (now.since(self.since), self.tombstone_time());
+        if !self.history.is_complete() && age > tombstone_time {
+            // All that made the promise may be gone, and the rest would be refused for ever.
+            self.history.withdraw();
+            self.begin_epoch(now);
+        }
+        self.count_votes(now, store);
+        self.watch(store, config.period);
+        let is_voting = self.vote(now, store).is_some() && age < tombstone_time;
+        std::mem::take(&mut self.has_news) || is_voting || self.contact != Contact::Made
+    }
+
+    /// Newcomers start a history only if no peer tells of one. Those that started their own beside a
+    /// running cluster would have to set their first updates aside.
+    fn await_history<V: State>(&mut self, now: Time, config: &Config, store: &mut Store<V>) {
+        if self.census.has_only_outsiders() {
+            self.heard_newcomer.get_or_insert(now);
+        } else if self.census.peers.is_empty() {
+            self.heard_newcomer = None;
+        }
+        let patience = config.repair_period * FOUNDING_PERIODS;
+        if self.heard_newcomer.is_some_and(|heard| now.since(heard) >= patience) {
+            self.meet(now, store, None);
+        }
+    }
+
+    /// Counts rounds and not time, since a stall of this node says nothing about the others.
+    fn watch<V>(&mut self, store: &Store<V>, round: Duration) {
+        let (before, limit) = (self.waited, self.tombstone_time());
+        self.waited = if store.fates.tombstones() > 0 { before + round } else { Duration::ZERO };
+        if before <= limit && limit < self.waited {
+            self.report(Event::TombstonesKept { absent: self.voters.absent(&self.census.present) });
+        }
+    }
+
+    fn count_votes<V: State>(&mut self, now: Time, store: &mut Store<V>) {
+        let Some(own) = self.vote(now, store) else { return };
+        if self.voters.is_majority(|name| *name == self.me || self.votes.get(name) == Some(&own)) {
+            let settled = self.history.settled() + 1;
+            let horizon = self.history.make_room();
+            store.forget(horizon, self.history.dating());
+            self.settle(now, store, settled);
+        }
+    }
+
+    fn settle<V>(&mut self, now: Time, store: &Store<V>, epoch: u32) {
+        self.history.settle(&store.fates, epoch);
+        self.voters.count_absences(&self.census.present);
+        self.longest = [Duration::ZERO, self.longest[0]];
+        self.begin_epoch(now);
+    }
+
+    fn begin_epoch(&mut self, now: Time) {
+        self.votes.clear();
+        (self.since, self.waited, self.has_news) = (now, Duration::ZERO, true);
+    }
+
+    /// Takes a peer's status, and says whether that peer is behind and should hear this node's.
+    pub(crate) fn take_status<V: State>(
+        &mut self,
+        now: Time,
+        store: &mut Store<V>,
+        status: &Status,
+    ) -> bool {
+        self.longest[0] = self.longest[0].max(Duration::from_millis(status.tombstone_millis));
+        let Some(theirs) = &status.history else {
+            self.heard_newcomer.get_or_insert(now);
+            return self.contact == Contact::Made;
+        };
+        if self.contact != Contact::Made {
+            self.meet(now, store, Some(theirs));
+        }
+        if theirs.precedence() > self.history.precedence() {
+            self.give_way(now, store, theirs);
+        }
+        if theirs.precedence() == self.history.precedence() {
+            self.compare(now, store, theirs, status);
+        }
+        let progress = |it: &History| (it.precedence(), it.settled());
+        progress(theirs) < progress(&self.history)
+    }
+
+    /// What a node did by itself concerns no peer. So its own history ends here, and prevails over none.
+    fn meet<V: State>(&mut self, now: Time, store: &mut Store<V>, theirs: Option<&History>) {
+        let joined = theirs.filter(|_| self.contact == Contact::Never);
+        self.history = joined.map_or_else(History::blank, History::copied);
+        if theirs.is_some() {
+            self.voters = Voters::default();
+        }
+        store.transplant(self.history.dating());
+        self.contact = Contact::Made;
+        self.begin_epoch(now);
+    }
+
+    fn give_way<V: State>(&mut self, now: Time, store: &mut Store<V>, theirs: &History) {
+        if let Some(epoch) = self.history.way_to(theirs, &store.fates) {
+            let settled = self.history.settled();
+            self.history.follow(theirs);
+            store.forget(epoch, self.history.dating());
+            self.has_news = true;
+            if self.history.settled() != settled {
+                self.begin_epoch(now);
+            }
+            return;
+        }
+        (self.history, self.voters) = (History::copied(theirs), Voters::default());
+        if let keys @ 1.. = store.set_aside(self.history.dating()) {
+            self.report(Event::SetAside { keys });
+        }
+        self.begin_epoch(now);
+    }
+
+    /// With a peer that has forgotten the same.
+    fn compare<V: State>(
+        &mut self,
+        now: Time,
+        store: &mut Store<V>,
+        theirs: &History,
+        status: &Status,
+    ) {
+        let Census { present, left, .. } = &self.census;
+        let sees_as_many = status.quorum.is_some_and(|count| present.len() >= count as usize);
+        if self.voters.is_unsure() && sees_as_many && !self.is_leaving {
+            self.voters.renew(present, left);
+        }
+        let (ours, settled) = (self.history.settled(), theirs.settled());
+        let is_complete = self.history.is_complete();
+        if (settled > ours || (settled == ours && !is_complete))
+            && status.held == Some(self.history.held(&store.fates, settled))
+        {
+            self.settle(now, store, settled);
+        } else if settled > ours && !is_complete {
+            self.history.trust(theirs);
+        }
+        if let Some(vote) = status.vote.filter(|_| settled == self.history.settled())
+            && self.census.present.contains(&status.name)
+        {
+            self.votes.insert(status.name.clone(), vote);
+            self.count_votes(now, store);
+        }
+    }
+
+    /// The values that a node starts with have been elsewhere, unless a saved history says more.
+    pub(crate) fn note_restored_value(&mut self) {
+        if self.contact == Contact::Never {
+            self.contact = Contact::Made;
+        }
+    }
+
+    pub(crate) fn restore<V>(
+        &mut self,
+        store: &Store<V>,
+        bytes: &[u8],
+    ) -> Result<(), InvalidSaved> {
+        let saved = decode_whole::<Saved>(bytes).filter(|it| it.history.is_sound());
+        let Saved { has_met, history, voters } = saved.ok_or(InvalidSaved::Damaged)?;
+        self.contact = match (has_met, store.table.len()) {
+            (true, _) => Contact::Made,
+            (false, 0) => Contact::Never,
+            (false, _) => Contact::Unknown,
+        };
+        (self.history, self.voters) = (history, voters);
+        Ok(())
+    }
+
+    pub(crate) fn poll_unsaved(&mut self) -> Option<Vec<u8>> {
+        let has_met = self.contact == Contact::Made;
+        let is_current = |it: &Saved| {
+            (it.has_met, &it.history, &it.voters) == (has_met, &self.history, &self.voters)
+        };
+        if self.saved.as_ref().is_some_and(is_current) {
+            return None;
+        }
+        let (history, voters) = (self.history.clone(), self.voters.clone());
+        Some(encode(self.saved.insert(Saved { has_met, history, voters })))
+    }
+}

@@ -1,5 +1,7 @@
-//! Gossip packets: rumors, fragments, digests, state and SWIM.
+//! Gossip packets: rumors, fragments, digests, state, deletion and SWIM.
 #![no_main]
+
+use std::time::Duration;
 
 use bytes::Bytes;
 use ordercast_crdt::{GCounter, Writer};
@@ -32,7 +34,7 @@ impl Subject for Node {
 
     fn act(&mut self, now: Time, input: &mut Input) {
         let (layer, writer) = (&mut self.layer, &mut self.writer);
-        match input.below(12) {
+        match input.below(15) {
             0 => layer.leave(now),
             1 => *layer = start(&self.config, *writer.name(), input.number() % 64, now),
             2 => drop(layer.set_metadata(&[input.byte()])),
@@ -43,6 +45,9 @@ impl Subject for Node {
                     let _ = layer.update(&key.to_string(), |counter| counter.add(writer, 1));
                 }
             }
+            7 => drop(layer.delete(&input.below(3).to_string())),
+            8 => drop(layer.expire(now, "0", Duration::from_millis(input.number() % 4096))),
+            9 => drop((layer.take_set_aside(), layer.write_off_absent())),
             _ => drop(layer.publish(now, &vec![0xff; input.pick(&[1, 0, 500, 1000])])),
         }
     }
@@ -70,6 +75,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     config.direction = input.pick(&[Direction::PushPull, Direction::Push, Direction::Pull]);
     (config.packet_bytes, config.max_message_bytes) = (400, 1000);
     (config.backlog, config.retention_bytes) = input.pick(&[(8192, 1 << 20), (2, 2000)]);
+    let tombstone_time = input.pick(&[None, Some(Duration::from_secs(2))]);
+    config.tombstone_time = tombstone_time.filter(|_| config.strategy != Strategy::Rumors);
     let node = |address| {
         let (layer, writer) = (start(&config, address, 0, Time::ZERO), Writer::new(address, 1));
         (address, Node { layer, writer, config: config.clone(), reading: true })

@@ -24,7 +24,8 @@ impl<A: Address, V: State> Gossip<A, V> {
     /// the next update starts from the default value.
     ///
     /// # Errors
-    /// This node or a known member has not opted in, or an update of `key` would be refused.
+    /// This node or a known member has not opted in, the node has only just started, or an update of
+    /// `key` would be refused.
     pub fn delete(&mut self, key: &str) -> Result<(), DeleteError> {
         let dating = self.check_deletion(key)?;
         self.store.change_fate(key, |fate| fate.delete(dating));
@@ -122,6 +123,9 @@ impl<A: Address, V: State> Gossip<A, V> {
 
     fn check_deletion(&self, key: &str) -> Result<Dating, DeleteError> {
         let collector = self.collector.as_ref().ok_or(DeleteError::NotOptedIn)?;
+        if !self.has_looked_around {
+            return Err(DeleteError::Starting);
+        }
         let outsiders = &collector.census().outsiders;
         if !outsiders.is_empty() {
             return Err(DeleteError::Members(outsiders.iter().cloned().collect()));

@@ -55,6 +55,9 @@ pub struct Gossip<A, V = NoState> {
     next_repair: Time,
     /// Whether the last round found no peer.
     was_alone: bool,
+    started: Time,
+    /// Whether it has run for a repair period, in which the members that it can reach become known.
+    has_looked_around: bool,
 }
 
 #[derive(Debug)]
@@ -148,6 +151,8 @@ impl<A: Address, V: State> Gossip<A, V> {
             next_round: now + config.period,
             next_repair: now + config.repair_period,
             was_alone: false,
+            started: now,
+            has_looked_around: false,
             config,
         })
     }
@@ -384,6 +389,7 @@ impl<A: Address, V: State> Protocol for Gossip<A, V> {
         if let Some((swim, mut cx)) = self.membership(now) {
             swim.handle_timeout(&mut cx);
         }
+        self.has_looked_around = now.since(self.started) >= self.config.repair_period;
         self.take_census();
         self.expire_due(now);
         if self.next_round <= now {

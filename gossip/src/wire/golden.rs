@@ -1,5 +1,5 @@
-//! The wire format, pinned. Each line of `golden.txt` and `catch_up.txt` is one kind of item: its bytes, and their
-//! meaning.
+//! The wire format, pinned. Each line of `golden.txt`, `catch_up.txt` and `deletion.txt` is one kind
+//! of item: its bytes, and their meaning.
 //!
 //! If a test here fails, the format has changed and needs a new version. The file is then written
 //! anew by the ignored test.
@@ -23,6 +23,7 @@ type Cluster = Sim<Gossip<u32, Counter>>;
 
 const GOLDEN: &str = include_str!("golden.txt");
 const CATCH_UP: &str = include_str!("catch_up.txt");
+const DELETION: &str = include_str!("deletion.txt");
 
 fn meaning(item: &Item<u32>) -> String {
     let content = match item {
@@ -31,16 +32,24 @@ fn meaning(item: &Item<u32>) -> String {
             let entries = page.entries::<Counter>().unwrap();
             entries.iter().map(|(key, value)| json!([key.as_str(), value])).collect()
         }
+        Item::CatchUp(page @ Message::FatedPage(..)) => {
+            let entries = page.entries::<Counter>().unwrap();
+            entries.iter().map(|(_, key, fate, value)| json!([key.as_str(), fate, value])).collect()
+        }
         _ => json!(Greeting::of(item).map(|it| format!("{it:?}"))),
     };
     json!([item, content]).to_string()
 }
 
 fn cluster(size: u32, network: Network) -> Cluster {
+    cluster_with(&Config::default(), size, network)
+}
+
+fn cluster_with(config: &Config, size: u32, network: Network) -> Cluster {
     let mut sim = Sim::new(1, network);
     for at in 0..size {
         let name = format!("n{at}").parse().unwrap();
-        let mut node = Gossip::new(Config::default(), name, at, at.into(), Time::ZERO).unwrap();
+        let mut node = Gossip::new(config.clone(), name, at, at.into(), Time::ZERO).unwrap();
         node.set_seeds(vec![0]);
         sim.add(at, node);
     }
@@ -72,6 +81,80 @@ fn items_of_wire_version_1_keep_their_meaning() {
 fn items_of_catch_up_version_1_keep_their_meaning() {
     assert_eq!(CATCH_UP.lines().count(), 5, "a greeting and four messages");
     keep_their_meaning(CATCH_UP);
+}
+
+#[test]
+fn items_of_deletion_version_1_keep_their_meaning() {
+    assert_eq!(DELETION.lines().count(), 8, "a member, two statuses, four entries and a page");
+    keep_their_meaning(DELETION);
+}
+
+/// Two versions that summed equal tombstones differently would set each other's stores aside.
+#[test]
+fn tombstones_keep_their_sum_and_a_member_its_mark_of_deletion_version_1() {
+    let mut last = json!(null);
+    delete_and_expire(|item| {
+        let item = json!(item);
+        if let Some(run) = item["Swim"]["Member"]["record"]["run"].as_u64() {
+            assert_eq!(run >> 32, 0x6465_6c31);
+        }
+        if item["Status"]["history"].is_object() {
+            last = item["Status"]["history"]["sums"][0].clone();
+        }
+    });
+    assert_eq!(hex::encode(serde_json::from_value::<[u8; 8]>(last).unwrap()), "19e92aa111e01503");
+}
+
+/// Shows `see` the items of two nodes that delete one key, let another expire, and forget both.
+fn delete_and_expire(mut see: impl FnMut(Item<u32>)) -> Cluster {
+    let config = Config { tombstone_time: Some(Duration::from_secs(8)), ..Config::default() };
+    let mut sim = cluster_with(&config, 2, Network::default());
+    (0..3).for_each(|key| count(&mut sim, 0, key));
+    watch(&mut sim, &mut see);
+    sim.with(&0, |node, now| {
+        node.delete("0").unwrap();
+        node.expire(now, "1", Duration::ZERO).unwrap();
+        node.expire(now, "2", Duration::from_secs(3600)).unwrap();
+    });
+    watch(&mut sim, &mut see);
+    sim
+}
+
+#[test]
+#[ignore = "writes the golden file of deletion"]
+fn write_the_golden_file_of_deletion() {
+    let mut lines = BTreeMap::<&str, String>::new();
+    let mut keep = |item: Item<u32>| {
+        let line = format!("{} {}\n", hex::encode(encode(&item)), meaning(&item));
+        let kinds = [
+            "FatedPage",
+            "Unwritten",
+            "Expired",
+            "deadline",
+            "Entry",
+            "\"history\":null",
+            "Status",
+            "\"run\"",
+        ];
+        if let Some(kind) = kinds.into_iter().find(|kind| line.contains(kind)) {
+            // A status is longest with a vote, and a page is shortest where its span ends.
+            let kept = lines.entry(kind).or_insert(line.clone());
+            if (line.len() < kept.len()) != (kind == "Status") {
+                *kept = line;
+            }
+        }
+    };
+    let mut sim = delete_and_expire(&mut keep);
+    sim.with(&0, |node, _| node.delete("2").unwrap());
+    count(&mut sim, 0, 3);
+    watch(&mut sim, &mut keep);
+    sim.partition(&[1]);
+    (4..1100).for_each(|key| count(&mut sim, 0, key));
+    watch(&mut sim, &mut keep);
+    sim.heal();
+    watch(&mut sim, &mut keep);
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/wire/deletion.txt");
+    std::fs::write(path, lines.into_values().collect::<String>()).unwrap();
 }
 
 fn keep_their_meaning(golden: &str) {

@@ -311,7 +311,8 @@ impl<V: State> Node<V> {
 
     /// Deletes `key` everywhere, if every member has a [`tombstone_time`](super::Tuning::tombstone_time).
     /// This beats every update that was made without knowing of it, and the next update starts from
-    /// the default value. It waits, and is flushed, as an [`update`](Self::update) is.
+    /// the default value. It waits, and is flushed, as an [`update`](Self::update) is. It also waits
+    /// out the node's first repair period, in which that learns who the members are.
     ///
     /// ```
     /// use std::time::Duration;
@@ -358,7 +359,7 @@ impl<V: State> Node<V> {
                     inner.updates += 1;
                     Some(Ok(outcome))
                 }
-                Err(DeleteError::Refused(Refused::Full)) => None,
+                Err(DeleteError::Starting | DeleteError::Refused(Refused::Full)) => None,
                 Err(DeleteError::Refused(refused)) => Some(Err(Error::Refused(refused))),
                 Err(error) => Some(Err(Error::Deletion(error))),
             }

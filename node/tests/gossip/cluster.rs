@@ -89,12 +89,17 @@ impl Gossiping for Process {
 
 /// How many datagrams the process that serves `metrics` has dropped for `cause`.
 pub(crate) fn dropped(metrics: SocketAddr, cause: &str) -> u64 {
+    figure(metrics, "dropped_total", &format!("cause=\"{cause}\"")).unwrap_or(0)
+}
+
+/// The value of a metric of gossip that has `label`.
+pub(crate) fn figure(metrics: SocketAddr, name: &str, label: &str) -> Option<u64> {
     let mut stream = wait_for("metrics", || TcpStream::connect(metrics).ok());
     stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
     let mut page = String::new();
     stream.read_to_string(&mut page).unwrap();
-    let label = format!("cause=\"{cause}\"");
-    let mut lines = page.lines().filter(|line| line.starts_with("ordercast_gossip_dropped_total"));
-    let line = lines.find(|line| line.contains(&label));
-    line.map_or(0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
+    let name = format!("ordercast_gossip_{name}{{");
+    let mut lines = page.lines().filter(|line| line.starts_with(&name));
+    let line = lines.find(|line| line.contains(label));
+    line.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
 }

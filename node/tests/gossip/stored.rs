@@ -1,16 +1,17 @@
 //! A data directory of each released format, which every later version must open whole.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, time::Duration};
 
 use ordercast::{
     Name,
-    gossip::{Config, Node, crdt::GCounter},
+    gossip::{Config, Node, Tuning, crdt::GCounter},
 };
 use tempfile::TempDir;
 
 type Counter = GCounter<Name>;
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/gossip-format-1");
+const FIXTURE_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/gossip-format-2");
 const FILE: &str = "gossip.redb";
 
 async fn start(dir: &Path) -> Node<Counter> {
@@ -34,6 +35,41 @@ async fn write_the_fixture() {
     for (key, amount) in [("hits", 3), ("größe", 500)] {
         node.update(key, |it, writer| it.add(writer, amount)).await.unwrap();
     }
+    node.leave().await.unwrap();
+}
+
+async fn start_with_deletion(dir: &Path) -> Node<Counter> {
+    let mut tuning = Tuning::default();
+    tuning.tombstone_time = Some(Duration::from_secs(3600));
+    Config::new("a", "127.0.0.1:0").tuning(tuning).data_dir(dir).start().await.unwrap().0
+}
+
+#[tokio::test]
+async fn the_fixtures_of_both_formats_open_with_a_tombstone_time() {
+    for (fixture, tombstones) in [(FIXTURE, 0), (FIXTURE_2, 2)] {
+        let dir = TempDir::new().unwrap();
+        fs::copy(Path::new(fixture).join(FILE), dir.path().join(FILE)).unwrap();
+        let node = start_with_deletion(dir.path()).await;
+        let values =
+            ["hits", "größe", "deleted", "expired"].map(|key| node.read(key, Counter::value));
+        assert_eq!(
+            (values, node.stats().tombstones),
+            ([Some(3), Some(500), None, None], tombstones)
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "writes the fixture, which is done once for each format"]
+async fn write_the_fixture_of_format_2() {
+    fs::create_dir(FIXTURE_2).expect("an existing fixture is never replaced");
+    let node = start_with_deletion(Path::new(FIXTURE_2)).await;
+    for (key, amount) in [("hits", 3), ("größe", 500), ("deleted", 1), ("expired", 1)] {
+        node.update(key, |it, writer| it.add(writer, amount)).await.unwrap();
+    }
+    node.delete("deleted").await.unwrap();
+    node.expire("hits", Duration::MAX).await.unwrap();
+    node.expire("expired", Duration::ZERO).await.unwrap();
     node.leave().await.unwrap();
 }
 

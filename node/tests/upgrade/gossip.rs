@@ -1,6 +1,6 @@
 //! A gossip cluster is upgraded one node at a time, while the other two count and publish.
 
-use std::process::Command;
+use std::{cell::Cell, process::Command};
 
 use tempfile::TempDir;
 
@@ -47,4 +47,50 @@ fn a_gossip_cluster_is_upgraded_one_node_at_a_time_under_load() {
         wait_until("every message", || other.events("message").len() >= earlier + published);
     }
     nodes.iter_mut().for_each(|node| wait_until("the sum", || total(node) == sum));
+}
+
+#[test]
+#[ignore = "builds the first release"]
+fn deletion_waits_for_the_last_node_of_the_release_and_one_that_returns_brings_no_key_back() {
+    let (directory, seed) = (TempDir::new().unwrap(), free_address());
+    let starts = Cell::new(0);
+    let start = |name: &str, binary: &str| {
+        let address = if name == "a" { seed } else { free_address() };
+        let mut command = Command::new(binary);
+        command.args(format!("gossip --name {name} --listen {address} --seed {seed}").split(' '));
+        command.arg("--data-dir").arg(directory.path().join(name));
+        command.args((binary == BINARY).then_some("--tombstone-seconds=2"));
+        let log = directory.path().join(format!("{}.log", starts.replace(starts.get() + 1)));
+        Process::spawn(name, address, &log, command, |_| {})
+    };
+    let (mut a, mut b) = (start("a", BINARY), start("b", &RELEASE));
+    [&mut a, &mut b].into_iter().for_each(|node| node.tell("add hits 1\n"));
+    [&mut a, &mut b].into_iter().for_each(|node| wait_until("the sum", || total(node) == 2));
+    a.tell("delete hits\n");
+    assert!(a.await_event("error")["message"].as_str().unwrap().ends_with("tombstone time: b"));
+
+    // Until a key is deleted, the release can take the directory back.
+    a.stop();
+    a = start("a", &RELEASE);
+    assert_eq!(total(&mut a), 2);
+    [&mut a, &mut b].into_iter().for_each(Process::stop);
+    a = start("a", BINARY);
+    a.tell("delete hits\n");
+    assert_eq!(total(&mut a), 0);
+
+    b = start("b", &RELEASE);
+    b.tell("add hits 1\npublish still heard\n");
+    assert_eq!(a.await_event("cannot_delete")["name"], "b");
+    a.await_event("message");
+    assert_eq!([total(&mut a), total(&mut b)], [0, 3]);
+    assert!(!b.errors().contains("does not decode"), "{}", b.errors());
+    b.stop();
+    b = start("b", BINARY);
+    wait_until("the key to go", || total(&mut b) == 0);
+    assert_eq!(total(&mut a), 0);
+
+    a.stop();
+    a = start("a", &RELEASE);
+    assert_eq!(a.exit(), Some(1));
+    a.await_complaint("format 2");
 }

@@ -177,6 +177,35 @@ fn a_node_that_hears_its_peers_and_never_gets_the_tombstone_is_set_aside() {
 }
 
 #[test]
+fn a_node_that_hears_its_peers_and_is_not_heard_keeps_its_tombstone_until_they_have_it() {
+    let mut cluster = counted(3, &["doomed"]);
+    cluster
+        .sim
+        .filter(|&from, _, packet| from != 2 || !packet.0.windows(6).any(|it| it == b"doomed"));
+    cluster.delete(0, "other");
+    cluster.delete(2, "doomed");
+    cluster.run(4 * TOMBSTONE_TIME);
+    assert!(cluster.read(0, "doomed") == Some(3) && cluster.all_see_all_alive());
+    cluster.sim.filter(|_, _, _| true);
+    cluster.stays_deleted("doomed", &[2]);
+    assert!(cluster.set_aside().iter().all(|&at| at == 2));
+}
+
+#[test]
+fn newcomers_that_meet_each_other_first_still_join_the_history_of_their_cluster() {
+    let mut cluster = counted(2, &["doomed"]);
+    cluster.delete(0, "doomed");
+    cluster.forget(&[0]);
+    (2..4).for_each(|at| cluster.start(at, name(at), vec![0, 1, 2, 3]));
+    (2..4).for_each(|at| cluster.count(at, "joined", 1));
+    cluster.sim.partition(&[2, 3]);
+    cluster.run(seconds(1) / 2);
+    cluster.sim.heal();
+    cluster.run(seconds(10));
+    assert!(cluster.all_read("joined", 2) && cluster.set_aside().is_empty());
+}
+
+#[test]
 fn a_packet_that_is_older_than_a_forgotten_deletion_is_not_merged() {
     let mut cluster = counted(3, &["key"]);
     cluster.sim.hold(&1, &0);
@@ -233,6 +262,7 @@ fn members_that_have_left_are_no_majority_when_they_return() {
     let disks = [1, 2].map(|at| (at, Disk::of(&mut cluster, at)));
     cluster.sim.partition(&[0]);
     disks.iter().for_each(|(at, disk)| disk.start(&mut cluster, *at));
+    cluster.run(seconds(2));
     cluster.delete(0, "other");
     cluster.delete(1, "key");
     cluster.run(3 * TOMBSTONE_TIME);
@@ -245,6 +275,7 @@ fn a_node_that_ran_alone_before_it_first_met_a_cluster_prevails_over_nobody() {
         let mut cluster = counted(2, &["doomed", "kept"]);
         cluster.start(2, name(2), vec![]);
         cluster.count(2, "kept", 1);
+        cluster.run(seconds(2));
         cluster.delete(2, "private");
         cluster.run(5 * TOMBSTONE_TIME);
         assert_eq!(cluster.node(2).stats().tombstones, 0);

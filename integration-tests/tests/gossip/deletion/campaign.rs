@@ -11,7 +11,7 @@ use std::{
 };
 
 use ordercast_crdt::GSet;
-use ordercast_gossip::{Direction, Strategy};
+use ordercast_gossip::{DeleteError, Direction, Strategy};
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use rand_chacha::ChaCha8Rng;
 
@@ -68,6 +68,10 @@ fn updates(value: Option<&GSet<Update>>) -> Updates {
     value.into_iter().flat_map(GSet::elements).copied().collect()
 }
 
+fn once_started<T>(outcome: Result<T, DeleteError>) -> Option<T> {
+    outcome.inspect_err(|error| assert_eq!(*error, DeleteError::Starting)).ok()
+}
+
 impl Run {
     fn observe(&mut self, at: u32) {
         let (seed, witness) = (self.seed, &mut self.witnesses[at as usize]);
@@ -83,7 +87,7 @@ impl Run {
                 assert!(now.is_disjoint(&witness.gone), "seed {seed}: {key} came back at {at}");
                 let before =
                     witness.mirror.insert(key.to_string(), now.clone()).unwrap_or_default();
-                // An expiry may be overruled, and a second deletion may hide that the first is unknown.
+                // What went by an expiry returns if that was overruled.
                 if self.keys[&*key].expiries == 0 {
                     witness
                         .gone
@@ -115,15 +119,19 @@ impl Run {
     fn delete(&mut self, at: u32, key: String) {
         let had = self.cluster.sim.with(&at, |node, _| {
             let had = updates(node.get(&key));
-            node.delete(&key).unwrap();
-            had
+            once_started(node.delete(&key)).map(|()| had)
         });
+        let had = had.flatten();
         self.deleted.extend(had.iter().flatten());
         self.keys.entry(key).or_default().deletions.extend(had.map(|had| (at, had)));
     }
 
     fn expire(&mut self, at: u32, key: String, after: Duration) {
-        let is_set = self.cluster.sim.with(&at, |node, now| node.expire(now, &key, after).unwrap());
+        let is_set = self
+            .cluster
+            .sim
+            .with(&at, |node, now| once_started(node.expire(now, &key, after)))
+            .flatten();
         self.keys.entry(key).or_default().expiries += usize::from(is_set == Some(true));
     }
 

@@ -52,6 +52,7 @@ fn an_update_is_not_spread_into_the_life_after_its_deletion() {
 /// `write` makes the update with this number. An earlier number must beat a later one, or show in it.
 fn starts_afresh<V: State + PartialEq + Debug>(write: impl Fn(&mut V, &mut Writer<u32>, u64) -> V) {
     let mut cluster = Cluster::<V>::formed(3, opted_in(), lan(0.1), 1);
+    cluster.run(seconds(2));
     for (number, waits) in [(9, false), (8, false), (7, true), (6, false)] {
         let mut expected = V::default();
         write(&mut expected, &mut Writer::new(0, 1), number);
@@ -92,6 +93,7 @@ fn a_deleted_key_of_each_type_starts_afresh_with_or_without_its_tombstone() {
 fn steady_deletions_keep_few_tombstones_and_cost_no_node_its_store_while_others_join() {
     let mut cluster: Cluster = Cluster::formed(5, opted_in(), lan(0.2), 1);
     let mut size = 5;
+    cluster.run(seconds(2));
     for step in 0..1500u32 {
         if step % 200 == 199 {
             // Two start together, and write before they have met anyone.

@@ -2,6 +2,7 @@
 
 mod absence;
 mod campaign;
+mod damage;
 mod disk;
 mod expiry;
 mod keys;
@@ -27,6 +28,7 @@ fn counted(size: u32, keys: &[&str]) -> Cluster {
     }
     cluster
         .until(seconds(20), "all count", |it| keys.iter().all(|key| it.all_read(key, size.into())));
+    cluster.run(seconds(1));
     cluster
 }
 

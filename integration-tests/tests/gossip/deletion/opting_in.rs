@@ -23,6 +23,7 @@ fn deletion_is_refused_until_the_last_member_has_opted_in_and_no_count_is_lost_m
         // Each restarts with an empty store, and counts at once.
         cluster.start(at, name(at), vec![0, 1, 2]);
         cluster.count(at, &at.to_string(), 1);
+        assert_eq!(refusal(&mut cluster, at), Some(DeleteError::Starting));
         cluster.until(seconds(20), "all agree", |it| {
             it.all_read("key", 1) && it.all_read(&at.to_string(), 1) && it.all_see_all_alive()
         });
@@ -42,6 +43,11 @@ fn a_member_without_the_opt_in_that_turns_up_later_brings_no_key_back_and_stops_
     cluster.delete(0, "doomed");
     cluster.run(seconds(3));
     cluster.forget(&[0, 1, 2]);
+    // Version 0.1.0 would refuse a packet that starts with a status, or with the rumor of an entry.
+    cluster.sim.filter(|_, &to, packet| {
+        assert!(to != 3 || !matches!(packet.0[1..], [10, ..] | [1, 1, _, _, 2, ..]), "{packet:?}");
+        true
+    });
     cluster.config = Config::default();
     cluster.start(3, name(3), vec![0]);
     cluster.with(3, |node, _| node.restore("doomed", old));
@@ -64,6 +70,7 @@ fn a_member_without_the_opt_in_that_turns_up_later_brings_no_key_back_and_stops_
     cluster.until(seconds(10), "it has left", |it| it.all_see(3, Health::Left));
     assert_eq!(refusal(&mut cluster, 1), None);
 
+    cluster.sim.filter(|_, _, _| true);
     cluster.config = opted_in();
     Disk::of(&mut cluster, 3).start(&mut cluster, 3);
     cluster.stays_deleted("doomed", &[0, 1, 2]);

@@ -79,7 +79,7 @@ impl<A: Address> Fetcher<A> {
         if self.is_active(now, config) || now < self.rests_until {
             return;
         }
-        let window = Window::new(config.probe_period / 10);
+        let window = Window::new(config);
         match &mut self.transfer {
             None if sample.is_far_ahead_of(store) => {
                 self.transfer = Some(Transfer {

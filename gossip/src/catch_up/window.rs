@@ -4,8 +4,13 @@
 //! overflows. So probes that share a slow link with a catch-up still arrive in time. Loss shrinks it
 //! too, but only outweighs growth above two requests in five: gossip is meant for lossy networks,
 //! where halving at each loss would leave a fetcher with no window at all.
+//!
+//! Heavier loss would still leave two pages for each round trip, and a distant link nearly idle. So
+//! loss alone never slows a fetcher below a share of the budget. Anti-entropy would use all of it.
 
 use std::time::Duration;
+
+use crate::Config;
 
 const MIN_PAGES: f64 = 2.0;
 pub(super) const MAX_PAGES: u32 = 256;
@@ -13,6 +18,8 @@ pub(super) const MAX_PAGES: u32 = 256;
 const STEP: f64 = 0.5;
 /// What each request with no answer takes from it.
 const LOSS_STEP: f64 = 0.75;
+/// The share of the budget that a fetcher may ask for at any loss.
+const LOSSY_SHARE: f64 = 0.125;
 /// Added to each timeout, since the shortest round trips vary the most.
 const TIMER_SLACK: Duration = Duration::from_millis(10);
 
@@ -21,14 +28,18 @@ pub(super) struct Window {
     pages: f64,
     /// The queueing delay that a catch-up may cause.
     target: Duration,
+    /// The pages in a second that loss leaves it.
+    lossy_rate: f64,
     shortest: Duration,
     /// The last few round trips.
     recent: [Duration; 4],
 }
 
 impl Window {
-    pub(super) fn new(target: Duration) -> Self {
-        Self { pages: MIN_PAGES, target, shortest: Duration::MAX, recent: [target; 4] }
+    pub(super) fn new(config: &Config) -> Self {
+        let target = config.probe_period / 10;
+        let lossy_rate = LOSSY_SHARE * config.bytes_per_second as f64 / config.packet_bytes as f64;
+        Self { pages: MIN_PAGES, target, lossy_rate, shortest: Duration::MAX, recent: [target; 4] }
     }
 
     pub(super) fn pages(&self) -> usize {
@@ -50,7 +61,10 @@ impl Window {
     }
 
     pub(super) fn lost(&mut self) {
-        self.resize(-LOSS_STEP);
+        // Until the first answer, the shortest round trip is endless, and the window is at its least.
+        if self.pages > self.lossy_rate * self.shortest.as_secs_f64() {
+            self.resize(-LOSS_STEP);
+        }
     }
 
     fn slowest(&self) -> Duration {

@@ -108,7 +108,12 @@ fn a_slow_link_is_filled_and_delays_no_probe() {
 
 #[test]
 fn a_link_that_drops_its_excess_at_once_is_not_flooded() {
-    let (mut cluster, allowance) = (pair(Config::default(), lan(0.0)), Rc::new(Cell::new(0usize)));
+    let distant = lan(0.0).delay(Duration::from_millis(20)..=Duration::from_millis(22));
+    [lan(0.0), distant].into_iter().for_each(is_not_flooded);
+}
+
+fn is_not_flooded(network: Network) {
+    let (mut cluster, allowance) = (pair(Config::default(), network), Rc::new(Cell::new(0usize)));
     let left = allowance.clone();
     cluster.sim.filter(move |&from, _, packet| {
         from != 0 || left.get().checked_sub(packet.0.len()).map(|it| left.set(it)).is_some()
@@ -128,6 +133,15 @@ fn neither_loss_nor_jitter_is_taken_for_a_full_link() {
     let distant = lan(0.05).delay(Duration::from_millis(50)..=Duration::from_millis(55));
     for network in [lan(0.2).duplication(0.1), jitter, distant] {
         catch_up(&mut pair(Config::default(), network), 1, seconds(10));
+    }
+}
+
+#[test]
+fn heavy_loss_does_not_leave_a_distant_link_idle() {
+    // Anti-entropy alone takes 18 and 48 seconds.
+    for (loss, limit) in [(0.2, 14), (0.3, 28)] {
+        let distant = lan(loss).delay(Duration::from_millis(100)..=Duration::from_millis(110));
+        catch_up(&mut pair(Config::default(), distant), 1, seconds(limit));
     }
 }
 

@@ -121,7 +121,7 @@ impl<A: Address> Collector<A> {
 
     /// Whether an earlier version, or a node that has not opted in, could go on from this store.
     pub(crate) fn has_deleted<V>(&self, store: &Store<V>) -> bool {
-        !self.history.is_blank() || store.fates.tombstones() > 0
+        !self.history.provenance().claims_nothing() || store.fates.tombstones() > 0
     }
 
     pub(crate) fn poll_event(&mut self) -> Option<Event<A>> {
@@ -164,9 +164,10 @@ impl<A: Address> Collector<A> {
         self.longest.into_iter().fold(self.tombstone_time, Duration::max)
     }
 
+    /// Empty epochs are settled too, since that is how members who have crashed stop counting.
     fn vote<V>(&self, now: Time, store: &Store<V>) -> Option<Sum> {
         let is_ripe = now.since(self.since) >= self.tombstone_time() / EPOCHS;
-        (is_ripe && self.history.is_complete() && self.has_deleted(store))
+        (is_ripe && self.history.is_complete())
             .then(|| self.history.held(&store.fates, self.history.settled() + 1))
     }
 

@@ -39,10 +39,6 @@ impl History {
         (1..=EPOCHS as usize + 1).contains(&self.sums.len()) && self.horizon < Epoch::MAX / 2
     }
 
-    pub(super) fn is_blank(&self) -> bool {
-        self.settled() == 0
-    }
-
     pub(super) fn is_complete(&self) -> bool {
         self.trusted.is_none()
     }

@@ -102,7 +102,7 @@ fn tombstones_keep_their_sum_and_a_member_its_mark_of_deletion_version_1() {
             last = item["Status"]["history"]["sums"][0].clone();
         }
     });
-    assert_eq!(hex::encode(serde_json::from_value::<[u8; 8]>(last).unwrap()), "19e92aa111e01503");
+    assert_eq!(hex::encode(serde_json::from_value::<[u8; 8]>(last).unwrap()), "133d164f6f36f3a3");
 }
 
 /// Shows `see` the items of two nodes that delete one key, let another expire, and forget both.

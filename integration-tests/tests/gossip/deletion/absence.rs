@@ -238,10 +238,10 @@ fn a_cluster_that_shrinks_step_by_step_or_replaces_its_members_goes_on_forgettin
     let mut cluster = counted(5, &["kept"]);
     for crashed in [&[0, 1][..], &[2]] {
         crashed.iter().for_each(|at| drop(cluster.sim.crash(at)));
-        cluster.delete(4, "key");
         cluster.run(3 * TOMBSTONE_TIME);
-        assert_eq!(cluster.node(4).stats().tombstones, 0);
     }
+    cluster.delete(4, "key");
+    cluster.forget(&[4]);
     for (old, new) in [(3, 5), (4, 6)] {
         cluster.start(new, name(new), vec![old]);
         cluster.run(seconds(4));

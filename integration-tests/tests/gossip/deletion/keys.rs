@@ -116,6 +116,15 @@ fn steady_deletions_keep_few_tombstones_and_cost_no_node_its_store_while_others_
 }
 
 #[test]
+fn a_hundred_nodes_forget_together() {
+    let mut cluster = counted(100, &[]);
+    (0..100).for_each(|at| cluster.delete(at, &at.to_string()));
+    let took = cluster.forget(&Vec::from_iter(0..100));
+    println!("100 nodes forgot their tombstones in {took:?}");
+    assert!(cluster.running().all(|log| log.warnings.is_empty()));
+}
+
+#[test]
 fn the_memory_of_deleted_keys_is_given_back() {
     const KEYS: u32 = 20_000;
     let mut cluster = counted(2, &["kept"]);

@@ -33,6 +33,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! Keys are kept for ever, unless [`Config::tombstone_time`] lets them be [deleted](Gossip::delete)
+//! or [expire](Gossip::expire).
+//!
 //! Drive it through [`Protocol`](ordercast_protocol::Protocol) over any datagram transport, or use
 //! the UDP node in the `ordercast` crate. Gossip gives no order and elects nobody: never let its
 //! member list decide who may order or write.

@@ -26,59 +26,78 @@ impl Slot {
     }
 }
 
+/// A set of slots, at one bit each.
+#[derive(Debug, Default)]
+pub(crate) struct SlotSet(Vec<u64>);
+
+impl SlotSet {
+    pub(crate) fn contains(&self, slot: Slot) -> bool {
+        let (word, bit) = slot.word_and_bit();
+        self.0.get(word).is_some_and(|word| word & bit != 0)
+    }
+
+    pub(crate) fn insert(&mut self, slot: Slot) {
+        let (word, bit) = slot.word_and_bit();
+        self.0.resize(self.0.len().max(word + 1), 0);
+        self.0[word] |= bit;
+    }
+
+    fn remove(&mut self, slot: Slot) -> bool {
+        let (was_there, (word, bit)) = (self.contains(slot), slot.word_and_bit());
+        if was_there {
+            self.0[word] &= !bit;
+        }
+        was_there
+    }
+
+    /// Follows a table that has moved its `last` entry into `slot`.
+    pub(crate) fn swap_remove(&mut self, slot: Slot, last: Slot) {
+        self.remove(slot);
+        if self.remove(last) {
+            self.insert(slot);
+        }
+    }
+}
+
 /// A queue that holds each slot at most once.
 #[derive(Debug, Default)]
 pub(crate) struct Marks {
     queue: VecDeque<Slot>,
-    words: Vec<u64>,
+    marked: SlotSet,
 }
 
 impl Marks {
     pub(crate) fn contains(&self, slot: Slot) -> bool {
-        let (word, bit) = slot.word_and_bit();
-        self.words.get(word).is_some_and(|word| word & bit != 0)
+        self.marked.contains(slot)
     }
 
     pub(crate) fn insert(&mut self, slot: Slot) {
         if !self.contains(slot) {
-            let (word, bit) = slot.word_and_bit();
-            self.words.resize(self.words.len().max(word + 1), 0);
-            self.words[word] |= bit;
+            self.marked.insert(slot);
             self.queue.push_back(slot);
         }
     }
 
     pub(crate) fn pop(&mut self) -> Option<Slot> {
         let slot = self.queue.pop_front()?;
-        self.unmark(slot);
+        self.marked.remove(slot);
         if self.queue.is_empty() {
             self.queue.shrink_to(SPARE);
         }
         Some(slot)
     }
 
-    /// Follows a table that has moved its `last` entry into `slot`. A [`shrink`](Self::shrink) must
-    /// come before the next `pop`.
+    /// As [`SlotSet::swap_remove`]. A [`shrink`](Self::shrink) must come before the next `pop`.
     pub(crate) fn swap_remove(&mut self, slot: Slot, last: Slot) {
-        self.unmark(slot);
-        if self.unmark(last) {
+        self.marked.remove(slot);
+        if self.marked.remove(last) {
             self.insert(slot);
         }
     }
 
     /// Drops what removals have left in the queue, and gives its room back.
     pub(crate) fn shrink(&mut self) {
-        let queue = std::mem::take(&mut self.queue);
-        let marked = Vec::from_iter(queue.into_iter().filter(|&slot| self.unmark(slot)));
-        self.words = Vec::new();
-        marked.into_iter().for_each(|slot| self.insert(slot));
-    }
-
-    fn unmark(&mut self, slot: Slot) -> bool {
-        let (was_marked, (word, bit)) = (self.contains(slot), slot.word_and_bit());
-        if was_marked {
-            self.words[word] &= !bit;
-        }
-        was_marked
+        let Self { queue, marked } = std::mem::take(self);
+        queue.into_iter().filter(|&slot| marked.contains(slot)).for_each(|slot| self.insert(slot));
     }
 }

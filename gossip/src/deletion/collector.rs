@@ -119,7 +119,7 @@ impl<A: Address> Collector<A> {
         (self.contact == Contact::Made).then(|| self.history.provenance())
     }
 
-    /// Whether an earlier version, or a node that has not opted in, could go on from this store.
+    /// Whether the store holds or promises any tombstone.
     pub(crate) fn has_deleted<V>(&self, store: &Store<V>) -> bool {
         !self.history.provenance().claims_nothing() || store.fates.tombstones() > 0
     }

@@ -225,7 +225,9 @@ impl<A: Address, V: State> Gossip<A, V> {
     /// that was deleted.
     pub fn restore(&mut self, key: &str, value: V) {
         self.collector.iter_mut().for_each(|it| it.note_restored_value());
-        self.store.restore(key, value);
+        if let Some(slot) = self.store.restore(key, value) {
+            self.store.told.insert(slot);
+        }
     }
 
     /// This replica's value at `key`.
@@ -249,7 +251,7 @@ impl<A: Address, V: State> Gossip<A, V> {
     }
 
     /// The next key whose value has changed since it was last returned. A deletion or an expiry is
-    /// such a change, for as long as its tombstone lasts.
+    /// such a change. A key that has come and been forgotten without being returned is left out.
     pub fn poll_changed(&mut self) -> Option<Arc<str>> {
         self.store.poll_changed()
     }

@@ -146,6 +146,10 @@ impl<V: State> Store<V> {
         self.table.remove(&key);
         let last = Slot::at(self.table.len());
         self.fates.remove(slot, &key, last);
+        if self.changed.contains(slot) && self.told.contains(slot) {
+            self.vanished.iter_mut().for_each(|vanished| vanished.push(key.clone()));
+        }
+        self.told.swap_remove(slot, last);
         self.changed.swap_remove(slot, last);
         self.unsaved.swap_remove(slot, last);
         self.deltas.remove(key.as_str());

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     deletion::{Dating, Fate, Fates, Provenance},
-    marks::{Marks, Slot},
+    marks::{Marks, Slot, SlotSet},
     table::{HIDDEN, Table},
     wire::Content,
 };
@@ -58,6 +58,11 @@ pub(crate) struct Store<V> {
     pub(crate) times_set_aside: u64,
     /// The changes that the application has not been told of.
     changed: Marks,
+    /// The keys that the application has restored or been told of.
+    pub(crate) told: SlotSet,
+    /// Those of them that were forgotten before it heard that they had gone, once it has shown that
+    /// it asks. So this grows only by what the application has taken.
+    vanished: Option<Vec<SmolStr>>,
     /// The changes that storage has not been told of.
     unsaved: Marks,
     /// The forgotten keys that storage has not been told of, once it has shown that it asks.
@@ -85,6 +90,15 @@ fn encode_entry<V: State>(
     postcard::to_allocvec(&content).ok().filter(|body| body.len() <= limit + slack)
 }
 
+/// Starts the list if there is none, and gives its room back once it is empty.
+fn pop_key(keys: &mut Option<Vec<SmolStr>>) -> Option<Arc<str>> {
+    let keys = keys.get_or_insert_default();
+    if keys.is_empty() {
+        keys.shrink_to_fit();
+    }
+    keys.pop().map(|key| key.as_str().into())
+}
+
 impl<V: State> Store<V> {
     pub(crate) fn new() -> Self {
         Self {
@@ -93,6 +107,8 @@ impl<V: State> Store<V> {
             aside: None,
             times_set_aside: 0,
             changed: Marks::default(),
+            told: SlotSet::default(),
+            vanished: None,
             unsaved: Marks::default(),
             removed: None,
             unsendable: BTreeSet::new(),
@@ -156,16 +172,16 @@ impl<V: State> Store<V> {
     }
 
     pub(crate) fn poll_changed(&mut self) -> Option<Arc<str>> {
-        self.changed.pop().map(|slot| self.table.at(slot).key.as_str().into())
+        pop_key(&mut self.vanished).or_else(|| {
+            let slot = self.changed.pop()?;
+            self.told.insert(slot);
+            Some(self.table.at(slot).key.as_str().into())
+        })
     }
 
     pub(crate) fn poll_unsaved(&mut self) -> Option<Arc<str>> {
-        let removed = self.removed.get_or_insert_default();
-        if let Some(key) = removed.pop() {
-            return Some(key.as_str().into());
-        }
-        removed.shrink_to_fit();
-        self.unsaved.pop().map(|slot| self.table.at(slot).key.as_str().into())
+        pop_key(&mut self.removed)
+            .or_else(|| self.unsaved.pop().map(|slot| self.table.at(slot).key.as_str().into()))
     }
 
     /// How many deltas wait for the next round beside that of `key`, and the bytes of all.

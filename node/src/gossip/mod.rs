@@ -21,7 +21,8 @@
 //! ```
 //!
 //! Every key holds one type of value. For several kinds, define a struct of CRDTs that implements
-//! [`crdt::Crdt`] field by field. For none, use [`NoState`].
+//! [`crdt::Crdt`] field by field. For none, use [`NoState`]. Keys are kept for ever, unless
+//! [`Tuning::tombstone_time`] lets them be [deleted](Node::delete) or [expire](Node::expire).
 
 mod config;
 mod datagram;

@@ -40,6 +40,19 @@ fn a_deletion_beats_an_update_that_has_not_seen_it_and_later_updates_add_up() {
 }
 
 #[test]
+fn an_application_that_asks_late_still_hears_that_a_key_it_knew_has_gone() {
+    let mut cluster = counted(2, &["known"]);
+    let changes = |cluster: &mut Cluster| {
+        cluster.with(1, |node, _| Vec::from_iter(std::iter::from_fn(|| node.poll_changed())))
+    };
+    assert_eq!(changes(&mut cluster), ["known".into()]);
+    cluster.count(1, "passing", 1);
+    ["known", "passing"].iter().for_each(|key| cluster.delete(1, key));
+    cluster.forget(&[1]);
+    assert_eq!(changes(&mut cluster), ["known".into()]);
+}
+
+#[test]
 fn an_update_is_not_spread_into_the_life_after_its_deletion() {
     let mut cluster = counted(2, &["key"]);
     cluster.count(0, "key", 100);

@@ -24,6 +24,8 @@ use crate::{
 /// Above the first level, a snapshot starts with this and its level. It is the encoding of
 /// `u64::MAX`, which is no term, so version 0.1 refuses such a snapshot.
 const LEVEL_MARK: [u8; 10] = [0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x01];
+/// With idempotency keys it starts with this, which is `u64::MAX - 1`, and their table ends its head.
+const KEYS_MARK: [u8; 10] = [0xfe, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x01];
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct AppliedState {
@@ -215,19 +217,24 @@ impl AppliedState {
     pub(crate) fn encode(&self) -> Bytes {
         let head = match self.level {
             Level::FIRST => postcard::to_allocvec(self),
-            level => postcard::to_allocvec(&(LEVEL_MARK, level, self, &self.keys)),
+            level if self.keys.size() == 0 => postcard::to_allocvec(&(LEVEL_MARK, level, self)),
+            level => postcard::to_allocvec(&(KEYS_MARK, level, self, &self.keys)),
         };
         head.expect("every sequence has a known length").into()
     }
 
     /// The applied state that `bytes` start with, and the length of its encoding.
     pub(crate) fn decode(bytes: &[u8]) -> Option<(Self, usize)> {
-        let (applied, rest) = match bytes.strip_prefix(&LEVEL_MARK) {
-            Some(rest) => {
+        let (applied, rest) = match bytes.split_first_chunk() {
+            Some((&LEVEL_MARK, rest)) => {
+                let ((level, applied), rest) = postcard::take_from_bytes(rest).ok()?;
+                (Self { level, ..applied }, rest)
+            }
+            Some((&KEYS_MARK, rest)) => {
                 let ((level, applied, keys), rest) = postcard::take_from_bytes(rest).ok()?;
                 (Self { level, keys, ..applied }, rest)
             }
-            None => postcard::take_from_bytes::<Self>(bytes).ok()?,
+            _ => postcard::take_from_bytes::<Self>(bytes).ok()?,
         };
         let counted =
             |stream: &Stream| stream.batches < COUNTER_LIMIT && stream.messages < COUNTER_LIMIT;
@@ -279,7 +286,7 @@ impl Snapshot {
 
     /// Whether `bytes` are the start of a snapshot above the first level.
     pub(crate) fn states_level(bytes: &[u8]) -> bool {
-        bytes.starts_with(&LEVEL_MARK)
+        bytes.starts_with(&LEVEL_MARK) || bytes.starts_with(&KEYS_MARK)
     }
 
     pub(crate) fn applied(&self) -> AppliedState {

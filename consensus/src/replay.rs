@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, ops::RangeInclusive};
 
 use bytes::Bytes;
-use ordercast_protocol::{Delivery, Run};
+use ordercast_protocol::{Delivery, GroupId, Run};
 
 use crate::{
     applied::AppliedState,
@@ -14,6 +14,7 @@ use crate::{
 /// A place in a member's log, apart from its application's. It holds no entry back from compaction.
 #[derive(Debug, Clone)]
 pub struct Replay {
+    group: Option<GroupId>,
     applied: AppliedState,
     after: u64,
     entries: VecDeque<Entry>,
@@ -29,7 +30,7 @@ pub enum Refill {
     Stored(RangeInclusive<u64>),
     /// It has come as far as the member's application.
     CaughtUp,
-    /// The log has been compacted past it.
+    /// The log has been compacted past it, or is now that of another group.
     Overtaken,
 }
 
@@ -38,8 +39,8 @@ impl Replay {
     pub const STEP_BYTES: usize = 1 << 20;
 
     /// Starts from `applied`, and passes over the messages up to `after`.
-    pub(crate) fn new(applied: AppliedState, after: u64) -> Self {
-        Self { applied, after, entries: VecDeque::new() }
+    pub(crate) fn new(group: Option<GroupId>, applied: AppliedState, after: u64) -> Self {
+        Self { group, applied, after, entries: VecDeque::new() }
     }
 
     /// The position that its next message follows.
@@ -64,9 +65,11 @@ impl Replay {
     }
 
     /// `end` is the index that the application has reached.
-    pub(crate) fn refill(&mut self, log: &Log, end: u64) -> Refill {
+    pub(crate) fn refill(&mut self, group: Option<GroupId>, log: &Log, end: u64) -> Refill {
         let last = self.entries.back().map_or(self.applied.at(), |entry| entry.at);
-        if last.index >= end {
+        if group != self.group {
+            return Refill::Overtaken;
+        } else if last.index >= end {
             return Refill::CaughtUp;
         } else if last.index < log.base().index {
             return Refill::Overtaken;

@@ -23,7 +23,7 @@ for member in itertools.cycle(members):
             event = json.loads(line)
             if event["type"] == "snapshot" and event["position"] > state["position"]:
                 sys.exit(f"{member} no longer has the messages after position {state['position']}")
-            if event["type"] == "deliver":
+            if event["type"] == "deliver" and "position" in event:
                 apply(event.get("data", ""))
                 state["position"] = event["position"]
                 # The position is saved with the state, so that no message counts twice or not at all.

@@ -168,13 +168,17 @@ impl Consensus {
         let present = self.application.applied();
         let snapshot = self.snapshots.before(&self.cx.log, position);
         let snapshot = snapshot.filter(|_| position < present.position());
-        Replay::new(snapshot.map_or_else(|| present.clone(), Snapshot::applied), position)
+        Replay::new(
+            self.cx.group,
+            snapshot.map_or_else(|| present.clone(), Snapshot::applied),
+            position,
+        )
     }
 
     /// Gives `replay` its next entries, or says where they are. Only entries that are committed and
     /// durable are ever applied, so it goes no further than this member's application.
     pub fn refill(&self, replay: &mut Replay) -> Refill {
-        replay.refill(&self.cx.log, self.application.applied().at().index)
+        replay.refill(self.cx.group, &self.cx.log, self.application.applied().at().index)
     }
 
     fn assemble(

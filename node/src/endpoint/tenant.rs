@@ -82,6 +82,11 @@ impl Operator {
         self.connection.wire
     }
 
+    /// Whether it could be the member called `name`.
+    pub(crate) fn may_be(&self, name: &Name) -> bool {
+        self.connection.proof.allows(name).is_ok()
+    }
+
     /// Gives a reply that data will follow.
     pub(crate) async fn upload(self, reply: Bytes) -> std::io::Result<Upload> {
         Upload::begin(self.connection, reply).await

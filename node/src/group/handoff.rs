@@ -440,7 +440,10 @@ impl Handoff {
         let mut state = self.lock();
         state.backlog = backlog;
         // An application that waits has handled all before these, so it need not be woken for them.
-        while state.receiver.is_some() && events.pop_front_if(Arrival::is_barrier).is_some() {
+        while state.receiver.is_some()
+            && !state.abandoned
+            && events.pop_front_if(Arrival::is_barrier).is_some()
+        {
             state.passed_barriers += 1;
         }
         state.answer_barriers();

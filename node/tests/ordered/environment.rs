@@ -37,6 +37,20 @@ fn variables_set_flags_of_every_kind_and_a_flag_overrides_its_variable() {
 }
 
 #[test]
+fn a_variable_is_checked_like_its_flag_and_yields_to_an_argument_that_excludes_it() {
+    for (words, variable, value, status, text) in [
+        ("node --listen 127.0.0.1:0", "ORDERCAST_TLS_CA", "file\r", 2, "--tls-cert"),
+        ("inspect", "ORDERCAST_DATA_DIR", "/no/directory\r", 1, "/no/directory:"),
+        ("inspect /no/backup", "ORDERCAST_DATA_DIR", "directory", 1, "/no/backup"),
+    ] {
+        let output =
+            Command::new(binary()).args(words.split(' ')).env(variable, value).output().unwrap();
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(status) && errors.contains(text), "{words}: {errors}");
+    }
+}
+
+#[test]
 fn the_name_is_the_hosts_unless_one_is_given() {
     let mut member = node(&Group::new("", ""), &["--listen", "127.0.0.1:0"], &[]);
     assert_eq!(member.await_event("view")["self"], ordercast::host_name().unwrap().as_str());

@@ -24,6 +24,13 @@ pub struct Question {
     pub(super) void: Vec<Attempt>,
 }
 
+impl Question {
+    /// The member to which it asks for a pledge, and from which alone it may come.
+    pub fn pledgee(&self) -> Option<&Name> {
+        self.attempt.as_ref().map(|attempt| &attempt.name)
+    }
+}
+
 /// How a member stands, after it has taken a [`Question`].
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Answer {

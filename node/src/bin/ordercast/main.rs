@@ -24,7 +24,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-use crate::common::{Failure, Outcome, with_variables};
+use crate::common::{Failure, Outcome, environment};
 
 /// Ordered group messaging: run members, inspect them, and check what they delivered.
 #[derive(Debug, Parser)]
@@ -109,7 +109,7 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    let matches = with_variables(Cli::command()).get_matches();
+    let matches = environment::matches(Cli::command());
     let Cli { command, log } = Cli::from_arg_matches(&matches).unwrap_or_else(|it| it.exit());
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)

@@ -40,6 +40,11 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
                 return self.request_appointment(transport, (member, office), asker);
             }
             Ok(Request::Init(expected)) => return self.serve_init(transport, operator, expected),
+            Ok(Request::Pledge(question))
+                if question.pledgee().is_some_and(|it| !operator.may_be(it)) =>
+            {
+                Reply::NoPledge("this side's certificate does not have the name that asks".into())
+            }
             Ok(Request::Pledge(question)) => return self.serve_question(operator, question),
             Err(_) => Reply::Unsupported,
         };

@@ -2,7 +2,7 @@
 
 pub(crate) mod cluster;
 mod credentials;
-mod environment;
+pub(crate) mod environment;
 pub(crate) mod exporter;
 mod failure;
 mod flags;
@@ -12,7 +12,6 @@ mod progress;
 mod signals;
 
 pub(crate) use credentials::{CredentialFlags, RemoteFlags, TlsFlags};
-pub(crate) use environment::with_variables;
 pub(crate) use failure::{Failure, Outcome};
 pub(crate) use flags::{MemberFlags, resolve};
 pub(crate) use input::{Line, Lines};

@@ -8,6 +8,7 @@ use std::{
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use ordercast::Tls;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{self, AsyncRead, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -102,7 +103,11 @@ async fn secure(
     service: Arc<Service>,
     connection: Arc<Connection>,
 ) {
-    let tuned = socket2::SockRef::from(&socket).set_send_buffer_size(limits::SOCKET_BYTES);
+    let (options, keepalive) =
+        (SockRef::from(&socket), TcpKeepalive::new().with_time(limits::KEEPALIVE));
+    let tuned = options
+        .set_send_buffer_size(limits::SOCKET_BYTES)
+        .and(options.set_tcp_keepalive(&keepalive));
     if let Err(cause) = tuned.and_then(|()| socket.set_nodelay(true)) {
         return tracing::debug!("an HTTP connection failed: {cause}");
     }

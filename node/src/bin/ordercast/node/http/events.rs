@@ -10,7 +10,7 @@ use hyper::header::{ACCEPT, CACHE_CONTROL, HeaderName};
 use ordercast::{Bytes, HistoryError, Order};
 use tokio::{
     sync::{OwnedSemaphorePermit, watch},
-    time::timeout,
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
@@ -150,18 +150,21 @@ impl Stream {
                 }
                 Err(position) => position,
             };
-            let before = self.framer.position;
-            if self.service.order == Order::Consensus {
-                self.send_history().await?;
-            }
-            if self.framer.position == before {
+            if self.service.order != Order::Consensus {
                 self.send(&Record::Snapshot { position: Some(feed_start) }).await?;
                 self.flush().await?;
+                continue;
+            }
+            let before = self.framer.position;
+            self.send_history().await?;
+            // A member that resumes after a position may have yet to catch up to that.
+            if self.framer.position == before {
+                sleep(limits::LOG_POLL).await;
             }
         }
     }
 
-    /// Reads the log until the feed can take over, or the log has no more.
+    /// Reads the log until the feed can take over, the log has no more, or it is another's turn.
     async fn send_history(&mut self) -> Result<(), End> {
         let service = self.service.clone();
         let _turn = service.histories.acquire().await;
@@ -170,13 +173,19 @@ impl Stream {
             self.send(&Record::Snapshot { position: Some(history.position()) }).await?;
             self.flush().await?;
         }
+        let mut turn_end = None;
         while self.feed.borrow().find(self.framer.position).is_err() {
             let batch = history.next_batch().await.map_err(end)?;
+            // Finding the first message can take a turn's time by itself.
+            let turn_end = *turn_end.get_or_insert_with(|| Instant::now() + limits::TURN);
             if batch.is_empty() {
                 break;
             }
             for delivery in batch {
                 self.send(&Record::of_delivery(&delivery)).await?;
+                if service.histories.available_permits() == 0 && Instant::now() > turn_end {
+                    return self.flush().await;
+                }
             }
             self.flush().await?;
         }

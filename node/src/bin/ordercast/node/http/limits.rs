@@ -26,8 +26,11 @@ pub(super) const READY_TIME: Duration = Duration::from_secs(2);
 pub(super) const DELIVERY_TIME: Duration = Duration::from_secs(10);
 
 pub(super) const STREAMS: usize = 256;
-/// So many streams read the log at once. The others wait their turn.
+/// So many streams read the log at once. While so many do, each has a turn of this length.
 pub(super) const HISTORIES: usize = 4;
+pub(super) const TURN: Duration = Duration::from_secs(2);
+/// How often a stream looks at a log that has yet to reach its position.
+pub(super) const LOG_POLL: Duration = Duration::from_millis(200);
 /// The events that are kept for all streams together.
 pub(super) const FEED_BYTES: usize = 32 << 20;
 /// The long events that streams are in the midst of, and can finish even if they are cut off.
@@ -37,7 +40,8 @@ pub(super) const CHUNK_BYTES: usize = 16 << 10;
 /// How long a stream may take nothing while it reads the log, and once it has been cut off.
 pub(super) const STALL: Duration = Duration::from_secs(10);
 pub(super) const LAST_WORD: Duration = Duration::from_secs(60);
-/// Server-sent events have a comment this often, so that proxies keep the connection.
+/// Server-sent events have a comment this often, so that proxies keep the connection. TCP probes a
+/// quiet client after as long, so that one that has vanished gives up its stream.
 pub(super) const KEEPALIVE: Duration = Duration::from_secs(15);
 pub(super) const FAREWELL: Duration = Duration::from_millis(200);
 

@@ -178,17 +178,20 @@ fn a_node_that_hears_its_peers_and_never_gets_the_tombstone_is_set_aside() {
 
 #[test]
 fn a_node_that_hears_its_peers_and_is_not_heard_keeps_its_tombstone_until_they_have_it() {
-    let mut cluster = counted(3, &["doomed"]);
-    cluster
-        .sim
-        .filter(|&from, _, packet| from != 2 || !packet.0.windows(6).any(|it| it == b"doomed"));
-    cluster.delete(0, "other");
-    cluster.delete(2, "doomed");
-    cluster.run(4 * TOMBSTONE_TIME);
-    assert!(cluster.read(0, "doomed") == Some(3) && cluster.all_see_all_alive());
-    cluster.sim.filter(|_, _, _| true);
-    cluster.stays_deleted("doomed", &[2]);
-    assert!(cluster.set_aside().iter().all(|&at| at == 2));
+    for (mute, other) in [(0, 1), (1, 2), (2, 0)] {
+        let mut cluster = counted(3, &["doomed"]);
+        cluster.sim.filter(move |&from, _, packet| {
+            from != mute || !packet.0.windows(6).any(|it| it == b"doomed")
+        });
+        cluster.delete(other, "other");
+        cluster.delete(mute, "doomed");
+        cluster.run(4 * TOMBSTONE_TIME);
+        assert!(cluster.read(other, "doomed") == Some(3) && cluster.all_see_all_alive());
+        assert_eq!(cluster.node(mute).stats().tombstones, 1);
+        cluster.sim.filter(|_, _, _| true);
+        cluster.stays_deleted("doomed", &[mute]);
+        assert!(cluster.set_aside().iter().all(|&at| at == mute));
+    }
 }
 
 #[test]
@@ -211,10 +214,12 @@ fn a_packet_that_is_older_than_a_forgotten_deletion_is_not_merged() {
     cluster.sim.hold(&1, &0);
     cluster.count(1, "key", 1);
     cluster.run(seconds(2));
+    let old = cluster.sim.take(&1, &0);
+    cluster.sim.release_all();
     cluster.delete(2, "key");
     cluster.run(seconds(5));
     cluster.forget(&[0, 1, 2]);
-    cluster.sim.release_all();
+    old.into_iter().for_each(|packet| cluster.sim.deliver(packet));
     cluster.stays_deleted("key", &[0, 1, 2]);
     assert!(cluster.set_aside().is_empty());
 }

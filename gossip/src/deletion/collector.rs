@@ -75,6 +75,8 @@ pub(crate) struct Collector<A> {
     waited: Duration,
     /// When a node that has met no peer first heard of one that has no history either.
     heard_newcomer: Option<Time>,
+    /// After a write-off: for how many more epochs peers may still count those who are gone.
+    written_off: u32,
     is_leaving: bool,
     /// Whether peers should hear of this node before its next repair period.
     has_news: bool,
@@ -97,6 +99,7 @@ impl<A: Address> Collector<A> {
             since: now,
             waited: Duration::ZERO,
             heard_newcomer: None,
+            written_off: 0,
             is_leaving: false,
             has_news: false,
             saved: None,
@@ -138,7 +141,11 @@ impl<A: Address> Collector<A> {
         self.new_outsiders.retain(|name| census.outsiders.contains(name));
         self.new_outsiders.extend(census.outsiders.difference(&self.census.outsiders).cloned());
         self.census = census;
-        // A leaver strikes nobody off. Or two that left together could each return as a majority.
+        self.renew_voters();
+    }
+
+    /// A leaver strikes nobody off. Or two that left together could each return as a majority.
+    fn renew_voters(&mut self) {
         if self.has_quorum() && !self.is_leaving {
             self.voters.renew(&self.census.present, &self.census.left);
         }
@@ -150,13 +157,12 @@ impl<A: Address> Collector<A> {
 
     pub(crate) fn write_off_absent(&mut self) -> Vec<Name> {
         let absent = self.voters.absent(&self.census.present);
-        self.voters = Voters::of(&self.census.present);
+        (self.voters, self.written_off) = (Voters::of(&self.census.present), 2 * EPOCHS);
         absent
     }
 
     pub(crate) fn leave(&mut self) {
         self.is_leaving = true;
-        self.voters.resign();
     }
 
     /// With different settings, the member that was promised the longest absence decides.
@@ -241,6 +247,8 @@ impl<A: Address> Collector<A> {
     fn settle<V>(&mut self, now: Time, store: &Store<V>, epoch: u32) {
         self.history.settle(&store.fates, epoch);
         self.voters.count_absences(&self.census.present);
+        self.renew_voters();
+        self.written_off = self.written_off.saturating_sub(1);
         self.longest = [Duration::ZERO, self.longest[0]];
         self.begin_epoch(now);
     }
@@ -328,6 +336,7 @@ impl<A: Address> Collector<A> {
             self.history.trust(theirs);
         }
         if let Some(vote) = status.vote.filter(|_| settled == self.history.settled())
+            && (status.quorum.is_some() || self.written_off > 0)
             && self.census.present.contains(&status.name)
         {
             self.votes.insert(status.name.clone(), vote);
@@ -354,7 +363,7 @@ impl<A: Address> Collector<A> {
             (false, 0) => Contact::Never,
             (false, _) => Contact::Unknown,
         };
-        (self.history, self.voters) = (history, voters);
+        (self.history, self.voters) = (history, voters.restored());
         Ok(())
     }
 

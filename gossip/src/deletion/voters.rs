@@ -2,8 +2,11 @@
 //! own list.
 //!
 //! The list changes only while a majority of it is present, so a minority cannot outgrow or outwait
-//! the rest. Lists are not agreed, and two sides may yet both count a majority. Their sums then
-//! differ and keep their stores apart, so the cost is a store that is set aside.
+//! the rest. A vote counts only if its sender has a majority of its own list too, so a node that
+//! missed a change cannot use the votes of those that made it.
+//!
+//! Lists are not agreed, and two sides may yet both count a majority. Their sums then differ and
+//! keep their stores apart, until one side is set aside with what it has forgotten.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,14 +20,15 @@ use super::history::EPOCHS;
 pub(crate) struct Voters {
     /// With the epochs that have been settled in each one's absence.
     absences: BTreeMap<Name, u32>,
-    /// Whether this node has left. The others then struck it off, and may be a majority without it.
-    has_resigned: bool,
+    /// Whether the list was restored. The others may have struck this node off when it left, or the
+    /// list may be an old copy. So only all of it together counts, until it is renewed.
+    is_restored: bool,
 }
 
 impl Voters {
     pub(super) fn of<'a>(names: impl IntoIterator<Item = &'a Name>) -> Self {
         let absences = names.into_iter().map(|name| (name.clone(), 0)).collect();
-        Self { absences, has_resigned: false }
+        Self { absences, is_restored: false }
     }
 
     /// Of two exact halves, the one with the first name counts.
@@ -32,7 +36,7 @@ impl Voters {
         let Some(first) = self.absences.keys().next() else { return false };
         let (all, count) =
             (self.absences.len(), self.absences.keys().filter(|it| counts(it)).count());
-        match self.has_resigned {
+        match self.is_restored {
             true => count == all,
             false => 2 * count + usize::from(counts(first)) > all,
         }
@@ -40,7 +44,7 @@ impl Voters {
 
     /// Whether this node must learn from a peer who the voters are.
     pub(super) fn is_unsure(&self) -> bool {
-        self.absences.is_empty() || self.has_resigned
+        self.absences.is_empty() || self.is_restored
     }
 
     pub(super) fn absent(&self, present: &BTreeSet<Name>) -> Vec<Name> {
@@ -51,7 +55,7 @@ impl Voters {
     pub(super) fn renew(&mut self, present: &BTreeSet<Name>, left: &BTreeSet<Name>) {
         self.absences.retain(|name, _| !left.contains(name));
         self.absences.extend(present.iter().map(|name| (name.clone(), 0)));
-        self.has_resigned = false;
+        self.is_restored = false;
     }
 
     /// An epoch was settled. Those who have been away for a tombstone time no longer count.
@@ -62,7 +66,7 @@ impl Voters {
         });
     }
 
-    pub(super) fn resign(&mut self) {
-        self.has_resigned = true;
+    pub(super) fn restored(self) -> Self {
+        Self { is_restored: true, ..self }
     }
 }

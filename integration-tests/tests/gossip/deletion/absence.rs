@@ -147,6 +147,36 @@ fn a_minority_does_not_become_a_majority_by_new_members() {
 }
 
 #[test]
+fn a_node_that_was_struck_off_makes_no_majority_by_its_old_list() {
+    let mut cluster = counted(3, &["here", "there"]);
+    cluster.sim.partition(&[1]);
+    cluster.run(3 * TOMBSTONE_TIME);
+    // Node 2 must find node 0 dead before it finds node 1 alive, or it would admit that again.
+    cluster.sim.partition(&[0]);
+    cluster.until(seconds(60), "0 is dead", |it| it.all_see(0, Health::Dead));
+    cluster.sim.heal();
+    cluster.sim.partition(&[0]);
+    cluster.delete(0, "here");
+    cluster.delete(2, "there");
+    cluster.run(3 * TOMBSTONE_TIME);
+    assert_eq!([0, 1, 2].map(|at| cluster.node(at).stats().tombstones), [0, 1, 1]);
+}
+
+#[test]
+fn one_write_off_lets_all_survivors_forget() {
+    let mut cluster = counted(5, &["key"]);
+    (0..3).for_each(|at| drop(cluster.sim.crash(&at)));
+    cluster.delete(3, "key");
+    cluster.run(3 * TOMBSTONE_TIME);
+    assert_eq!(cluster.total(|it| it.tombstones as u64), 2);
+    assert_eq!(cluster.with(4, |node, _| node.write_off_absent()).len(), 3);
+    for _ in 0..3 {
+        cluster.delete(3, "key");
+        cluster.forget(&[3, 4]);
+    }
+}
+
+#[test]
 fn an_old_deletion_that_returns_spares_what_was_written_since() {
     for waits in [false, true] {
         let mut cluster = counted(3, &["key", "other"]);
@@ -187,7 +217,7 @@ fn a_node_that_hears_its_peers_and_is_not_heard_keeps_its_tombstone_until_they_h
         cluster.delete(mute, "doomed");
         cluster.run(4 * TOMBSTONE_TIME);
         assert!(cluster.read(other, "doomed") == Some(3) && cluster.all_see_all_alive());
-        assert_eq!(cluster.node(mute).stats().tombstones, 1);
+        assert!(cluster.node(mute).fate("doomed").is_some());
         cluster.sim.filter(|_, _, _| true);
         cluster.stays_deleted("doomed", &[mute]);
         assert!(cluster.set_aside().iter().all(|&at| at == mute));

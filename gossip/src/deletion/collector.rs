@@ -8,7 +8,7 @@ use std::{
 use ordercast_protocol::{Name, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Census, History, Provenance, Sum, Voters, history::EPOCHS};
+use super::{Census, Epoch, History, Provenance, Sum, Voters, history::EPOCHS};
 use crate::{
     Config, Event, InvalidSaved, State,
     store::Store,
@@ -17,6 +17,9 @@ use crate::{
 
 /// For how many repair periods newcomers listen for a history before they start one.
 const FOUNDING_PERIODS: u32 = 2;
+
+/// How many times its usual length an epoch may last, while present members do not agree on it.
+const PATIENCE_EPOCHS: u32 = 3;
 
 /// What a node that has opted in tells a few others that have, each repair period.
 #[derive(Debug, Serialize, Deserialize)]
@@ -67,9 +70,9 @@ pub(crate) struct Collector<A> {
     history: History,
     voters: Voters,
     census: Census<A>,
-    /// The latest vote of each peer on the next epoch.
-    votes: BTreeMap<Name, Sum>,
-    /// When the settled epoch last changed.
+    /// The latest vote of each peer on the next epoch, or `None` if it is stuck at an earlier one.
+    votes: BTreeMap<Name, Option<Sum>>,
+    /// When the settled epoch last changed, or a joiner last heard from a complete peer.
     since: Time,
     /// How long tombstones have waited for the next epoch to be settled.
     waited: Duration,
@@ -236,7 +239,12 @@ impl<A: Address> Collector<A> {
 
     fn count_votes<V: State>(&mut self, now: Time, store: &mut Store<V>) {
         let Some(own) = self.vote(now, store) else { return };
-        if self.voters.is_majority(|name| *name == self.me || self.votes.get(name) == Some(&own)) {
+        let agrees = |name: &Name| *name == self.me || self.votes.get(name) == Some(&Some(own));
+        // A member that is present and differs is most likely working through a burst of deletions.
+        let present = self.census.peers.len() + 1;
+        let is_calm = self.votes.keys().all(agrees) && 2 * (self.votes.len() + 1) > present;
+        let is_overdue = now.since(self.since) >= self.tombstone_time() / EPOCHS * PATIENCE_EPOCHS;
+        if (is_calm || is_overdue) && self.voters.is_majority(agrees) {
             let settled = self.history.settled() + 1;
             let horizon = self.history.make_room();
             store.forget(horizon, self.history.dating());
@@ -244,7 +252,7 @@ impl<A: Address> Collector<A> {
         }
     }
 
-    fn settle<V>(&mut self, now: Time, store: &Store<V>, epoch: u32) {
+    fn settle<V>(&mut self, now: Time, store: &Store<V>, epoch: Epoch) {
         self.history.settle(&store.fates, epoch);
         self.voters.count_absences(&self.census.present);
         self.renew_voters();
@@ -328,6 +336,9 @@ impl<A: Address> Collector<A> {
         }
         let (ours, settled) = (self.history.settled(), theirs.settled());
         let is_complete = self.history.is_complete();
+        if !is_complete && settled >= ours && status.held.is_some() {
+            self.since = now;
+        }
         if (settled > ours || (settled == ours && !is_complete))
             && status.held == Some(self.history.held(&store.fates, settled))
         {
@@ -335,13 +346,29 @@ impl<A: Address> Collector<A> {
         } else if settled > ours && !is_complete {
             self.history.trust(theirs);
         }
-        if let Some(vote) = status.vote.filter(|_| settled == self.history.settled())
-            && (status.quorum.is_some() || self.written_off > 0)
-            && self.census.present.contains(&status.name)
-        {
-            self.votes.insert(status.name.clone(), vote);
-            self.count_votes(now, store);
+        self.take_vote(now, store, settled, status);
+    }
+
+    fn take_vote<V: State>(
+        &mut self,
+        now: Time,
+        store: &mut Store<V>,
+        settled: Epoch,
+        status: &Status,
+    ) {
+        let is_voter = status.quorum.is_some() || self.written_off > 0;
+        if !is_voter || !self.census.present.contains(&status.name) {
+            return;
         }
+        // Half an epoch is ample time for a peer to take up the last one, if it can.
+        let is_late = now.since(self.since) >= self.tombstone_time() / (2 * EPOCHS);
+        let is_stuck = is_late && settled < self.history.settled() && status.held.is_some();
+        let vote = status.vote.filter(|_| settled == self.history.settled());
+        match is_stuck || vote.is_some() {
+            true => self.votes.insert(status.name.clone(), vote),
+            false => self.votes.remove(&status.name),
+        };
+        self.count_votes(now, store);
     }
 
     /// The values that a node starts with have been elsewhere, unless a saved history says more.

@@ -68,6 +68,10 @@ pub(crate) struct Provenance {
 }
 
 impl Provenance {
+    pub(crate) fn has_forgotten_as(self, other: Self) -> bool {
+        self.forgotten == other.forgotten
+    }
+
     pub(crate) fn claims_nothing(self) -> bool {
         self == Self::default()
     }

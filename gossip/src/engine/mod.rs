@@ -16,7 +16,7 @@ use crate::{
     Config, Event, InvalidConfig, MAX_METADATA_BYTES, Member, NoState, Packet, Refused, State,
     Stats, UpdateError,
     catch_up::{Donor, Fetcher},
-    deletion::Collector,
+    deletion::{Collector, Provenance},
     fragments::Fragments,
     outbox::Outbox,
     rumors::{Rumors, Source},
@@ -39,6 +39,8 @@ pub struct Gossip<A, V = NoState> {
     store: Store<V>,
     /// Present if the node has opted in to deletion.
     collector: Option<Box<Collector<A>>>,
+    /// What values travelled under in the last round.
+    last_provenance: Provenance,
     /// A moment, and the time of day that it had, in milliseconds.
     calendar: (Time, u64),
     donor: Donor<A>,
@@ -134,6 +136,7 @@ impl<A: Address, V: State> Gossip<A, V> {
         let collector = |time| Box::new(Collector::new(now, name.clone(), time));
         Ok(Self {
             collector: config.tombstone_time.map(collector),
+            last_provenance: Provenance::default(),
             calendar: (Time::ZERO, 0),
             origin: Origin { name, id: RunId(rng.random()) },
             rng,

@@ -15,6 +15,12 @@ impl<A: Address, V: State> Gossip<A, V> {
     pub(super) fn run_round(&mut self, now: Time) {
         self.tend_tombstones(now);
         if let Some(provenance) = self.provenance() {
+            if !std::mem::replace(&mut self.last_provenance, provenance)
+                .has_forgotten_as(provenance)
+            {
+                // No peer takes these any more, and they would hold up the backlog.
+                self.rumors.remove_where(Body::is_state);
+            }
             for delta in self.store.take_deltas(provenance, self.config.max_message_bytes) {
                 let (bytes, body) = (delta.len(), Body::new(delta, Born::at(now)));
                 self.rumors.insert(body.id, body, bytes, Source::Own);

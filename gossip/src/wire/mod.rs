@@ -184,7 +184,12 @@ impl Body {
         Self { id: xxh3_64(&bytes), bytes, born }
     }
 
-    /// Whether it is a [`Content::Entry`], whose tag comes first.
+    /// Whether it is anything but a [`Content::Message`]. The tag of its variant comes first.
+    pub(crate) fn is_state(&self) -> bool {
+        self.bytes.first() != Some(&0)
+    }
+
+    /// Whether it is a [`Content::Entry`].
     pub(crate) fn needs_opt_in(&self) -> bool {
         self.bytes.first() == Some(&2)
     }

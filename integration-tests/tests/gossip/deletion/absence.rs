@@ -200,7 +200,7 @@ fn a_node_that_hears_its_peers_and_never_gets_the_tombstone_is_set_aside() {
     let mut cluster = counted(3, &["doomed", "kept"]);
     cluster.sim.filter(|_, &to, packet| to != 2 || !packet.0.windows(6).any(|it| it == b"doomed"));
     cluster.delete(0, "doomed");
-    cluster.run(TOMBSTONE_TIME);
+    cluster.run(3 * TOMBSTONE_TIME);
     assert!(cluster.all_see_all_alive() && cluster.read(2, "doomed") == Some(3));
     cluster.stays_deleted("doomed", &[0, 1]);
     assert!(cluster.set_aside() == [2] && cluster.all_read("kept", 3));
@@ -221,6 +221,22 @@ fn a_node_that_hears_its_peers_and_is_not_heard_keeps_its_tombstone_until_they_h
         cluster.sim.filter(|_, _, _| true);
         cluster.stays_deleted("doomed", &[mute]);
         assert!(cluster.set_aside().iter().all(|&at| at == mute));
+    }
+}
+
+#[test]
+fn a_member_that_is_present_and_slow_to_get_a_tombstone_costs_nobody_a_store() {
+    for (size, slow) in [(2, 0), (2, 1), (3, 2)] {
+        let mut cluster = counted(size, &["doomed", "other", "kept"]);
+        cluster.sim.filter(move |_, &to, packet| {
+            to != slow || !packet.0.windows(6).any(|it| it == b"doomed")
+        });
+        cluster.delete(slow, "other");
+        cluster.delete((slow + 1) % size, "doomed");
+        cluster.run(5 * TOMBSTONE_TIME / 2);
+        cluster.sim.filter(|_, _, _| true);
+        cluster.stays_deleted("doomed", &[(slow + 1) % size]);
+        assert!(cluster.set_aside().is_empty(), "{slow} of {size}");
     }
 }
 

@@ -61,10 +61,14 @@ impl Cluster {
         self.sim.layers().all(|(_, node)| node.get(key).is_none())
     }
 
-    /// Runs for two tombstone times, during which `key` must not appear at any of `nodes`.
+    /// Runs for two tombstone times, and then until no node has `key`. Meanwhile it must not appear
+    /// at any of `nodes`.
     #[track_caller]
     fn stays_deleted(&mut self, key: &str, nodes: &[u32]) {
-        for _ in 0..400 {
+        for step in 0..800 {
+            if step >= 400 && self.all_lack(key) {
+                break;
+            }
             self.run(TOMBSTONE_TIME / 200);
             assert!(nodes.iter().all(|&at| self.read(at, key).is_none()), "{key} came back");
         }

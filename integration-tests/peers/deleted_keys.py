@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Measures the resident memory of two gossiping processes while their keys are added, deleted and
+"""Measures the resident memory of gossiping processes while their keys are added, deleted and
 forgotten. See docs/performance.md. It needs Linux.
 """
 
 import argparse
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from builds import COMMAND, ROOT, build
@@ -29,21 +30,25 @@ def report(stage: str, nodes: list[Node], **wanted: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keys", type=int, default=1_000_000)
+    parser.add_argument("--peers", type=int, default=0, help="processes beside the writer")
     parser.add_argument("--rounds", type=int, default=2, help="each has keys of its own")
-    parser.add_argument("--tombstone-seconds", default="60")
+    parser.add_argument("--tombstone-seconds", default="30")
     parser.add_argument("--current", type=Path, help="this code's command, if it is already built")
     args = parser.parse_args()
 
     binary, flags = args.current or build(ROOT, COMMAND), ["--tombstone-seconds", args.tombstone_seconds]
-    with start(binary, "writer", flags) as writer, start(binary, "peer", [*flags, "--seed", writer.address]) as peer:
-        print(f"{'MiB':12}{'writer':>9}{'peer':>9}")
-        report("empty", [writer, peer], keys=0)
+    with ExitStack() as stack:
+        writer = stack.enter_context(start(binary, "writer", flags))
+        seeded = [*flags, "--seed", writer.address]
+        nodes = [writer, *(stack.enter_context(start(binary, f"peer-{it}", seeded)) for it in range(args.peers))]
+        print("resident MiB of the writer, and of each peer")
+        report("empty", nodes, keys=0)
         for number in range(args.rounds):
             writer.tell(f"add key-{number}-{key} 1\n" for key in range(args.keys))
-            report("added", [writer, peer], keys=args.keys)
+            report("added", nodes, keys=args.keys)
             writer.tell(f"delete key-{number}-{key}\n" for key in range(args.keys))
-            report("deleted", [writer, peer], keys=0)
-            report("forgotten", [writer, peer], tombstones=0)
+            report("deleted", nodes, keys=0)
+            report("forgotten", nodes, tombstones=0)
 
 
 if __name__ == "__main__":

@@ -173,9 +173,13 @@ impl<A: Address> Collector<A> {
         self.longest.into_iter().fold(self.tombstone_time, Duration::max)
     }
 
+    fn epoch_length(&self) -> Duration {
+        self.tombstone_time() / EPOCHS
+    }
+
     /// Empty epochs are settled too, since that is how members who have crashed stop counting.
     fn vote<V>(&self, now: Time, store: &Store<V>) -> Option<Sum> {
-        let is_ripe = now.since(self.since) >= self.tombstone_time() / EPOCHS;
+        let is_ripe = now.since(self.since) >= self.epoch_length();
         (is_ripe && self.history.is_complete())
             .then(|| self.history.held(&store.fates, self.history.settled() + 1))
     }
@@ -243,7 +247,7 @@ impl<A: Address> Collector<A> {
         // A member that is present and differs is most likely working through a burst of deletions.
         let present = self.census.peers.len() + 1;
         let is_calm = self.votes.keys().all(agrees) && 2 * (self.votes.len() + 1) > present;
-        let is_overdue = now.since(self.since) >= self.tombstone_time() / EPOCHS * PATIENCE_EPOCHS;
+        let is_overdue = now.since(self.since) >= self.epoch_length() * PATIENCE_EPOCHS;
         if (is_calm || is_overdue) && self.voters.is_majority(agrees) {
             let settled = self.history.settled() + 1;
             let horizon = self.history.make_room();
@@ -361,7 +365,7 @@ impl<A: Address> Collector<A> {
             return;
         }
         // Half an epoch is ample time for a peer to take up the last one, if it can.
-        let is_late = now.since(self.since) >= self.tombstone_time() / (2 * EPOCHS);
+        let is_late = now.since(self.since) >= self.epoch_length() / 2;
         let is_stuck = is_late && settled < self.history.settled() && status.held.is_some();
         let vote = status.vote.filter(|_| settled == self.history.settled());
         match is_stuck || vote.is_some() {

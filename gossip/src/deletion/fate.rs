@@ -264,3 +264,23 @@ impl Fate {
         fate
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Two versions that hashed equal tombstones differently would set each other's stores aside.
+    #[test]
+    fn tombstones_keep_their_hashes_of_deletion_version_1() {
+        let dating = |open| Dating { horizon: 0, closed: 0, open, birth: Life::FIRST };
+        let mut fate = Fate::default();
+        fate.delete(dating(2));
+        fate = fate.written(dating(2));
+        fate.set_expiry(1000, 2000);
+        fate.expire(dating(3));
+        assert_eq!(
+            Vec::from_iter(fate.hashes("key")),
+            [(2, Sum(8748488640667383551)), (3, Sum(18327690234534065970))]
+        );
+    }
+}

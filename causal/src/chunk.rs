@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use ordercast_protocol::Payload;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// A batch is sealed before it would pass this size, and a larger message travels in parts of it.
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
@@ -57,8 +57,8 @@ impl Chunk {
 impl Payload for Chunk {
     fn size(&self) -> usize {
         match &self.0 {
-            Content::Batch(Batch(bytes))
-            | Content::KeyedBatch(Batch(bytes))
+            Content::Batch(Batch { bytes, .. })
+            | Content::KeyedBatch(Batch { bytes, .. })
             | Content::Part { bytes, .. }
             | Content::KeyedEnd(bytes) => bytes.len(),
             Content::Mark => 0,
@@ -67,39 +67,45 @@ impl Payload for Chunk {
 }
 
 /// Whole messages, each after its length. Decoding checks that the lengths add up.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "Bytes")]
-pub(crate) struct Batch(Bytes);
+pub(crate) struct Batch {
+    bytes: Bytes,
+    /// Counted once, since the bytes have left the cache by the time that they are delivered.
+    messages: usize,
+}
+
+impl Serialize for Batch {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_newtype_struct("Batch", &self.bytes)
+    }
+}
 
 impl TryFrom<Bytes> for Batch {
     type Error = &'static str;
 
     fn try_from(bytes: Bytes) -> Result<Self, Self::Error> {
-        let mut rest = &bytes[..];
+        let (mut rest, mut messages) = (&bytes[..], 0);
         while !rest.is_empty() {
             let after = rest.try_get_u32_le().ok().and_then(|length| rest.get(length as usize..));
-            rest = after.ok_or("a batch ends inside a message")?;
+            (rest, messages) = (after.ok_or("a batch ends inside a message")?, messages + 1);
         }
-        Ok(Self(bytes))
+        Ok(Self { bytes, messages })
     }
 }
 
 impl Batch {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.bytes.is_empty()
     }
 
     pub(crate) fn messages(&self) -> usize {
-        let (mut rest, mut count) = (&self.0[..], 0);
-        while let Ok(length) = rest.try_get_u32_le() {
-            (rest, count) = (&rest[length as usize..], count + 1);
-        }
-        count
+        self.messages
     }
 
     pub(crate) fn into_bytes(self) -> Bytes {
-        self.0
+        self.bytes
     }
 }
 
@@ -108,8 +114,9 @@ impl Iterator for Batch {
 
     #[inline]
     fn next(&mut self) -> Option<Bytes> {
-        let length = self.0.try_get_u32_le().ok()?;
-        Some(self.0.split_to(length as usize))
+        let length = self.bytes.try_get_u32_le().ok()?;
+        self.messages -= 1;
+        Some(self.bytes.split_to(length as usize))
     }
 }
 
@@ -117,6 +124,7 @@ impl Iterator for Batch {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct OpenBatch {
     buffer: BytesMut,
+    messages: usize,
     /// Earlier buffers, oldest first. One is free again once all its messages have been dropped.
     spent: VecDeque<BytesMut>,
 }
@@ -134,6 +142,7 @@ impl OpenBatch {
         }
         self.buffer.put_u32_le(message.len() as u32);
         self.buffer.put_slice(message);
+        self.messages += 1;
     }
 
     /// Small batches share one buffer, and a full one is moved at most once.
@@ -156,7 +165,8 @@ impl OpenBatch {
     }
 
     pub(crate) fn seal(&mut self) -> Option<Chunk> {
-        let batch = (!self.buffer.is_empty()).then(|| Batch(self.buffer.split().freeze()))?;
-        Some(Chunk(Content::Batch(batch)))
+        let bytes = (!self.buffer.is_empty()).then(|| self.buffer.split().freeze())?;
+        let messages = std::mem::take(&mut self.messages);
+        Some(Chunk(Content::Batch(Batch { bytes, messages })))
     }
 }

@@ -101,7 +101,7 @@ impl Application {
         let entry = entry.or_else(|| cx.log.after(index).next().cloned());
         if entry.is_none() {
             self.fetched.clear();
-            cx.read(Reader::Application, index);
+            cx.read(Reader::Application, index, u64::MAX);
         }
         entry
     }

@@ -97,7 +97,7 @@ impl Config {
     }
 
     /// Sets how many own messages may be undelivered (16,384), and their size (512 KiB). Twice that
-    /// size may be in flight on a link.
+    /// size may be in flight on a link, and six times to a durable voter that is catching up.
     ///
     /// # Errors
     /// Either is zero.

@@ -121,10 +121,13 @@ impl Context {
         }
     }
 
-    /// Asks storage for the entries after `index`.
-    pub(crate) fn read(&mut self, reader: Reader, index: u64) {
+    /// Asks storage for the entries after `index`, for a reader with `room` for so many bytes.
+    pub(crate) fn read(&mut self, reader: Reader, index: u64, room: u64) {
+        // A read waits for the write before it, so it must bring more than a write adds.
+        let piece = self.config.piece_bytes as u64;
+        let bytes = room.clamp(8 * piece, 32 * piece) as usize;
         if let Some(writes) = &mut self.writes {
-            writes.read(reader, index, &self.log, &self.config);
+            writes.read(reader, index, &self.log, bytes);
         }
     }
 

@@ -17,19 +17,23 @@ from builds import COMMAND, ROOT, build, first_release
 # How many times better than the release's each figure is to be.
 TARGETS = {"latency_us": 3, "rate_at_1_kib": 2.5, "writes": 3, "reads": 5, "lone_reads": 5}
 CALLS = "calls-bench"
+# Long enough for either log to be compacted many times, as in a group that has run for a while.
+LASTING_SECONDS = 40
 
 
 def measure(command: Path, calls: Path) -> dict[str, float]:
-    def bench(size: int) -> dict[str, float]:
+    def bench(size: int, seconds: int = 3) -> dict[str, float]:
         flags = ["--json", "--order=consensus", f"--data-dir={tempfile.gettempdir()}", f"--size={size}"]
+        flags.append(f"--seconds={seconds}")
         report: dict[str, float] = json.loads(subprocess.check_output([command, "bench", *flags]))
         return report
 
-    small, large = bench(100), bench(1024)
+    small, new_log, large = bench(100), bench(1024), bench(1024, LASTING_SECONDS)
     figures: dict[str, float] = json.loads(subprocess.check_output([calls]))
     return figures | {
         "latency_us": small["latency_p50_us"],
         "rate_at_100_b": small["deliveries_per_second"],
+        "new_log_1_kib": new_log["deliveries_per_second"],
         "rate_at_1_kib": large["deliveries_per_second"],
     }
 

@@ -17,6 +17,8 @@ use crate::{
     wire::{Ack, Append, Call, Chunk, Outcome, Peer},
 };
 
+const CATCH_UP_WINDOWS: u64 = 3;
+
 #[derive(Debug, Clone)]
 pub(crate) struct Progress {
     peer: Peer,
@@ -315,7 +317,8 @@ impl Progress {
         }
         let on_disk = cx.log.base().index..cx.log.uncached().index;
         if self.may_send(cx) && on_disk.contains(&self.sent.index) {
-            cx.read(Reader::Follower(self.peer.key), self.sent.index);
+            let room = self.window(cx) - self.sent.bytes_since(self.acked);
+            cx.read(Reader::Follower(self.peer.key), self.sent.index, room);
         }
     }
 
@@ -358,6 +361,13 @@ impl Progress {
         (self.room || self.sent.index < self.urgent)
             && (!self.is_observer || self.sent.index < cx.deliverable())
             && !self.blank
-            && self.sent.bytes_since(self.acked) < cx.config.window()
+            && self.sent.bytes_since(self.acked) < self.window(cx)
+    }
+
+    /// A durable member takes about one window for each sync. With no more than those that set the
+    /// group's pace, a voter that has fallen behind them would never gain on them.
+    fn window(&self, cx: &Context) -> u64 {
+        let is_behind = cx.is_durable() && !self.is_observer && self.sent.index < cx.deliverable();
+        cx.config.window().saturating_mul(if is_behind { CATCH_UP_WINDOWS } else { 1 })
     }
 }

@@ -135,10 +135,10 @@ impl PendingWrites {
     }
 
     /// Asks for the entries after `index`, which are not in memory, unless `reader` has asked.
-    pub(crate) fn read(&mut self, reader: Reader, index: u64, log: &Log, config: &Config) {
+    pub(crate) fn read(&mut self, reader: Reader, index: u64, log: &Log, bytes: usize) {
         let is_same = |asked: &Asked| matches!(asked, Asked::Read(other) if *other == reader);
         if !self.unanswered.iter().any(is_same) && self.reads.iter().all(|read| read.0 != reader) {
-            let (indices, bytes) = (index + 1..=log.uncached().index, config.piece_bytes * 8);
+            let indices = index + 1..=log.uncached().index;
             self.reads.push_back((reader, Request::Read { indices, bytes }));
         }
     }

@@ -147,6 +147,31 @@ fn a_follower_catches_up_from_the_leaders_disk() {
 }
 
 #[test]
+fn a_durable_voter_that_is_behind_gains_on_a_saturated_group() {
+    let config = Config::default().buffer(1_000, 5_000).unwrap().piece_bytes(1_000).unwrap();
+    let mut cluster = Cluster::on_disk("abc", config.cache_bytes(1_000));
+    cluster.sim.set_network(Network::default().delay(5 * MS..=5 * MS));
+    let c = cluster.kill('c');
+    let saturate = |cluster: &mut Cluster, span: u32| {
+        for _ in 0..span {
+            for member in "ab".chars() {
+                let message = Bytes::from(vec![7; 900]);
+                cluster
+                    .with(member, |node, _| while node.layer.broadcast(message.clone()).is_ok() {});
+            }
+            cluster.run(MS);
+        }
+    };
+    saturate(&mut cluster, 2_000);
+    let missed = cluster.node('a').state.len();
+    cluster.boot(c.me, c.storage);
+    saturate(&mut cluster, 1_500);
+    let [a, c] = ['a', 'c'].map(|member| cluster.node(member).state.len());
+    assert!(missed > 1_000 && a > missed * 3 / 2, "the group sent {missed}, and then {a}");
+    assert!(a - c < 50, "c has {c} of {a}");
+}
+
+#[test]
 fn batches_of_tiny_messages_travel_in_few_packets() {
     for count in [255, 256, 65_536] {
         let mut cluster =

@@ -48,6 +48,12 @@ impl Pace {
         has_ticked
     }
 
+    /// Whether [`has_ticked`](Self::has_ticked) would say no.
+    #[inline]
+    pub(crate) fn is_up_to_date(&self) -> bool {
+        TICKS.load(Relaxed) == self.seen.load(Relaxed)
+    }
+
     #[cold]
     fn ask_for_next(&self, ticks: u32) {
         self.seen.store(ticks, Relaxed);

@@ -180,8 +180,11 @@ impl<T> Sender<T> {
         }
         consume_budget().await;
         let mut ticket = None;
-        if let Some(outcome) = self.handoff.offer(&mut ticket, &encode, &mut accepted) {
-            return outcome;
+        match self.handoff.offer(&mut ticket, &encode, &mut accepted) {
+            // Passing the outcome on whole would copy all the room that an error takes.
+            Some(Ok(())) => return Ok(()),
+            Some(refusal) => return refusal,
+            None => {}
         }
         loop {
             // This hears of all room made from here on, though it has not been polled.

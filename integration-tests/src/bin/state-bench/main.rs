@@ -1,5 +1,6 @@
 //! Measures replicas of a large map, each in a process of its own, which is this program again.
 
+mod freezes;
 mod machines;
 mod member;
 #[path = "../../../../node/examples/stored_map/map.rs"]
@@ -18,7 +19,7 @@ use std::{
 use clap::{Parser, ValueEnum};
 use ordercast::Order;
 
-use self::member::Report;
+use self::member::{Report, SLOW};
 
 type Outcome<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -145,7 +146,7 @@ fn launch(args: &Args) -> Outcome {
     ask_all(&mut founders, "check")?;
     println!("loaded in {:.1?}", loading.elapsed());
 
-    let before = ask_all(&mut founders, "write")?;
+    let (frozen, before) = (freezes::watch()?, ask_all(&mut founders, "write")?);
     sleep(MARGIN);
     let (started, mut joiner) = (Instant::now(), None);
     if args.case == Case::Join {
@@ -158,15 +159,20 @@ fn launch(args: &Args) -> Outcome {
         process.ask("check")?;
     }
     sleep(if joiner.is_some() { MARGIN } else { Duration::from_secs(args.seconds) });
-    for ((name, before), after) in NAMES.iter().zip(before).zip(ask_all(&mut founders, "stop")?) {
+    let (after, mut frozen) = (ask_all(&mut founders, "stop")?, Vec::from_iter(frozen.try_iter()));
+    frozen.sort_by_key(|freeze| freeze.start);
+    println!("a core of this machine stood still {} times", frozen.len());
+    for ((name, before), after) in NAMES.iter().zip(before).zip(after) {
         let Report { view, peak_mib, own_copy, writing, .. } = after;
+        let running = writing.slow.iter().map(|span| freezes::outside(span, &frozen));
         println!(
-            "{name}: {} changes of view, {} snapshots, {} commands of which the longest took {:.1?}; \
-             its own copy took {own_copy:.1?}; {} MiB before, and a peak of {peak_mib}",
+            "{name}: {} changes of view, {} snapshots, {} commands of which the longest took {:.1?}, \
+             or {:.1?} while all cores ran; its own copy took {own_copy:.1?}; {} MiB before, and a peak of {peak_mib}",
             view - before.view,
             writing.snapshots,
             writing.commands,
             writing.longest,
+            running.fold(writing.longest.min(SLOW), Duration::max),
             before.resident_mib
         );
     }

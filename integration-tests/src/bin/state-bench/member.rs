@@ -7,7 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::{Duration, SystemTime},
 };
 
 use ordercast::{Bytes, Config, Replica, Replicated, Status};
@@ -20,12 +20,14 @@ use tokio::{
 
 use crate::{
     Args, Kind, NAMES, Outcome,
+    freezes::{Span, length},
     machines::{LONGEST_COPY, Sharded, Whole},
     stored::{Pairs, StoredMap},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 const LOAD_BYTES: usize = 256 << 10;
+pub(crate) const SLOW: Duration = Duration::from_millis(5);
 const REST: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -41,6 +43,8 @@ pub(crate) struct Report {
 pub(crate) struct Writing {
     pub(crate) commands: u64,
     pub(crate) longest: Duration,
+    /// The commands that took longer than [`SLOW`].
+    pub(crate) slow: Vec<Span>,
     pub(crate) snapshots: u64,
 }
 
@@ -122,10 +126,12 @@ impl Handle {
         };
         let mut latest = snapshot().await?;
         while !is_over.load(Relaxed) {
-            let start = Instant::now();
+            let start = SystemTime::now();
             self.put((next..next + args.batch).map(|it| it % args.keys()), args.value_bytes)
                 .await?;
-            (writing.longest, next) = (writing.longest.max(start.elapsed()), next + args.batch);
+            let span = start..SystemTime::now();
+            (writing.longest, next) = (writing.longest.max(length(&span)), next + args.batch);
+            writing.slow.extend((length(&span) > SLOW).then_some(span));
             writing.commands += 1;
             if writing.commands.is_multiple_of(100) {
                 writing.snapshots +=

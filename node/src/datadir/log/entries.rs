@@ -2,7 +2,9 @@
 
 use std::{
     collections::VecDeque,
+    mem,
     ops::{Range, RangeInclusive},
+    sync::Arc,
 };
 
 use bytes::Bytes;
@@ -10,8 +12,10 @@ use bytes::Bytes;
 use super::segment::{self, Places, Segment};
 use crate::datadir::StoreFault;
 
-/// Finding the places in an older segment means reading all of it, so those of a few are kept.
-const REMEMBERED: usize = 4;
+/// Finding the places in an older segment means reading all of it. So those of the segments that were
+/// last written or read are kept, up to about so many, which take 2 MiB.
+const REMEMBERED_PLACES: usize = 1 << 18;
+const REMEMBERED_SEGMENTS: usize = 64;
 
 /// A clone keeps the files that it has, and so can be read while the log goes on.
 #[derive(Debug, Clone, Default)]
@@ -22,7 +26,7 @@ pub(in crate::datadir) struct Entries {
     pub(super) segments: Vec<Segment>,
     /// Those of the last segment.
     pub(super) places: Places,
-    remembered: VecDeque<(u64, Places)>,
+    remembered: VecDeque<(u64, Arc<[Range<u32>]>)>,
 }
 
 impl Entries {
@@ -42,6 +46,14 @@ impl Entries {
     pub(super) fn shed(&mut self) -> Vec<Segment> {
         let mut spans = self.spans().into_iter();
         self.segments.extract_if(.., |_| spans.next().is_some_and(|it| it.is_empty())).collect()
+    }
+
+    /// Makes way for a segment that follows the last.
+    pub(super) fn seal(&mut self) {
+        let places = mem::take(&mut self.places);
+        if let Some(last) = self.segments.last() {
+            self.remember((last.extent.number, places.into()));
+        }
     }
 
     /// The entries among `indices`, ending with the one that brings their size to `bytes`.
@@ -70,7 +82,7 @@ impl Entries {
         Ok(found)
     }
 
-    fn places_of(&mut self, at: usize) -> Result<&Places, StoreFault> {
+    fn places_of(&mut self, at: usize) -> Result<&[Range<u32>], StoreFault> {
         if at + 1 == self.segments.len() {
             return Ok(&self.places);
         }
@@ -78,10 +90,19 @@ impl Entries {
         let known = self.remembered.iter().position(|(known, _)| *known == number);
         let latest = match known.and_then(|known| self.remembered.remove(known)) {
             Some(known) => known,
-            None => (number, self.segments[at].scan(false)?.places),
+            None => (number, self.segments[at].scan(false)?.places.into()),
         };
-        self.remembered.truncate(REMEMBERED - 1);
-        self.remembered.push_front(latest);
+        self.remember(latest);
         Ok(&self.remembered[0].1)
+    }
+
+    fn remember(&mut self, latest: (u64, Arc<[Range<u32>]>)) {
+        let mut count = 0;
+        self.remembered.truncate(REMEMBERED_SEGMENTS - 1);
+        self.remembered.retain(|(_, places)| {
+            count += places.len();
+            count <= REMEMBERED_PLACES
+        });
+        self.remembered.push_front(latest);
     }
 }

@@ -166,7 +166,7 @@ impl Log {
     fn start_segment(&mut self, write: &Write) -> io::Result<()> {
         let number = self.entries.segments.last().map_or(1, |last| last.extent.number + 1);
         let mut segment = Segment::new(&self.volume, Extent { number, first: 0, sectors: 0 });
-        self.entries.places.clear();
+        self.entries.seal();
         let appender = self.appender.insert(match self.spares.take() {
             Some(spare) => Appender::reuse(&spare, &segment)?,
             None => Appender::create(&segment)?,

@@ -256,6 +256,25 @@ fn damage_after_the_start_is_found_before_an_entry_is_used() {
 }
 
 #[test]
+fn an_entry_that_this_process_wrote_is_read_without_the_rest_of_its_segment() {
+    let volume = empty();
+    let mut log = open(&volume).unwrap();
+    let entry = Bytes::from(vec![7; 400]);
+    for keep in 0..40 {
+        let entries = vec![entry.clone()];
+        log.write(Write { state: Bytes::new(), snapshot: None, keep, entries }.into()).unwrap();
+    }
+    let oldest = log.entries.segments[0].clone();
+    assert!(log.entries.segments.len() > 1 && oldest.extent.sectors > 2);
+    // Whatever read the second commit would be refused.
+    let access = crate::datadir::volume::Access::Write;
+    let mut file = volume.volume().require(&oldest.held.name, access).unwrap();
+    file.write_at(SECTOR as u64 + 100, &[8]).unwrap();
+    assert_eq!(log.entries.read(1..=1, 1).unwrap(), [entry]);
+    assert!(matches!(log.entries.read(2..=2, 1), Err(StoreFault::Damaged(_))));
+}
+
+#[test]
 fn a_snapshot_gives_the_space_back_once_nobody_reads_it() {
     let (volume, _) = filled(&mut Dice(1));
     let mut log = open(&volume).unwrap();

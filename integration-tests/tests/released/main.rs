@@ -10,5 +10,21 @@ const _: () = {
     use std::panic::{RefUnwindSafe, UnwindSafe};
     const fn crosses_threads_and_panics<T: Send + Sync + UnwindSafe + RefUnwindSafe>() {}
     crosses_threads_and_panics::<ordercast::Config>();
+    crosses_threads_and_panics::<ordercast::Recovery>();
     crosses_threads_and_panics::<ordercast::Remote>();
+    crosses_threads_and_panics::<ordercast::RemoteError>();
+
+    // These have moved to other crates, where `cargo semver-checks` does not follow them.
+    use ordercast_total::consensus;
+    crosses_threads_and_panics::<ordercast::CodecError>();
+    crosses_threads_and_panics::<consensus::Config>();
+    crosses_threads_and_panics::<consensus::Consensus>();
+    crosses_threads_and_panics::<consensus::InvalidConfig>();
+    crosses_threads_and_panics::<consensus::InvalidStored>();
+    crosses_threads_and_panics::<consensus::MemoryStorage>();
+    crosses_threads_and_panics::<consensus::Message>();
+    crosses_threads_and_panics::<consensus::Request>();
+    crosses_threads_and_panics::<consensus::Response>();
+    crosses_threads_and_panics::<consensus::Stored>();
+    crosses_threads_and_panics::<consensus::Write>();
 };

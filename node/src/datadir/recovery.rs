@@ -1,4 +1,7 @@
-use std::path::Path;
+use std::{
+    path::Path,
+    sync::{Mutex, PoisonError},
+};
 
 use ordercast_protocol::{GroupId, Member, Name, View};
 use ordercast_total::consensus::Stored;
@@ -18,7 +21,8 @@ pub struct Recovery {
     directory: Directory,
     owner: Identity,
     stored: Stored,
-    found: Found,
+    /// It is never locked. The mutex keeps this type `Sync` and safe to unwind, as it was released.
+    found: Mutex<Found>,
     view: View,
     group_id: GroupId,
 }
@@ -35,7 +39,7 @@ impl Recovery {
             let found = Found::in_directory(&directory)?;
             let stored = found.verify()?;
             let (view, group_id) = stored.view().zip(stored.group()).ok_or(StoreFault::Empty)?;
-            Ok(Self { directory, owner, stored, found, view, group_id })
+            Ok(Self { directory, owner, stored, found: found.into(), view, group_id })
         };
         open().map_err(|fault| StoreError::new(dir.as_ref(), fault))
     }
@@ -94,7 +98,8 @@ impl Recovery {
         let commit = || {
             let group = self.group_id.recovered(crate::random());
             let write = self.stored.recover(&me, group).ok_or(StoreFault::Empty)?;
-            self.found.open(&self.directory)?.write(write.into())
+            let found = self.found.into_inner().unwrap_or_else(PoisonError::into_inner);
+            found.open(&self.directory)?.write(write.into())
         };
         commit().map_err(|fault| StoreError::new(self.directory.path(), fault))
     }

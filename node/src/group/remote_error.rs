@@ -1,5 +1,7 @@
 //! Why a member in another process did not do as asked.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
 use ordercast_protocol::Name;
 
 use super::status::Status;
@@ -67,6 +69,10 @@ pub enum RemoteError {
     #[error(transparent)]
     Init(#[from] InitError),
 }
+
+// It was released with these. The `io::Error` of a backup lacks them, but is only ever read.
+impl UnwindSafe for RemoteError {}
+impl RefUnwindSafe for RemoteError {}
 
 /// What a [`RemoteError`] is about, for a caller that decides whether to try again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -97,7 +97,7 @@ impl Config {
     }
 
     /// Sets how many own messages may be undelivered (16,384), and their size (512 KiB). Twice that
-    /// size may be in flight on a link, and six times to a durable voter that is catching up.
+    /// size may be in flight on a link, and three and a half times to a durable voter that is catching up.
     ///
     /// # Errors
     /// Either is zero.
@@ -184,5 +184,10 @@ impl Config {
     /// How many bytes may be unacknowledged on one link.
     pub(crate) fn window(&self) -> u64 {
         (self.buffer_bytes as u64).saturating_mul(2)
+    }
+
+    /// The same, for a durable voter that has fallen behind.
+    pub(crate) fn catch_up_window(&self) -> u64 {
+        self.window().saturating_mul(7) / 4
     }
 }

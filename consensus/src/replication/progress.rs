@@ -17,8 +17,6 @@ use crate::{
     wire::{Ack, Append, Call, Chunk, Outcome, Peer},
 };
 
-const CATCH_UP_WINDOWS: u64 = 3;
-
 #[derive(Debug, Clone)]
 pub(crate) struct Progress {
     peer: Peer,
@@ -368,6 +366,6 @@ impl Progress {
     /// group's pace, a voter that has fallen behind them would never gain on them.
     fn window(&self, cx: &Context) -> u64 {
         let is_behind = cx.is_durable() && !self.is_observer && self.sent.index < cx.deliverable();
-        cx.config.window().saturating_mul(if is_behind { CATCH_UP_WINDOWS } else { 1 })
+        if is_behind { cx.config.catch_up_window() } else { cx.config.window() }
     }
 }

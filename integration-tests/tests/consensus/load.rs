@@ -165,9 +165,9 @@ fn a_durable_voter_that_is_behind_gains_on_a_saturated_group() {
     saturate(&mut cluster, 2_000);
     let missed = cluster.node('a').state.len();
     cluster.boot(c.me, c.storage);
-    saturate(&mut cluster, 1_500);
+    saturate(&mut cluster, 4_000);
     let [a, c] = ['a', 'c'].map(|member| cluster.node(member).state.len());
-    assert!(missed > 1_000 && a > missed * 3 / 2, "the group sent {missed}, and then {a}");
+    assert!(missed > 1_000 && a > missed * 5 / 2, "the group sent {missed}, and then {a}");
     assert!(a - c < 50, "c has {c} of {a}");
 }
 

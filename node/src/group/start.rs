@@ -26,7 +26,7 @@ use super::{
         marker::Marker,
         storage::{Disk, NoDisk},
     },
-    handoff::{BACKLOG, Handoff},
+    handoff::{BACKLOG, Handoff, Load},
     init::Initiator,
     order::Order,
     receiver::Receiver,
@@ -46,6 +46,9 @@ const FAILURE_TIMEOUTS: RangeInclusive<Duration> =
     Duration::from_millis(200)..=Duration::from_secs(3600);
 /// Callers beyond this many wait their turn.
 const QUEUED_CALLS: usize = 64;
+/// Twice the layer's default bytes, so that each sync takes more. The largest window that follows
+/// from it still fits what a group may queue for a peer.
+const DURABLE_BUFFER: Load = Load { messages: 16_384, bytes: 1 << 20 };
 
 /// All that a member needs but its layer.
 struct Launch {
@@ -318,6 +321,7 @@ impl Config {
             let layer = Consensus::new(me, start, config, random(), Time::ZERO);
             return Ok(self.drive(layer, NoDisk, launch));
         };
+        config = config.buffer(DURABLE_BUFFER.messages, DURABLE_BUFFER.bytes).expect("not zero");
         let (name, group) = (me.name.clone(), launch.profile.group.clone());
         let after = self.after.map(|position| Resume { position, incarnation: None });
         let claimant = Claimant {

@@ -192,22 +192,23 @@ fn a_late_copy_of_an_appointment_undoes_no_later_one() {
         );
         true
     });
-    for (member, office) in [
-        ('c', Office::Observer),
-        ('c', Office::Voter),
-        ('c', Office::Leader),
-        ('a', Office::Leader),
+    // The first copies come in their own term, and the others in a later one.
+    for appointments in [
+        [('c', Office::Observer), ('c', Office::Voter)],
+        [('c', Office::Leader), ('a', Office::Leader)],
     ] {
-        appoint(&mut cluster, 'b', member, office).unwrap();
-        cluster.run(SECOND);
-    }
-    let view = cluster.node('a').view().cloned();
-    let copies = copies.take();
-    assert!(copies.len() >= 4 && view.as_ref().unwrap().id == 3);
-    for (from, message) in copies {
-        cluster.with('a', |node, now| node.handle_message(now, from, message)).unwrap();
-        cluster.run(SECOND);
-        assert_eq!((cluster.node('a').view(), &*cluster.leaders()), (view.as_ref(), "a"));
+        for (member, office) in appointments {
+            appoint(&mut cluster, 'b', member, office).unwrap();
+            cluster.run(SECOND);
+        }
+        let view = cluster.node('a').view().cloned();
+        let copies = copies.take();
+        assert!(copies.len() >= 2 && view.as_ref().unwrap().id == 3);
+        for (from, message) in copies {
+            cluster.with('a', |node, now| node.handle_message(now, from, message)).unwrap();
+            cluster.run(SECOND);
+            assert_eq!((cluster.node('a').view(), &*cluster.leaders()), (view.as_ref(), "a"));
+        }
     }
 }
 

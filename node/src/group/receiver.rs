@@ -25,9 +25,6 @@ use super::{
 };
 use crate::RecvError;
 
-/// So many messages of a batch count as one against tokio's budget for a task.
-const BUDGET_STRIDE: usize = 16;
-
 /// The events of one member, with messages of type `T`. Dropping it makes the member leave.
 ///
 /// A member whose events are not taken stays in the group, and in the end makes senders wait.
@@ -80,11 +77,13 @@ impl<T> Receiver<T> {
     pub async fn recv_raw(&mut self) -> Result<Option<Event<Bytes>>, RecvError> {
         // This much is inlined, so that most deliveries are put together where they are used.
         if self.pace.is_up_to_date()
-            && let Some(batch) = self.batch.as_mut().filter(|it| it.len() % BUDGET_STRIDE != 0)
-            && let Some(delivery) = batch.next()
+            && let Some(batch) = &mut self.batch
         {
-            self.is_busy = true;
-            return Ok(Some(Event::Deliver(delivery)));
+            consume_budget().await;
+            if let Some(delivery) = batch.next() {
+                self.is_busy = true;
+                return Ok(Some(Event::Deliver(delivery)));
+            }
         }
         let mut next = pin!(self.next_event());
         poll_fn(

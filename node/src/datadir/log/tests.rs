@@ -236,6 +236,22 @@ fn a_lost_file_or_sector_is_refused_if_it_matters_and_is_not_of_the_last_write()
 }
 
 #[test]
+fn the_rest_of_a_long_torn_commit_does_not_follow_a_short_one_in_its_place() {
+    let volume = empty();
+    let entry = |bytes| Bytes::from(vec![7; bytes]);
+    let write = |keep, bytes| {
+        Write { state: Bytes::new(), snapshot: None, keep, entries: vec![entry(bytes)] }.into()
+    };
+    let mut log = open(&volume).unwrap();
+    log.write(write(0, 10)).and_then(|()| log.write(write(1, 50_000))).unwrap();
+    let access = crate::datadir::volume::Access::Write;
+    let mut file = volume.volume().require(&log.entries.segments[0].held.name, access).unwrap();
+    file.write_at(SECTOR as u64, &[0; SECTOR]).unwrap();
+    open(&volume).unwrap().write(write(1, 20)).unwrap();
+    assert_eq!(Model::of(&volume).unwrap().entries, [entry(10), entry(20)]);
+}
+
+#[test]
 fn damage_after_the_start_is_found_before_an_entry_is_used() {
     let volume = empty();
     let mut log = open(&volume).unwrap();

@@ -122,6 +122,21 @@ fn bench_reports_its_figures_and_verifies_the_order() {
 }
 
 #[test]
+fn bench_offers_a_fixed_load_of_typed_messages_over_long_links() {
+    let flags = "--payload vec --runtime multi-thread --round-trip-ms 40 --rate 600";
+    let (status, output) = run(&format!("bench {flags} --seconds 0.5 --json --log error"));
+    assert_eq!(status, 0, "{output}");
+    let report: Value = serde_json::from_str(&output).unwrap();
+    // No machine can make any of these fail by being slow.
+    for figure in ["latency_p50_us", "loaded_p50_us"] {
+        assert!(report[figure].as_f64().unwrap() >= 40_000.0, "{report}");
+    }
+    assert!((1..=600).contains(&report["deliveries_per_second"].as_u64().unwrap()), "{report}");
+    expect("bench --round-trip-ms 1 --members 17", 2, "at most 16 members");
+    expect("bench --failover --rate 5", 2, "cannot be used with");
+}
+
+#[test]
 fn a_signal_ends_a_member_whose_output_nobody_reads() {
     let group = Group::new("a", "");
     let mut a = group.start_with("a", "", |command| _ = command.stdout(Stdio::piped()));

@@ -122,7 +122,13 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> Outcome {
     // With one thread, a message passes from the socket to the application without a wake-up.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut builder = match &command {
+        Command::BenchMember(args) if args.runtime == bench::Runtime::MultiThread => {
+            tokio::runtime::Builder::new_multi_thread()
+        }
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(command.run());
     // A read of standard input cannot be cancelled, so it must not be waited for.
     runtime.shutdown_background();

@@ -2,13 +2,19 @@
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use hdrhistogram::Histogram;
-use ordercast::{Bytes, Delivery, Event, Receiver, Sender};
+use ordercast::{Bytes, Delivery, Event, Receiver, SendError, Sender};
 use serde::{Deserialize, Serialize};
 
+use super::{
+    Runtime,
+    payload::{Calls, Message, Payload, Raw, Typed},
+    schedule::Schedule,
+};
 use crate::{
     common::{Failure, Lines, Outcome, print},
     node::NodeFlags,
@@ -26,6 +32,13 @@ pub(crate) struct Args {
     size: usize,
     #[arg(long)]
     seconds: f64,
+    #[arg(long)]
+    payload: Payload,
+    #[arg(long)]
+    pub(crate) runtime: Runtime,
+    /// Of this member alone.
+    #[arg(long)]
+    rate: Option<f64>,
 }
 
 /// What one member saw while all were sending.
@@ -38,6 +51,8 @@ pub(super) struct Load {
     pub(super) order: u64,
     pub(super) peak_memory_kib: Option<u64>,
     pub(super) is_leader: bool,
+    /// That of its own messages, if they were offered at a fixed rate.
+    pub(super) latency: Option<Latency>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,10 +61,24 @@ pub(super) struct Latency {
     pub(super) p99_nanos: u64,
 }
 
+impl Latency {
+    fn of(nanos: &Histogram<u64>) -> Self {
+        Self { p50_nanos: nanos.value_at_quantile(0.5), p99_nanos: nanos.value_at_quantile(0.99) }
+    }
+}
+
 pub(crate) async fn run(args: Args) -> Outcome {
+    match args.payload {
+        Payload::Raw => follow_cues::<Raw>(args).await,
+        Payload::String => follow_cues::<Typed<String>>(args).await,
+        Payload::Vec => follow_cues::<Typed<Vec<u8>>>(args).await,
+        Payload::Bytes => follow_cues::<Typed<Bytes>>(args).await,
+    }
+}
+
+async fn follow_cues<C: Calls>(args: Args) -> Outcome {
     let (sender, mut receiver) = args.flags.start().await?;
     let mut cues = Lines::stdin(16);
-    let payload = vec![b'x'; args.size];
     tokio::select! {
         formed = first_view(&mut receiver) => print(serde_json::to_string(&formed?)?)?,
         _ = cues.next() => return Ok(()),
@@ -58,21 +87,21 @@ pub(crate) async fn run(args: Args) -> Outcome {
         return Ok(());
     }
     tokio::select! {
-        load = load(&args, &payload, &sender, &mut receiver) => print(serde_json::to_string(&load?)?)?,
+        load = load::<C>(&args, &sender, &mut receiver) => print(serde_json::to_string(&load?)?)?,
         _ = cues.next() => return Ok(()),
     }
     loop {
         tokio::select! {
-            delivery = next_delivery(&mut receiver) => drop(delivery?),
+            delivery = next_delivery::<C>(&mut receiver) => drop(delivery?),
             cue = cues.next() => match cue? {
-                Some(_) => print(serde_json::to_string(&latency(&payload, &sender, &mut receiver).await?)?)?,
+                Some(_) => print(serde_json::to_string(&latency::<C>(args.size, &sender, &mut receiver).await?)?)?,
                 None => return Ok(()),
             },
         }
     }
 }
 
-async fn first_view(receiver: &mut Receiver<()>) -> Outcome {
+async fn first_view<T>(receiver: &mut Receiver<T>) -> Outcome {
     while let Some(event) = receiver.recv_raw().await? {
         if matches!(event, Event::View(_)) {
             break;
@@ -82,28 +111,23 @@ async fn first_view(receiver: &mut Receiver<()>) -> Outcome {
 }
 
 /// Sends for the set time and then an empty message, and receives until all have done so.
-async fn load(
+async fn load<C: Calls>(
     args: &Args,
-    payload: &[u8],
-    sender: &Sender<()>,
-    receiver: &mut Receiver<()>,
+    sender: &Sender<C::Message>,
+    receiver: &mut Receiver<C::Message>,
 ) -> Outcome<Load> {
-    let start = Instant::now();
-    let (sending, seconds, payload) = (sender.clone(), args.seconds, payload.to_vec());
-    let sending = tokio::spawn(async move {
-        // Reading the clock for every small message would be a fair part of what is measured.
-        let (burst, mut sent) = ((8192 / payload.len() as u64).clamp(1, 64), 0);
-        while sent % burst != 0 || start.elapsed().as_secs_f64() < seconds {
-            sending.send_raw(&payload).await?;
-            sent += 1;
-        }
-        sending.send_raw(&[]).await.map(|()| sent)
-    });
+    let (start, schedule) = (Instant::now(), args.rate.map(Schedule::start).transpose()?);
+    let sending = send_all::<C>(sender.clone(), (args.size, args.seconds), schedule.clone());
+    let (sending, mut nanos) = (tokio::spawn(sending), Histogram::new(3)?);
     let (mut tally, mut unfinished) = (Tally::default(), args.flags.peers.len());
     while unfinished > 0 {
-        let delivery = next_delivery(receiver).await?;
+        let delivery = next_delivery::<C>(receiver).await?;
         tally.add(&delivery)?;
-        unfinished -= usize::from(delivery.payload.is_empty());
+        if delivery.payload.as_ref().is_empty() {
+            unfinished -= 1;
+        } else if let Some(schedule) = schedule.as_ref().filter(|_| delivery.own) {
+            nanos.record(schedule.lateness(delivery.seq - 1).as_nanos() as u64)?;
+        }
     }
     let seconds = start.elapsed().as_secs_f64();
     let status = sender.status().await?;
@@ -114,7 +138,32 @@ async fn load(
         order: tally.order.finish(),
         peak_memory_kib: peak_memory_kib(),
         is_leader: status.leader == Some(status.name),
+        latency: schedule.map(|_| Latency::of(&nanos)),
     })
+}
+
+/// Gives the count of messages before the empty one.
+async fn send_all<C: Calls>(
+    sender: Sender<C::Message>,
+    (size, seconds): (usize, f64),
+    schedule: Option<Arc<Schedule>>,
+) -> Result<u64, SendError> {
+    let (start, message, mut sent) = (Instant::now(), C::message(size), 0);
+    // Reading the clock for every small message would be a fair part of what is measured.
+    let burst = (8192 / size as u64).clamp(1, 64);
+    loop {
+        let due = match &schedule {
+            Some(it) if sent < it.count(seconds) => {
+                it.due_beyond(sent).await.min(it.count(seconds))
+            }
+            None if start.elapsed().as_secs_f64() < seconds => sent + burst,
+            _ => return C::send(&sender, &C::message(0)).await.map(|()| sent),
+        };
+        for _ in sent..due {
+            C::send(&sender, &message).await?;
+        }
+        sent = due;
+    }
 }
 
 #[derive(Default)]
@@ -125,7 +174,7 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, delivery: &Delivery<Bytes>) -> Outcome {
+    fn add(&mut self, delivery: &Delivery<impl Message>) -> Outcome {
         let id = delivery.sender.id.0;
         id.hash(&mut self.order);
         match self.runs.iter_mut().find(|(run, _)| *run == id) {
@@ -138,31 +187,30 @@ impl Tally {
 }
 
 /// Times one message at a time, from `send` to its delivery here.
-async fn latency(
-    payload: &[u8],
-    sender: &Sender<()>,
-    receiver: &mut Receiver<()>,
+async fn latency<C: Calls>(
+    size: usize,
+    sender: &Sender<C::Message>,
+    receiver: &mut Receiver<C::Message>,
 ) -> Outcome<Latency> {
-    let mut nanos = Histogram::<u32>::new(3)?;
+    let (mut nanos, message) = (Histogram::new(3)?, C::message(size));
     let start = Instant::now();
     while nanos.is_empty() || start.elapsed() < WARM_UP + LATENCY_PHASE {
         let sent = Instant::now();
-        sender.send_raw(payload).await?;
-        next_delivery(receiver).await?;
+        C::send(sender, &message).await?;
+        next_delivery::<C>(receiver).await?;
         if sent - start >= WARM_UP {
             nanos.record(sent.elapsed().as_nanos() as u64)?;
         }
     }
-    Ok(Latency {
-        p50_nanos: nanos.value_at_quantile(0.5),
-        p99_nanos: nanos.value_at_quantile(0.99),
-    })
+    Ok(Latency::of(&nanos))
 }
 
 /// A change of view or a skip would spoil the figures, so it ends the run.
-async fn next_delivery(receiver: &mut Receiver<()>) -> Outcome<Delivery<Bytes>> {
+async fn next_delivery<C: Calls>(
+    receiver: &mut Receiver<C::Message>,
+) -> Outcome<Delivery<C::Message>> {
     loop {
-        match receiver.recv_raw().await? {
+        match C::recv(receiver).await? {
             Some(Event::Deliver(delivery)) => return Ok(delivery),
             Some(Event::SnapshotWanted(_) | Event::Leader(_)) => {}
             other => return Err(Failure::failed(format!("the group was disturbed: {other:?}"))),

@@ -2,6 +2,10 @@
 
 mod failover;
 pub(crate) mod member;
+mod payload;
+mod relay;
+mod report;
+mod schedule;
 
 use std::{
     ffi::OsString,
@@ -9,13 +13,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use clap::value_parser;
+use clap::{ValueEnum, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
 use ordercast::{Config, Order, Remote};
 use serde::Serialize;
 use tempfile::TempDir;
 
-use self::member::{Latency, Load};
+use self::{
+    member::{Latency, Load},
+    payload::Payload,
+    report::{Report, micros},
+};
 use crate::common::{
     CredentialFlags, Failure, Outcome, Shutdown,
     cluster::{self, Process},
@@ -43,6 +51,20 @@ pub(crate) struct Args {
     /// How long all members send
     #[arg(long, default_value = "3", value_parser = seconds)]
     seconds: Duration,
+    /// The type of each message
+    #[arg(long, value_enum, default_value_t, conflicts_with = "failover")]
+    payload: Payload,
+    /// The kind of tokio runtime that each member runs on
+    #[arg(long, value_enum, default_value_t, conflicts_with = "failover")]
+    runtime: Runtime,
+    /// Put a relay with this round trip on each link. With 0 it shows what the relay itself costs
+    #[arg(long, value_name = "MILLISECONDS", conflicts_with = "failover")]
+    #[arg(value_parser = value_parser!(u16).range(..=500))]
+    round_trip_ms: Option<u16>,
+    /// Offer so many messages a second, from all members together, and time them under that load
+    #[arg(long, value_name = "N", conflicts_with = "failover")]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    rate: Option<u32>,
     /// Measure safe delivery
     #[arg(long)]
     safe: bool,
@@ -67,24 +89,26 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("give a number from 0.01 to 86400")
 }
 
-#[derive(Debug, Serialize)]
-struct Report {
-    order: Order,
-    members: u16,
-    size: u32,
-    seconds: f64,
-    /// At the slowest member.
-    deliveries_per_second: u64,
-    latency_p50_us: f64,
-    latency_p99_us: f64,
-    same_order: bool,
-    /// Of the member that used most.
-    peak_memory_mib: Option<f64>,
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Runtime {
+    #[default]
+    CurrentThread,
+    /// That of `#[tokio::main]`
+    MultiThread,
+}
+
+fn spelling(value: impl ValueEnum) -> String {
+    value.to_possible_value().expect("no value is hidden").get_name().to_owned()
 }
 
 pub(crate) async fn run(args: Args) -> Outcome {
     if args.data_dir.is_some() && args.order != Order::Consensus {
         return Err(Failure::usage("--data-dir needs --order consensus"));
+    }
+    if args.round_trip_ms.is_some() && args.members > relay::MOST_MEMBERS {
+        let most = relay::MOST_MEMBERS;
+        return Err(Failure::usage(format!("--round-trip-ms takes at most {most} members")));
     }
     args.credentials.key.load()?;
     if let Some(listed) = args.credentials.tls.load()?.map(|tls| tls.names()) {
@@ -107,11 +131,13 @@ pub(crate) async fn run(args: Args) -> Outcome {
 
 async fn speed(args: &Args) -> Outcome {
     let scratch = args.scratch()?;
-    let mut processes = cluster::found("bench-member", args.members.into(), |name| {
-        let load =
-            [format!("--size={}", args.size), format!("--seconds={}", args.seconds.as_secs_f64())];
-        [args.member_flags(name, scratch.as_ref()), load.map(OsString::from).into()].concat()
-    })?;
+    let route = |address| match args.round_trip_ms {
+        Some(round_trip) => relay::to(address, Duration::from_millis(round_trip.into())),
+        None => Ok(address),
+    };
+    let flags =
+        |name: &str| [args.member_flags(name, scratch.as_ref()), args.load_flags()].concat();
+    let mut processes = cluster::found_behind(route, "bench-member", args.members.into(), flags)?;
     let length = (args.seconds + member::LATENCY_PHASE).div_duration_f64(PROGRESS_STEP);
     let progress = progress(length as u64);
     let advance = async {
@@ -161,16 +187,23 @@ async fn measure(
 
     let seconds = loads.iter().map(|load| load.seconds).fold(0.0, f64::max);
     let peak_kib = loads.iter().filter_map(|load| load.peak_memory_kib).max();
+    let loaded = || loads.iter().filter_map(|load| load.latency.as_ref());
     Ok(Report {
         order: args.order,
         members: args.members,
         size: args.size,
         seconds: args.seconds.as_secs_f64(),
         deliveries_per_second: (sent as f64 / seconds) as u64,
-        latency_p50_us: (latency.p50_nanos / 100) as f64 / 10.0,
-        latency_p99_us: (latency.p99_nanos / 100) as f64 / 10.0,
+        latency_p50_us: micros(latency.p50_nanos),
+        latency_p99_us: micros(latency.p99_nanos),
         same_order: loads.iter().all(|load| load.order == loads[0].order),
         peak_memory_mib: peak_kib.map(|kib| (kib * 10 / 1024) as f64 / 10.0),
+        payload: args.payload,
+        runtime: args.runtime,
+        round_trip_ms: args.round_trip_ms,
+        offered_per_second: args.rate,
+        loaded_p50_us: loaded().map(|it| it.p50_nanos).max().map(micros),
+        loaded_p99_us: loaded().map(|it| it.p99_nanos).max().map(micros),
     })
 }
 
@@ -205,6 +238,20 @@ impl Args {
         scratch.map_err(|error| Failure::failed(format!("cannot use --data-dir: {error}")))
     }
 
+    fn load_flags(&self) -> Vec<OsString> {
+        let own_rate = self.rate.map(|rate| f64::from(rate) / f64::from(self.members));
+        let flags = [
+            format!("--size={}", self.size),
+            format!("--seconds={}", self.seconds.as_secs_f64()),
+            format!("--payload={}", spelling(self.payload)),
+            format!("--runtime={}", spelling(self.runtime)),
+            // An encoded message also has its length.
+            format!("--max-message-bytes={}", Config::DEFAULT_MAX_MESSAGE_BYTES + size_of::<u32>()),
+        ];
+        let flags = flags.into_iter().chain(own_rate.map(|rate| format!("--rate={rate}")));
+        flags.map(OsString::from).collect()
+    }
+
     fn member_flags(&self, name: &str, scratch: Option<&TempDir>) -> Vec<OsString> {
         let mut flags = vec![format!("--order={}", self.order).into()];
         flags.extend(self.safe.then(|| "--safe".into()));
@@ -213,26 +260,5 @@ impl Args {
             flags.extend(["--data-dir".into(), scratch.path().join(name).into()]);
         }
         flags
-    }
-}
-
-impl Report {
-    fn table(&self) -> String {
-        let Self { order, members, size, seconds, latency_p50_us, latency_p99_us, .. } = self;
-        let rate = indicatif::HumanCount(self.deliveries_per_second);
-        let same_order = match (self.same_order, order.is_total()) {
-            (true, _) => "yes",
-            (false, true) => "NO",
-            (false, false) => "no, nor is it promised",
-        };
-        let memory =
-            self.peak_memory_mib.map_or("unknown".into(), |mib| format!("{mib} MiB a member"));
-        format!(
-            "{order}, {members} members all sending {size}-byte messages for {seconds} s\n\n  \
-             deliveries   {rate} a second at each member\n  \
-             latency      p50 {latency_p50_us} µs, p99 {latency_p99_us} µs, with one message in flight\n  \
-             peak memory  {memory}\n  \
-             same order   {same_order}"
-        )
     }
 }

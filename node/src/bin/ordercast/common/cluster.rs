@@ -3,6 +3,7 @@
 use std::{
     ffi::OsString,
     future::poll_fn,
+    io,
     net::{Ipv4Addr, SocketAddr, TcpListener},
     process::Stdio,
     task::Poll,
@@ -44,20 +45,33 @@ pub(crate) fn found(
     count: usize,
     flags: impl Fn(&str) -> Vec<OsString>,
 ) -> Outcome<Vec<Process>> {
+    found_behind(Ok, subcommand, count, flags)
+}
+
+/// The same, where `route` gives the address by which the others reach each member's port.
+pub(crate) fn found_behind(
+    route: impl Fn(SocketAddr) -> io::Result<SocketAddr>,
+    subcommand: &str,
+    count: usize,
+    flags: impl Fn(&str) -> Vec<OsString>,
+) -> Outcome<Vec<Process>> {
     // All are held at once, so that they differ.
     let ports = (0..count).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
     let ports = ports.collect::<Result<Vec<_>, _>>()?;
-    let founders =
-        names(count).into_iter().zip(&ports).map(|(name, port)| Ok((name, port.local_addr()?)));
+    let founders = names(count).into_iter().zip(&ports).map(|(name, port)| {
+        let address = port.local_addr()?;
+        Ok((name, address, route(address)?))
+    });
     let founders = founders.collect::<Outcome<Vec<_>>>()?;
     drop(ports);
 
-    let spawn = |(name, address): &(String, SocketAddr)| {
+    let spawn = |(name, address, routed): &(String, SocketAddr, SocketAddr)| {
         let mut command = Command::new(std::env::current_exe()?);
         super::environment::variables().for_each(|name| _ = command.env_remove(name));
         command.args([subcommand, "--log=error", "--name", name, "--listen", &address.to_string()]);
         command.arg("--inherit-hangup");
-        command.args(founders.iter().map(|(name, address)| format!("--peer={name}={address}")));
+        command.args((routed != address).then(|| format!("--advertise={routed}")));
+        command.args(founders.iter().map(|(name, _, routed)| format!("--peer={name}={routed}")));
         command.args(flags(name)).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn()?;
         let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");

@@ -68,7 +68,7 @@ fn founder(text: &str) -> Result<(Name, Address), Box<dyn std::error::Error + Se
 }
 
 impl NodeFlags {
-    pub(crate) async fn start(&self) -> Outcome<(Sender<()>, Receiver<()>)> {
+    pub(crate) async fn start<T>(&self) -> Outcome<(Sender<T>, Receiver<T>)> {
         self.start_with(self.prepare().await?).await
     }
 
@@ -77,10 +77,10 @@ impl NodeFlags {
         self.member.prepare(&self.tls).await
     }
 
-    pub(super) async fn start_with(
+    pub(super) async fn start_with<T>(
         &self,
         (keys, tls): (Option<Keyring>, Option<Tls>),
-    ) -> Outcome<(Sender<()>, Receiver<()>)> {
+    ) -> Outcome<(Sender<T>, Receiver<T>)> {
         let member = &self.member;
         let mut config = Config::new(&member.name, &member.listen)
             .group(&member.group)

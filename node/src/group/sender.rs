@@ -34,6 +34,9 @@ use crate::{
 /// Messages travel as postcard, which does not describe its data. It can write but not read
 /// `serde_json::Value`, or an enum with serde's `tag` or `untagged`. Such a message is sent, and is
 /// [`Undecodable`](crate::RecvError::Undecodable) at every member.
+///
+/// For binary data use [`Bytes`](crate::Bytes). Serde copies that whole, and a `Vec<u8>` one byte at a
+/// time. Postcard writes both alike, so a running group can change from one to the other.
 pub struct Sender<T> {
     pub(super) handoff: Arc<Handoff>,
     pub(super) order: Order,

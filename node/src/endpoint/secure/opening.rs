@@ -31,6 +31,8 @@ use crate::{
 const TLS_HANDSHAKE: u8 = 0x16;
 /// `rustls` asks its socket for 4 KiB at a time.
 const TLS_READ_BYTES: usize = 64 * 1024;
+/// By default it also cuts each write into pieces of 64 KiB, each with a system call of its own.
+const TLS_WRITE_BYTES: Option<usize> = Some(256 * 1024);
 /// How long a refused caller has to read why.
 const LAST_WORD: Duration = Duration::from_secs(1);
 
@@ -105,7 +107,9 @@ pub(crate) async fn accept(
 async fn dial_tls(socket: TcpStream, own: Arc<Material>, wire: Wire) -> Result<Secured, Refusal> {
     let server = ServerName::from(socket.peer_addr()?.ip());
     let socket = BufReader::with_capacity(TLS_READ_BYTES, socket);
-    let mut stream = match own.connector.connect(server, socket).into_fallible().await {
+    let connect =
+        own.connector.connect_with(server, socket, |it| it.set_buffer_limit(TLS_WRITE_BYTES));
+    let mut stream = match connect.into_fallible().await {
         Ok(stream) => TlsStream::from(stream),
         Err((error, _)) if is_not_tls(&error) => return Err(Refusal::CertificateMissingThere),
         Err((error, socket)) => return Err(explain(error, socket).await),
@@ -117,7 +121,8 @@ async fn dial_tls(socket: TcpStream, own: Arc<Material>, wire: Wire) -> Result<S
 
 async fn accept_tls(socket: TcpStream, own: Arc<Material>, wire: Wire) -> Result<Secured, Refusal> {
     let socket = BufReader::with_capacity(TLS_READ_BYTES, socket);
-    let mut stream = match own.acceptor.accept(socket).into_fallible().await {
+    let accept = own.acceptor.accept_with(socket, |it| it.set_buffer_limit(TLS_WRITE_BYTES));
+    let mut stream = match accept.into_fallible().await {
         Ok(stream) => TlsStream::from(stream),
         Err((error, socket)) => return Err(explain(error, socket).await),
     };

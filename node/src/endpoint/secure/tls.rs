@@ -9,7 +9,7 @@ use std::{
 
 use ordercast_protocol::Name;
 use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
+    CipherSuite, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
     client::{
         Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -176,7 +176,12 @@ impl Material {
         // `rustls` marks this for its lack of a post-quantum key exchange. The group key has none
         // either, and is built on `ring` already.
         #[allow(deprecated)]
-        let provider = Arc::new(crypto::ring::default_provider());
+        let mut provider = crypto::ring::default_provider();
+        // The one suite that TLS 1.3 requires is also the fastest. The others stay on offer.
+        provider
+            .cipher_suites
+            .sort_by_key(|it| it.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+        let provider = Arc::new(provider);
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
         let verifier = verifier.build().expect("there is an authority, and no revocation list");
         let mut server = ServerConfig::builder_with_provider(provider.clone())

@@ -80,6 +80,8 @@ fn share(busy: u8, bytes_per_second: u64, one_way: Duration, lasting: Duration) 
         let mark = lanes.release(now, &mut path);
         path.echoes.extend(mark.map(|mark| (path.free_at + 2 * one_way, mark)));
     }
+    // A message that has yet to arrive counts too.
+    outcome.longest_delay = outcome.longest_delay.max(path.now - quiet_since.unwrap_or(path.now));
     outcome
 }
 

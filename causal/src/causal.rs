@@ -8,6 +8,9 @@
 //! There is no separate hold-back queue. A sender whose next message lacks a cause is passed over,
 //! and the message stays in its stream, so a missing cause always has room to arrive.
 
+use std::time::Duration;
+
+use bytes::Bytes;
 use ordercast_protocol::{
     Broadcast, Carrier, CausalOrder, Delivery, Event, FifoOrder, InvalidMessage, MemberId, Payload,
     Protocol, Reason, Seat, SendError, Stack, Status, Time, Transmit, Wait,
@@ -27,6 +30,10 @@ pub struct Caused<T> {
 impl<T: Payload> Payload for Caused<T> {
     fn size(&self) -> usize {
         self.payload.size()
+    }
+
+    fn buffer(&self) -> Option<&Bytes> {
+        self.payload.buffer()
     }
 }
 
@@ -155,6 +162,10 @@ impl<T: Payload> Stack for Causal<T> {
 
     fn send_causal_only(&mut self, payload: T) -> Result<(), SendError<T>> {
         self.broadcast(payload)
+    }
+
+    fn set_round_trip(&mut self, round_trip: Duration) {
+        self.fifo.set_round_trip(round_trip);
     }
 
     fn seat(&self) -> Seat {

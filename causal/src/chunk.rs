@@ -1,8 +1,8 @@
 use std::collections::VecDeque;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use ordercast_protocol::Payload;
-use serde::{Deserialize, Serialize, Serializer};
+use ordercast_protocol::{Framed, Payload};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 /// A batch is sealed before it would pass this size, and a larger message travels in parts of it.
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
@@ -18,6 +18,7 @@ pub struct Chunk(pub(crate) Content);
 pub(crate) enum Content {
     Batch(Batch),
     Part {
+        #[serde(deserialize_with = "crate::sharing::deserialize")]
         bytes: Bytes,
         last: bool,
     },
@@ -30,6 +31,11 @@ pub(crate) enum Content {
 }
 
 impl Chunk {
+    /// `messages` must have long lengths.
+    pub(crate) fn sharing(messages: &Framed) -> Self {
+        Self(Content::Batch(Batch { bytes: messages.bytes().clone(), messages: messages.len() }))
+    }
+
     /// How many messages end in it.
     pub(crate) fn messages(&self) -> u64 {
         match &self.0 {
@@ -56,19 +62,22 @@ impl Chunk {
 
 impl Payload for Chunk {
     fn size(&self) -> usize {
+        self.buffer().map_or(0, Bytes::len)
+    }
+
+    fn buffer(&self) -> Option<&Bytes> {
         match &self.0 {
             Content::Batch(Batch { bytes, .. })
             | Content::KeyedBatch(Batch { bytes, .. })
             | Content::Part { bytes, .. }
-            | Content::KeyedEnd(bytes) => bytes.len(),
-            Content::Mark => 0,
+            | Content::KeyedEnd(bytes) => Some(bytes),
+            Content::Mark => None,
         }
     }
 }
 
 /// Whole messages, each after its length. Decoding checks that the lengths add up.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(try_from = "Bytes")]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Batch {
     bytes: Bytes,
     /// Counted once, since the bytes have left the cache by the time that they are delivered.
@@ -81,14 +90,14 @@ impl Serialize for Batch {
     }
 }
 
-impl TryFrom<Bytes> for Batch {
-    type Error = &'static str;
-
-    fn try_from(bytes: Bytes) -> Result<Self, Self::Error> {
+impl<'de> Deserialize<'de> for Batch {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let bytes = crate::sharing::deserialize(from)?;
+        let cut_short = || D::Error::custom("a batch ends inside a message");
         let (mut rest, mut messages) = (&bytes[..], 0);
         while !rest.is_empty() {
             let after = rest.try_get_u32_le().ok().and_then(|length| rest.get(length as usize..));
-            (rest, messages) = (after.ok_or("a batch ends inside a message")?, messages + 1);
+            (rest, messages) = (after.ok_or_else(cut_short)?, messages + 1);
         }
         Ok(Self { bytes, messages })
     }
@@ -132,14 +141,31 @@ pub(crate) struct OpenBatch {
 impl OpenBatch {
     #[inline]
     pub(crate) fn fits(&self, message: &[u8]) -> bool {
-        self.buffer.len() + LENGTH_BYTES + message.len() <= CHUNK_BYTES
+        self.has_room(LENGTH_BYTES + message.len())
+    }
+
+    #[inline]
+    pub(crate) fn has_room(&self, bytes: usize) -> bool {
+        self.buffer.len() + bytes <= CHUNK_BYTES
+    }
+
+    /// `messages` must have long lengths.
+    pub(crate) fn extend(&mut self, messages: &Framed) {
+        self.reserve(messages.bytes().len());
+        self.buffer.put_slice(messages.bytes());
+        self.messages += messages.len();
+    }
+
+    #[inline]
+    fn reserve(&mut self, bytes: usize) {
+        if self.buffer.capacity() - self.buffer.len() < bytes {
+            self.move_to_empty_buffer();
+        }
     }
 
     #[inline]
     pub(crate) fn push(&mut self, message: &[u8]) {
-        if self.buffer.capacity() - self.buffer.len() < LENGTH_BYTES + message.len() {
-            self.move_to_empty_buffer();
-        }
+        self.reserve(LENGTH_BYTES + message.len());
         self.buffer.put_u32_le(message.len() as u32);
         self.buffer.put_slice(message);
         self.messages += 1;

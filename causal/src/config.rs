@@ -3,9 +3,12 @@ use std::time::Duration;
 /// Limits and timing for a fixed group. Give every member the same.
 ///
 /// No limit can stall a group: an empty buffer, window or packet admits one message of any size.
+/// Once a layer has been [told the round trip](ordercast_protocol::Stack::set_round_trip), the bytes of
+/// its buffer and window [grow with the path](ordercast_protocol::flow), and so do its waits.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Config {
     pub(crate) buffer: Load,
+    group_buffer_bytes: usize,
     pub(crate) window: Load,
     pub(crate) packet: Load,
     pub(crate) max_message_bytes: usize,
@@ -18,6 +21,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             buffer: Load { messages: 4096, bytes: 2 << 20 },
+            group_buffer_bytes: usize::MAX,
             window: Load { messages: 2048, bytes: 1 << 20 },
             packet: Load { messages: 256, bytes: 64 << 10 },
             max_message_bytes: 16 << 20,
@@ -34,6 +38,14 @@ impl Config {
     #[must_use]
     pub fn buffer(self, messages: usize, bytes: usize) -> Self {
         Self { buffer: Load { messages, bytes }, ..self }
+    }
+
+    /// Lowers each member's [`buffer`](Self::buffer) to its share of `bytes`. Every member handles all
+    /// that any has buffered, so the time that the group needs for full buffers otherwise grows with
+    /// the square of its size. The default is no limit.
+    #[must_use]
+    pub fn group_buffer(self, bytes: usize) -> Self {
+        Self { group_buffer_bytes: bytes, ..self }
     }
 
     /// How much may be on its way to one peer unacknowledged. A silent peer fills only its own
@@ -75,6 +87,11 @@ impl Config {
     pub fn safe(self, safe: bool) -> Self {
         Self { safe, ..self }
     }
+
+    pub(crate) fn for_group_of(mut self, members: usize) -> Self {
+        self.buffer.bytes = self.buffer.bytes.min(self.group_buffer_bytes / members);
+        self
+    }
 }
 
 /// An amount of traffic, or a limit on one.
@@ -107,6 +124,10 @@ impl Load {
 
     pub(crate) fn reaches(self, limit: Self) -> bool {
         self.messages > 0 && (self.messages >= limit.messages || self.bytes >= limit.bytes)
+    }
+
+    pub(crate) fn grown(self, bytes: usize) -> Self {
+        Self { bytes: self.bytes.saturating_add(bytes), ..self }
     }
 
     pub(crate) fn quarter(self) -> Self {

@@ -39,6 +39,7 @@ mod config;
 mod hold_back;
 mod packed;
 mod reliable;
+mod sharing;
 
 pub use causal::{Causal, Caused};
 pub use chunk::Chunk;
@@ -48,3 +49,4 @@ pub use ordercast_clock as clock;
 pub use ordercast_protocol as protocol;
 pub use packed::Packed;
 pub use reliable::{Packet, Reliable};
+pub use sharing::sharing;

@@ -1,8 +1,9 @@
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use ordercast_protocol::{
-    Broadcast, CausalOrder, Delivery, Event, FifoOrder, Framing, InvalidMessage, MemberId,
+    Broadcast, CausalOrder, Delivery, Event, FifoOrder, Framed, Framing, InvalidMessage, MemberId,
     Protocol, Seat, SendError, Stack, Status, Time, TotalOrder, Transmit, keys::MessageKey,
 };
 
@@ -96,6 +97,31 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
             SendError::TooLarge { limit, .. } => SendError::TooLarge { payload: message, limit },
             _ => SendError::Full(message),
         })
+    }
+
+    /// See [`Group::broadcast_framed`](ordercast_protocol::Group::broadcast_framed). The messages are
+    /// delivered in one piece, or not at all.
+    ///
+    /// # Errors
+    /// None was accepted. Their lengths must be [long](Framing::Long), and they must fit a chunk.
+    pub fn send_framed(&mut self, messages: Framed) -> Result<(), SendError<Framed>> {
+        let bytes = messages.bytes().len();
+        if messages.longest() > self.max_message_bytes {
+            return Err(SendError::TooLarge { payload: messages, limit: self.max_message_bytes });
+        } else if messages.framing() != Framing::Long || !(1..=CHUNK_BYTES).contains(&bytes) {
+            return Err(SendError::Unsupported(messages));
+        }
+        let is_copied = bytes < Framed::WORTH_SHARING;
+        let may_join = is_copied && self.open.has_room(bytes) && self.open_kind == Kind::Plain;
+        if !may_join && !self.seal() {
+            return Err(SendError::Full(messages));
+        }
+        self.open_kind = Kind::Plain;
+        match is_copied {
+            true => self.open.extend(&messages),
+            false => self.sealed.push_back((Chunk::sharing(&messages), Kind::Plain)),
+        }
+        Ok(())
     }
 
     /// Whether the last event was the delivery of a message with a key in front.
@@ -329,6 +355,10 @@ impl<L: Stack<Payload = Chunk>> Stack for Packed<L> {
             true => self.send(message, Kind::CausalOnly),
             false => Err(SendError::Unsupported(message)),
         }
+    }
+
+    fn set_round_trip(&mut self, round_trip: Duration) {
+        self.inner.set_round_trip(round_trip);
     }
 
     fn seat(&self) -> Seat {

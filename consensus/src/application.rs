@@ -210,7 +210,7 @@ impl Application {
     /// Whether the application is close enough behind the log for the log to grow.
     pub(crate) fn has_room(&self, cx: &Context) -> bool {
         let applied = self.applied.at().max(cx.log.base());
-        cx.log.commit().bytes_since(applied) <= cx.retain_bytes().max(cx.config.window())
+        cx.log.commit().bytes_since(applied) <= cx.retain_bytes().max(cx.window())
     }
 
     /// Whether it keeps the log from growing, and has stopped taking events.

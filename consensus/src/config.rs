@@ -98,6 +98,7 @@ impl Config {
 
     /// Sets how many own messages may be undelivered (16,384), and their size (512 KiB). Twice that
     /// size may be in flight on a link, and three and a half times to a durable voter that is catching up.
+    /// All of these grow on [a long path](ordercast_protocol::Group::set_round_trip).
     ///
     /// # Errors
     /// Either is zero.
@@ -181,13 +182,13 @@ impl Config {
         self.cache_bytes.min(self.retain_bytes.map_or(self.log_memory, |_| u64::MAX))
     }
 
-    /// How many bytes may be unacknowledged on one link.
+    /// How many bytes may be unacknowledged on a short link.
     pub(crate) fn window(&self) -> u64 {
         (self.buffer_bytes as u64).saturating_mul(2)
     }
 
-    /// The same, for a durable voter that has fallen behind.
-    pub(crate) fn catch_up_window(&self) -> u64 {
-        self.window().saturating_mul(7) / 4
+    /// How many more may be, to a durable voter that has fallen behind.
+    pub(crate) fn catch_up_bytes(&self) -> u64 {
+        self.window().saturating_mul(3) / 4
     }
 }

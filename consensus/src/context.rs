@@ -8,6 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use crate::{
     config::Config,
     engine::Engine,
+    flow::Flow,
     log::{Key, Log},
     outbox::Outbox,
     storage::{HardState, PendingWrites, Reader},
@@ -32,6 +33,7 @@ pub(crate) struct Context {
     /// `None` in memory.
     pub(crate) writes: Option<PendingWrites>,
     pub(crate) outbox: Outbox,
+    pub(crate) flow: Flow,
 }
 
 impl Context {
@@ -53,6 +55,16 @@ impl Context {
     pub(crate) fn retain_bytes(&self) -> u64 {
         let default = if self.is_durable() { 1 << 30 } else { self.config.log_memory.min(8 << 20) };
         self.config.retain_bytes.unwrap_or(default)
+    }
+
+    /// The same, counted from the end of the log, of which a long path leaves more uncommitted.
+    pub(crate) fn kept_bytes(&self) -> u64 {
+        self.retain_bytes().saturating_add(self.flow.window_growth())
+    }
+
+    /// How many bytes of the log may be unacknowledged on one link.
+    pub(crate) fn window(&self) -> u64 {
+        self.config.window().saturating_add(self.flow.window_growth())
     }
 
     pub(crate) fn check_group(&self, group: GroupId) -> Result<(), InvalidMessage> {
@@ -90,6 +102,10 @@ impl Context {
 
     pub(crate) fn is_all_written(&self) -> bool {
         self.writes.as_ref().is_none_or(|writes| writes.is_done(self.write_needed()))
+    }
+
+    pub(crate) fn is_term_durable(&self) -> bool {
+        self.writes.as_ref().is_none_or(|writes| writes.is_hard_state_durable(self.hard_state()))
     }
 
     /// The index up to which the log is durable.

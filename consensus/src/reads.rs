@@ -5,6 +5,9 @@
 //! leader can have committed anything before then, since it would need a majority in a later term.
 //! So all that was delivered anywhere is in this leader's log, up to that index. No clock is trusted.
 //!
+//! If followers [commit early](crate::early_commit), the index can be one that is not committed yet. A later
+//! leader's log may never get that far, so the member then asks again.
+//!
 //! Like a marker in the log, such a barrier also follows the member's own earlier messages.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -52,6 +55,12 @@ impl Reads {
 
     /// The id of a request for the leader: a new one, or one that may have been lost.
     pub(crate) fn next_request(&mut self, cx: &mut Context, own: &Proposals) -> Option<u64> {
+        self.granted.retain(|(index, request)| {
+            let is_of_this_term = request.sent.is_some_and(|(term, _)| term == cx.engine.term());
+            let will_come = is_of_this_term || *index <= cx.log.commit().index;
+            self.unasked += if will_come { 0 } else { request.barriers };
+            will_come
+        });
         if self.request.is_none() && self.unasked > 0 {
             let (id, barriers) = (cx.rng.next_u64(), std::mem::take(&mut self.unasked));
             self.request = Some(Request { id, barriers, own_messages: own.mark(), sent: None });
@@ -93,14 +102,17 @@ struct Waiter {
     id: u64,
     /// The first round that starts after its request came.
     round: u64,
+    /// How far followers may have committed by themselves when it came.
+    reach: u64,
 }
 
 impl ReadRounds {
     /// Takes a request that was sent in this term.
-    pub(crate) fn handle_request(&mut self, cx: &Context, from: &Peer, id: u64) {
+    pub(crate) fn handle_request(&mut self, cx: &Context, from: &Peer, id: u64, reach: u64) {
         let is_new = self.waiting.get(&from.key).is_none_or(|waiter| waiter.id != id);
         if is_new && (from.key == cx.key || cx.log.configuration().find(from.key).is_some()) {
-            self.waiting.insert(from.key, Waiter { peer: from.clone(), id, round: self.sent + 1 });
+            self.waiting
+                .insert(from.key, Waiter { peer: from.clone(), id, round: self.sent + 1, reach });
         }
     }
 
@@ -125,8 +137,8 @@ impl ReadRounds {
         if self.waiting.is_empty() || cx.deliverable() < cx.log.term_index() {
             return;
         }
-        let index = cx.deliverable();
-        self.waiting.retain(|asker, Waiter { peer, id, round }| {
+        self.waiting.retain(|asker, Waiter { peer, id, round, reach }| {
+            let index = cx.deliverable().max(*reach);
             // The request itself shows its sender's term. Among three voters that is enough.
             let has_answered = |key| self.answered.get(&key).is_some_and(|it| it >= round);
             let confirms = |key| key == cx.key || key == *asker || has_answered(key);

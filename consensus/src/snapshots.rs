@@ -114,7 +114,7 @@ impl Snapshots {
     /// Moves the base of the log up as far as is due, but not past `awaited`, where a follower is.
     pub(crate) fn compact(&mut self, cx: &mut Context, awaited: Option<LogId>) {
         while let Some(at) = self.waiting.front().map(|snapshot| snapshot.at) {
-            let (last, retain) = (cx.log.last(), cx.retain_bytes());
+            let (last, retain) = (cx.log.last(), cx.kept_bytes());
             // Waiting snapshots are lost in a restart, which must not let the log grow for ever.
             let is_overdue = last.bytes_since(cx.log.base()) / 3 > retain;
             let is_due = is_overdue || last.bytes_since(at) >= retain;
@@ -135,7 +135,7 @@ impl Snapshots {
     /// are waited for, and for one that has had a snapshot up to as much as the state again.
     pub(crate) fn trim(&self, cx: &mut Context, applied: LogId, followers: Option<&Replication>) {
         let Some(base) = self.base().filter(|base| is_on_demand(cx, base)) else { return };
-        let (last, retain) = (cx.log.last(), cx.retain_bytes());
+        let (last, retain) = (cx.log.last(), cx.kept_bytes());
         let is_in_use = self.asked.is_some() || !self.waiting.is_empty();
         if is_in_use || last.bytes_since(cx.log.base()) / 3 <= retain / 2 {
             return;

@@ -34,6 +34,16 @@ impl Versioned for Message {
             kind => Some(Self(kind.split().0)),
         }
     }
+
+    fn buffers(&self) -> impl Iterator<Item = &Bytes> {
+        let (proposed, bodies) = match &self.0 {
+            Kind::Call { call: Call::Propose { batch, .. }, .. } => (Some(batch), &[][..]),
+            Kind::Call { call: Call::Append(append), .. } => (None, &append.bodies[..]),
+            _ => (None, &[][..]),
+        };
+        let logged = bodies.iter().filter_map(Body::batch);
+        proposed.into_iter().chain(logged).filter_map(|batch| batch.piece.bytes())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -204,6 +214,8 @@ pub(crate) enum Call {
     /// The leader asks, in a round of this number, whether the receiver is still in its term.
     TermQuery(u64),
     TermConfirmed(u64),
+    /// The leader holds its log durably up to this index, which may lie beyond its end.
+    LeaderHolds(u64),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -271,7 +283,8 @@ impl Call {
             | Self::Read(_)
             | Self::ReadIndex { .. }
             | Self::TermQuery(_)
-            | Self::TermConfirmed(_) => true,
+            | Self::TermConfirmed(_)
+            | Self::LeaderHolds(_) => true,
             _ => false,
         }
     }

@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Runs ordercast, Corosync CPG, NATS JetStream and raw TCP in turn on one workload, and says which
-of ordercast's speed targets are met. See docs/performance.md. It needs Linux, and uses sudo to make
+"""Runs ordercast, Corosync CPG, NATS JetStream, etcd and raw TCP in turn on one workload, and says
+which of ordercast's speed targets are met. See docs/performance.md. It needs Linux, and uses sudo to make
 namespaces. The exit status is 0 if every measurement was taken, whether or not targets were missed.
 """
 
@@ -18,7 +18,7 @@ import report
 from shapes import Case, Figures, Plan, Run, Setting, Tools
 
 HERE = Path(__file__).resolve().parent
-PACKAGES = "corosync libcpg-dev nats-server libnats-dev iproute2 gcc"
+PACKAGES = "corosync libcpg-dev nats-server libnats-dev etcd-server nghttp2-client iproute2 gcc"
 ORDERS = ["sequencer", "vote", "consensus"]
 
 # Each peer runs under all of its settings, and the best counts, column by column.
@@ -27,6 +27,7 @@ COROSYNC: dict[str, dict[str, Setting]] = {
     "udpu": {"transport": "udpu", "mtu": 65000, "window": 50, "burst": 17},
 }
 JETSTREAM_PENDING = [1024, 4096]
+ETCD_STREAMS = [64, 256]
 
 
 def cargo(*arguments: str, env: dict[str, str] | None = None) -> str:
@@ -87,6 +88,8 @@ def cases(args: argparse.Namespace, key: str) -> dict[str, Case]:
             order="consensus",
             data_dir=args.data_dir,
         )
+        for streams in ETCD_STREAMS:
+            add(f"etcd/{size}/{streams}", "etcd", runs, size=size, streams=streams, data_dir=args.data_dir)
     for order in ORDERS:
         add(f"idle/{order}", "idle", runs=1, order=order)
         for members, size in report.GROWTH if args.growth else []:
@@ -159,7 +162,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the comparison as SVG")
     args = parser.parse_args()
     args.data_dir = str(Path(args.data_dir).resolve())
-    for program in ["corosync", "nats-server", "ip", "cc"]:
+    for program in ["corosync", "nats-server", "etcd", "h2load", "ip", "cc"]:
         if not shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin"):
             sys.exit(f"{program} is missing. On Debian: apt-get install {PACKAGES}")
 

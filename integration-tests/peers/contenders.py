@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from subprocess import PIPE
 
+import posts
 from shapes import Plan, Run, Setting, Tools
 
 Process = subprocess.Popen[str]
@@ -139,6 +140,17 @@ def jetstream(tools: Tools, size: int, seconds: int, pending: int) -> Run:
             return drive(servers, clients, env={"MAX_PENDING": str(pending)})
 
 
+def etcd(_: Tools, size: int, seconds: int, streams: int, data_dir: str) -> Run:
+    """Puts over gRPC, from one client at each member, and then one at a time."""
+    loaded = posts.measure(None, posts.grpc_put(b"x" * size, len(MEMBERS), streams), seconds, data_dir)
+    lone = posts.measure(None, posts.grpc_put(b"x" * size, 1), 1, data_dir)
+    return {
+        "deliveries_per_second": loaded.rate,
+        "latency_p50_us": lone.p50_ms * 1000,
+        "latency_p99_us": lone.p99_ms * 1000,
+    }
+
+
 def tcp(tools: Tools, size: int, seconds: int) -> Run:
     return dict(json.loads(subprocess.check_output([tools["tcp"], f"{size}", f"{seconds}"])))
 
@@ -179,7 +191,7 @@ def idle(tools: Tools, seconds: int, order: str) -> Run:
     return dict(zip(["core_percent", "packets_per_second", "bytes_per_second"], rates))
 
 
-CONTENDERS: list[Callable[..., Run]] = [corosync, jetstream, tcp, ordercast, idle]
+CONTENDERS: list[Callable[..., Run]] = [corosync, jetstream, etcd, tcp, ordercast, idle]
 
 
 def main(plan: Plan) -> None:

@@ -31,6 +31,9 @@ class Load:
     path: str
     body: bytes
     flags: tuple[str, ...]
+    clients: int = CLIENTS
+    # How many requests each client has under way.
+    streams: int = 1
 
 
 @dataclass(frozen=True)
@@ -40,17 +43,18 @@ class Result:
     p99_ms: float
 
 
-def grpc_put() -> bytes:
-    """A `PutRequest` in protobuf, behind gRPC's flag and length."""
-    message = b"\x0a\x01k\x12" + bytes([len(VALUE)]) + VALUE
-    return b"\0" + len(message).to_bytes(4, "big") + message
+def grpc_put(value: bytes, clients: int = CLIENTS, streams: int = 1) -> Load:
+    """A `PutRequest` in protobuf, behind gRPC's flag and length. The value is under 16 KiB."""
+    message = b"\x0a\x01k\x12" + bytes([len(value) & 0x7F | 0x80, len(value) >> 7]) + value
+    body, flags = b"\0" + len(message).to_bytes(4, "big") + message, ("-Hcontent-type: application/grpc", "-Hte: trailers")
+    return Load("/etcdserverpb.KV/Put", body, flags, clients, streams)
 
 
 JSON_PUT = json.dumps({"key": "aw==", "value": base64.b64encode(VALUE).decode()}).encode()
 LOADS = {
     "ordercast, HTTP": Load("/messages", VALUE, ("--h1",)),
     "etcd, HTTP": Load("/v3/kv/put", JSON_PUT, ("--h1",)),
-    "etcd, gRPC": Load("/etcdserverpb.KV/Put", grpc_put(), ("-Hcontent-type: application/grpc", "-Hte: trailers")),
+    "etcd, gRPC": grpc_put(VALUE),
 }
 
 
@@ -106,21 +110,22 @@ def writes(command: Path | None, client: str) -> int:
     return int(json.load(DIRECT.open(f"http://{client}/v3/kv/range", b'{"key":"aw=="}'))["header"]["revision"])
 
 
-def measure(command: Path | None, load: Load, seconds: int) -> Result:
-    with tempfile.TemporaryDirectory() as directory, cluster(command, Path(directory)) as clients:
+def measure(command: Path | None, load: Load, seconds: int, disk: str | None = None) -> Result:
+    with tempfile.TemporaryDirectory(dir=disk) as directory, cluster(command, Path(directory)) as clients:
         body = Path(directory, "body")
         body.write_bytes(load.body)
-        logs = [Path(directory, f"{name}.tsv") for name in NAMES]
+        logs = [Path(directory, f"{name}.tsv") for name in NAMES[: load.clients]]
         runs = []
         for index, (client, log) in enumerate(zip(clients, logs)):
-            share = len(range(index, CLIENTS, len(clients)))
-            flags = [f"-c{share}", f"-D{seconds}", f"-d{body}", f"--log-file={log}", *load.flags]
+            share = len(range(index, load.clients, len(clients)))
+            flags = [f"-c{share}", f"-m{load.streams}", f"-D{seconds}", f"-d{body}", f"--log-file={log}", *load.flags]
             runs.append(subprocess.Popen(["h2load", *flags, f"http://{client}{load.path}"], stdout=subprocess.DEVNULL))
         if any([run.wait() for run in runs]):
             raise RuntimeError("h2load has failed")
         rows = [line.split("\t") for log in logs for line in log.read_text().splitlines()]
         micros = sorted(int(row[2]) for row in rows if row[1] == "200")
-        if len(micros) < len(rows) - CLIENTS or writes(command, clients[0]) < len(micros) - CLIENTS:
+        pending = load.clients * load.streams
+        if len(micros) < len(rows) - pending or writes(command, clients[0]) < len(micros) - pending:
             raise RuntimeError("some requests have failed")
         return Result(len(micros) / seconds, *(micros[len(micros) * share // 100] / 1000 for share in (50, 99)))
 

@@ -22,6 +22,7 @@ CONTENDERS = {
     "durable": "ordercast consensus, synced to disk",
     "corosync": "Corosync CPG",
     "jetstream": "NATS JetStream, in memory",
+    "etcd": "etcd, synced to disk",
     "tcp": "raw TCP, no order",
 }
 # As (members, size).

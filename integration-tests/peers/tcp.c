@@ -1,7 +1,10 @@
 /* Loopback TCP with no protocol on it: the round trip of one message between two processes, and
  * then three processes that each write messages to the other two, 64 KiB at a time.
  *
- * Usage: tcp SIZE SECONDS. It prints one JSON object. */
+ * Usage: tcp SIZE SECONDS [RATE]. It prints one JSON object. With a rate, the three offer that many
+ * messages a second in all, as `ordercast bench --rate` does, and each is timed until a peer has it. */
+
+#define _GNU_SOURCE
 
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
@@ -58,8 +61,38 @@ static double flood(int me, double seconds) {
     return bytes;
 }
 
+/* Returns the p99 of the delays, in µs. All the messages of one read count as late as they then are. */
+static double pace(int me, double start, double seconds, double rate) {
+    enum { LATEST = 1 << 20 };
+    static long counts[LATEST];
+    struct pollfd links[OTHERS];
+    long sent[OTHERS] = {0}, received[OTHERS] = {0}, timed = 0;
+    for (int i = 0; i < OTHERS; i++) links[i] = (struct pollfd){ends[me][(me + 1 + i) % MEMBERS], POLLIN};
+    for (double tick = start; now() < start + seconds;) {
+        double wait = tick - now();
+        ppoll(links, OTHERS, &(struct timespec){0, wait > 0 ? wait * 1e9 : 0}, NULL);
+        bool is_due = now() >= tick;
+        if (is_due) tick = now() + 100e-6;
+        for (int i = 0; i < OTHERS; i++) {
+            long due = is_due ? (long)((now() - start) * rate) * size - sent[i] : 0, moved;
+            if (due > (long)sizeof buffer) due = sizeof buffer;
+            if (due > 0 && (moved = send(links[i].fd, buffer, due, MSG_DONTWAIT)) > 0) sent[i] += moved;
+            if (!(links[i].revents & POLLIN) || (moved = read(links[i].fd, buffer, sizeof buffer)) <= 0) continue;
+            double elapsed = now() - start;
+            for (long n = received[i] / size; n < (received[i] + moved) / size; n++, timed++) {
+                long micros = (elapsed - n / rate) * 1e6;
+                counts[micros < 0 ? 0 : micros < LATEST ? micros : LATEST - 1]++;
+            }
+            received[i] += moved;
+        }
+    }
+    long micros = 0;
+    for (long below = counts[0]; below < timed * 0.99;) below += counts[++micros];
+    return micros;
+}
+
 int main(int argc, char **argv) {
-    REQUIRE(argc == 3);
+    REQUIRE(argc == 3 || argc == 4);
     size = atoi(argv[1]);
     double seconds = atof(argv[2]);
     REQUIRE(0 < size && size <= (ssize_t)sizeof buffer);
@@ -73,17 +106,21 @@ int main(int argc, char **argv) {
     fflush(stdout);
     REQUIRE(write(ends[0][1], stop, size) == size && wait(NULL) > 0);
 
-    /* Each child passes its count on through a pipe. */
-    int counts[2];
-    REQUIRE(!pipe(counts));
-    double bytes, total = 0;
+    /* Each child passes its figure on through a pipe. */
+    int figures[2];
+    REQUIRE(!pipe(figures));
+    double figure, total = 0, worst = 0, start = now() + 0.1;
     for (int me = 0; me < MEMBERS; me++) {
         if (fork()) continue;
-        bytes = flood(me, seconds);
-        return write(counts[1], &bytes, sizeof bytes) != sizeof bytes;
+        figure = argc == 3 ? flood(me, seconds) : pace(me, start, seconds, atof(argv[3]) / MEMBERS);
+        return write(figures[1], &figure, sizeof figure) != sizeof figure;
     }
-    close(counts[1]);
-    while (read(counts[0], &bytes, sizeof bytes) == sizeof bytes) total += bytes;
+    close(figures[1]);
+    while (read(figures[0], &figure, sizeof figure) == sizeof figure) {
+        total += figure;
+        worst = figure > worst ? figure : worst;
+    }
+    if (argc == 4) return printf(", \"loaded_p99_us\": %.0f}\n", worst), 0;
     /* A message is read by two members, and is one delivery at each of the three. */
     printf(", \"deliveries_per_second\": %.0f}\n", total / OTHERS / size / seconds);
 }

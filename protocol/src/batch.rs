@@ -2,17 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{Delivery, Run};
-
-/// How the messages of a [`Batch`] lie in its bytes: each after its length, in little-endian order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Framing {
-    /// A length takes two bytes.
-    Short,
-    /// A length takes four.
-    Long,
-}
+use crate::{Delivery, Framing, Run};
 
 /// Messages of one sender that follow each other in the order. Iterating slices them off.
 #[derive(Debug, Clone)]
@@ -52,11 +42,8 @@ impl<S: Clone> Iterator for Batch<S> {
     fn next(&mut self) -> Option<Self::Item> {
         let (Delivery { sender, seq, position, own, payload }, (count, offset)) =
             (&self.first, self.taken);
-        let rest = &payload[offset..];
-        let (start, length) = match self.framing {
-            Framing::Short => (offset + 2, usize::from(u16::from_le_bytes(*rest.first_chunk()?))),
-            Framing::Long => (offset + 4, u32::from_le_bytes(*rest.first_chunk()?) as usize),
-        };
+        let length = self.framing.length(&payload[offset..])?;
+        let start = offset + self.framing.prefix_bytes();
         self.taken = (count + 1, start + length);
         // The payload is made first, so that its parts have been stored by the time that it is moved.
         let payload = payload.slice(start..start + length);

@@ -1,4 +1,5 @@
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use bytes::Bytes;
 
@@ -6,8 +7,8 @@ use crate::keys::MessageKey;
 use crate::spool::Blob;
 use crate::standing::Standing;
 use crate::{
-    Batch, Broadcast, GroupId, Ineligible, Level, Member, Name, Office, Run, SendError, SnapshotId,
-    Time,
+    Batch, Broadcast, Framed, GroupId, Ineligible, Level, Member, Name, Office, Run, SendError,
+    SnapshotId, Time,
 };
 
 /// How a member with no stored state enters its group.
@@ -140,6 +141,19 @@ pub trait Group: Broadcast<Peer = Name, Sender = Run> {
     ) -> Result<(), SendError<Self::Payload>> {
         Err(SendError::Unsupported(payload))
     }
+
+    /// Like [`broadcast`](Broadcast::broadcast) for each of `messages`, all or none. This is only
+    /// faster, since a layer that frames its messages alike sends their buffer without a copy.
+    ///
+    /// # Errors
+    /// None was accepted. After [`Unsupported`](SendError::Unsupported), send them one by one.
+    fn broadcast_framed(&mut self, messages: Framed) -> Result<(), SendError<Framed>> {
+        Err(SendError::Unsupported(messages))
+    }
+
+    /// Gives the round trip to the farthest member, as it is with no traffic. Buffers and windows then
+    /// [follow the path](crate::flow). Safety never depends on it.
+    fn set_round_trip(&mut self, _round_trip: Duration) {}
 
     /// Takes the next events in one step, if they are deliveries that travelled together with the
     /// last one. It is never empty. This is only faster than [`poll_event`](Broadcast::poll_event).

@@ -9,6 +9,11 @@ pub trait Payload: Clone {
     fn size(&self) -> usize {
         size_of::<Self>()
     }
+
+    /// The buffer that holds most of it, if there is one. See [`Versioned::buffers`](crate::Versioned::buffers).
+    fn buffer(&self) -> Option<&Bytes> {
+        None
+    }
 }
 
 macro_rules! sized_by_type {

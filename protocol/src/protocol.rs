@@ -1,3 +1,5 @@
+use bytes::Bytes;
+
 use crate::Time;
 
 /// What a driver needs from a layer.
@@ -50,10 +52,16 @@ impl<P, M> Transmit<P, M> {
     }
 }
 
-/// A message whose type has gained kinds since wire version 1.
+/// What a driver needs to put a message on the wire, besides its encoding.
 pub trait Versioned: Sized {
     /// What to send in its place to a peer that speaks only wire version 1, if anything.
     fn for_wire_1(self) -> Option<Self>;
+
+    /// Its large buffers, in the order in which they are encoded. A driver may write from these, where
+    /// it would otherwise copy them for each peer.
+    fn buffers(&self) -> impl Iterator<Item = &Bytes> {
+        core::iter::empty()
+    }
 }
 
 /// A message that no correct peer could have sent. Duplicates and latecomers are not invalid.

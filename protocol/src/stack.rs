@@ -1,4 +1,5 @@
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use crate::{Delivery, FifoOrder, MemberId, Seat, SendError};
 
@@ -31,6 +32,9 @@ pub trait Stack: FifoOrder<Peer = MemberId, Sender = MemberId> {
     fn send_marker(&mut self, marker: Self::Payload) -> Result<(), SendError<Self::Payload>> {
         self.broadcast(marker)
     }
+
+    /// See [`Group::set_round_trip`](crate::Group::set_round_trip).
+    fn set_round_trip(&mut self, _round_trip: Duration) {}
 
     /// This member's place in the group.
     fn seat(&self) -> Seat;

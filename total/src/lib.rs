@@ -35,6 +35,10 @@
 /// The parts of [`Stack`](ordercast_protocol::Stack) in which an order has no say of its own.
 macro_rules! wind_up_through_lower {
     () => {
+        fn set_round_trip(&mut self, round_trip: std::time::Duration) {
+            self.lower.set_round_trip(round_trip);
+        }
+
         fn seat(&self) -> Seat {
             self.lower.seat()
         }

@@ -7,8 +7,8 @@
 
 use ordercast_causal::{Causal, Config, Reliable};
 use ordercast_protocol::{
-    Broadcast, Carrier, CausalOrder, Event, FifoOrder, InvalidMessage, MemberId, Payload, Protocol,
-    Reason, Seat, SendError, Stack, Status, Time, TotalOrder, Transmit, Wait,
+    Broadcast, Bytes, Carrier, CausalOrder, Event, FifoOrder, InvalidMessage, MemberId, Payload,
+    Protocol, Reason, Seat, SendError, Stack, Status, Time, TotalOrder, Transmit, Wait,
 };
 use serde::{Deserialize, Serialize};
 
@@ -118,6 +118,10 @@ impl<T> Ballot<T> {
 impl<T: Payload> Payload for Ballot<T> {
     fn size(&self) -> usize {
         self.payload().map_or(0, T::size)
+    }
+
+    fn buffer(&self) -> Option<&Bytes> {
+        self.payload()?.buffer()
     }
 }
 

@@ -32,7 +32,7 @@ impl Default for Config {
             patience: 8,
             max_message_bytes: 16 << 20,
             safe: false,
-            stack: ordercast_causal::Config::default().packet(64, 64 << 10),
+            stack: ordercast_causal::Config::default().packet(64, 64 << 10).group_buffer(8 << 20),
             founding: Policy::default(),
             highest_level: Level::FIRST,
             spool: None,
@@ -70,7 +70,8 @@ impl Config {
     }
 
     /// The buffers and timing of each view's stack, in which a message is a chunk of up to 64 KiB.
-    /// Its size limit and its choice of safe delivery are replaced by the ones here.
+    /// Its size limit and its choice of safe delivery are replaced by the ones here. By default the
+    /// members share a [`group_buffer`](ordercast_causal::Config::group_buffer) of 8 MiB.
     #[must_use]
     pub fn stack(self, stack: ordercast_causal::Config) -> Self {
         Self { stack, ..self }

@@ -32,7 +32,7 @@ impl<M> Message<M> {
     }
 }
 
-impl<M> Versioned for Message<M> {
+impl<M: Versioned> Versioned for Message<M> {
     #[inline]
     fn for_wire_1(self) -> Option<Self> {
         let body = match self.body {
@@ -62,6 +62,10 @@ impl<M> Versioned for Message<M> {
             body => body,
         };
         Some(Self { body, ..self })
+    }
+
+    fn buffers(&self) -> impl Iterator<Item = &Bytes> {
+        self.data().into_iter().flat_map(M::buffers)
     }
 }
 

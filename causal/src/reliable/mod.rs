@@ -15,7 +15,9 @@ mod transmit;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
+use ordercast_protocol::flow::Pipe;
 use ordercast_protocol::{
     Broadcast, Carrier, Delivery, Event, FifoOrder, InvalidMessage, MemberId, Payload, Protocol,
     Seat, SendError, Stack, Status, Time, Transmit,
@@ -45,6 +47,8 @@ pub struct Reliable<T> {
     /// The own messages that take room, as (seq, size), and their sum.
     room: VecDeque<(u64, usize)>,
     buffered: Load,
+    /// Measures how fast that room is freed.
+    pipe: Pipe,
     /// Whether a send was refused since room was last freed.
     refused: bool,
     /// Streams that may have something to hand up.
@@ -83,11 +87,12 @@ impl<T: Payload> Reliable<T> {
     pub fn new(seat: Seat, config: Config) -> Self {
         Self {
             seat,
-            config,
+            config: config.for_group_of(seat.size()),
             streams: vec![Stream::new(seat.size()); seat.size()],
             links: vec![Link::default(); seat.size()],
             room: VecDeque::new(),
             buffered: Load::default(),
+            pipe: Pipe::default(),
             refused: false,
             ready: VecDeque::new(),
             report: None,
@@ -149,7 +154,10 @@ impl<T: Payload> Reliable<T> {
         if size > limit {
             return Err(SendError::TooLarge { payload: (), limit });
         }
-        if self.report.is_some() || !self.buffered.admits(size, self.config.buffer) {
+        let buffer = self.config.buffer;
+        let has_room = self.buffered.admits(size, buffer)
+            || self.buffered.admits(size, buffer.grown(self.growth()));
+        if self.report.is_some() || !has_room {
             self.refused = true;
             return Err(SendError::Full(()));
         }
@@ -161,6 +169,12 @@ impl<T: Payload> Reliable<T> {
         self.buffered.add(Load::one(payload.size()));
         self.room.push_back((self.own().held() + 1, payload.size()));
         self.broadcast_reserved(payload);
+    }
+
+    /// What a long path adds to the buffer and the window. Under a total order a message keeps its
+    /// room for one and a half round trips, and for three and a half if delivery is safe.
+    fn growth(&self) -> usize {
+        self.pipe.buffer_growth(if self.config.safe { 6 } else { 3 }, self.seat.size())
     }
 
     fn own(&self) -> &Stream<T> {
@@ -190,6 +204,7 @@ impl<T: Payload> Reliable<T> {
         let released = others.fold(self.own().released, u64::min);
         while let Some((_, size)) = self.room.pop_front_if(|(seq, _)| *seq <= released) {
             self.buffered.remove(Load::one(size));
+            self.pipe.count(size as u64);
             self.refused = false;
         }
     }
@@ -263,6 +278,10 @@ impl<T: Payload> FifoOrder for Reliable<T> {}
 
 impl<T: Payload> Stack for Reliable<T> {
     const TOTAL: bool = false;
+
+    fn set_round_trip(&mut self, round_trip: Duration) {
+        self.pipe.set_round_trip(round_trip);
+    }
 
     fn seat(&self) -> Seat {
         self.seat

@@ -1,6 +1,7 @@
 use std::ops::RangeInclusive;
 
-use ordercast_protocol::MemberId;
+use bytes::Bytes;
+use ordercast_protocol::{MemberId, Payload, Versioned};
 use serde::{Deserialize, Serialize};
 
 /// The most ranges in one request.
@@ -35,5 +36,15 @@ impl<T> Packet<T> {
             Body::Data { entries, .. } => entries,
             Body::Progress { .. } | Body::Request(_) => &[],
         }
+    }
+}
+
+impl<T: Payload> Versioned for Packet<T> {
+    fn for_wire_1(self) -> Option<Self> {
+        Some(self)
+    }
+
+    fn buffers(&self) -> impl Iterator<Item = &Bytes> {
+        self.payloads().iter().filter_map(T::buffer)
     }
 }

@@ -10,9 +10,14 @@ use super::packet::{Body, Packet};
 use super::stream::Unacknowledged;
 use crate::config::Load;
 
+/// How many members are offered a relay at a time. If each told all of every stream, a slow moment
+/// would cost packets by the cube of the group's size. Those that fetch the entries offer them in turn.
+const FAN_OUT: usize = 4;
+
 impl<T: Payload> Reliable<T> {
     pub(super) fn fill_outbox(&mut self, now: Time) {
         self.deadline = None;
+        self.pipe.advance(now);
         while let Some((peer, origin)) = self.probed.pop_first() {
             self.send_progress(peer, origin, false);
         }
@@ -20,19 +25,41 @@ impl<T: Payload> Reliable<T> {
             self.serve(peer, origin, ranges);
         }
         for peer in self.seat.others() {
+            let queued = self.outbox.len();
             self.send_new(peer);
             self.follow_up(now, peer);
-            self.acknowledge(now, peer);
+            self.acknowledge(now, peer, self.outbox.len() > queued);
             self.repair(now, peer);
             self.offer_relay(now, peer);
         }
+    }
+
+    fn window(&self) -> Load {
+        self.config.window.grown(self.growth())
+    }
+
+    /// How long to wait for one member's answer.
+    fn retry(&self) -> Duration {
+        self.config.retry.saturating_add(self.pipe.round_trip() * 2)
+    }
+
+    /// How long to wait for what takes the answers of all, each of which has the others to serve too.
+    fn group_retry(&self) -> Duration {
+        let turns = (self.seat.size() / FAN_OUT).max(1) as u32;
+        self.retry().saturating_add(self.config.retry.saturating_mul(turns - 1))
+    }
+
+    /// How much longer than in a small group news may wait for a packet to ride on. Nobody is held up by
+    /// it, and in a large group most links would otherwise carry more such packets than data.
+    fn leisure(&self) -> Duration {
+        (self.config.retry / 2).saturating_mul((self.seat.size() / 8).saturating_sub(1) as u32)
     }
 
     fn send_new(&mut self, peer: MemberId) {
         let (me, last, stable) = (self.seat.me(), self.own().held(), self.own().stable);
         loop {
             let link = &self.links[peer.index()];
-            if link.sent == last || link.in_flight.reaches(self.config.window) {
+            if link.sent == last || link.in_flight.reaches(self.window()) {
                 return;
             }
             let load = self.send_data(peer, me, link.sent + 1..=last);
@@ -46,7 +73,8 @@ impl<T: Payload> Reliable<T> {
 
     /// Probes a peer that owes an acknowledgement, and tells it a mark that had no data to ride on.
     fn follow_up(&mut self, now: Time, peer: MemberId) {
-        let (me, retry) = (self.seat.me(), self.config.retry);
+        let (me, retry) = (self.seat.me(), self.group_retry());
+        let delay = self.config.ack_delay.saturating_add(self.leisure());
         let own = &self.streams[me.index()];
         let link = &mut self.links[peer.index()];
         let owes = own.holders[peer.index()] < link.sent
@@ -56,7 +84,7 @@ impl<T: Payload> Reliable<T> {
         }
         let probe = owes && link.probe.fires(now, retry, retry);
         // Only safe delivery waits for the mark. Otherwise it merely frees memory.
-        let patience = if self.config.safe { Duration::ZERO } else { self.config.ack_delay };
+        let patience = if self.config.safe { Duration::ZERO } else { delay };
         let tell_at = link.tell_at.unwrap_or(now + patience);
         link.tell_at = (link.told_stable < own.stable).then_some(tell_at);
         if probe || link.tell_at.is_some_and(|at| at <= now) {
@@ -66,17 +94,17 @@ impl<T: Payload> Reliable<T> {
         self.wake_by([link.probe.due, link.tell_at]);
     }
 
-    fn acknowledge(&mut self, now: Time, origin: MemberId) {
-        let config = &self.config;
+    fn acknowledge(&mut self, now: Time, origin: MemberId, has_ride: bool) {
+        let (config, leisure) = (&self.config, self.leisure());
         let news = &mut self.streams[origin.index()].unacknowledged;
         if news.received.messages + news.released.messages == 0 {
             return;
         }
-        let due = *news.due.get_or_insert(now + config.ack_delay);
+        let due = *news.due.get_or_insert(now + config.ack_delay + leisure);
         let urgent = news.received.reaches(config.window.quarter())
             || news.released.reaches(config.buffer.quarter())
             || (config.safe && news.received.messages > 0);
-        if urgent || due <= now {
+        if urgent || due <= now || has_ride && due <= now + leisure {
             self.send_progress(origin, origin, false);
         } else {
             self.wake_by([Some(due)]);
@@ -85,19 +113,19 @@ impl<T: Payload> Reliable<T> {
 
     /// Asks for missing entries, from each of their holders in turn.
     fn repair(&mut self, now: Time, origin: MemberId) {
-        let stream = &mut self.streams[origin.index()];
-        let held = stream.held();
-        if stream.known == held {
+        let held = self.streams[origin.index()].held();
+        if self.streams[origin.index()].known == held {
             return;
         }
+        let (retry, stream) = (self.retry(), &mut self.streams[origin.index()]);
         // Entries that only a third member has mentioned are most likely just on their way.
         let overtaken = stream.has_entries_ahead() || stream.holders[origin.index()] > held;
         let patience = match (stream.requested > held, self.report.is_some(), overtaken) {
             (false, true, _) => Duration::ZERO,
             (false, false, true) => self.config.ack_delay,
-            _ => self.config.retry,
+            _ => retry,
         };
-        if stream.gap.fires(now, patience, self.config.retry) {
+        if stream.gap.fires(now, patience, retry) {
             let relays = self.seat.others().filter(|&member| member != origin);
             let relays = relays.filter(|member| stream.holders[member.index()] > held);
             let mut holders: Vec<_> = [origin].into_iter().chain(relays).collect();
@@ -115,19 +143,23 @@ impl<T: Payload> Reliable<T> {
     /// When entries stay unstable, asks their origin for its mark. If that does not help, tells
     /// the members that may lack them, which is what keeps agreement when the origin crashes.
     fn offer_relay(&mut self, now: Time, origin: MemberId) {
-        let (held, retry) = (self.acknowledged(origin), self.config.retry);
-        let stream = &mut self.streams[origin.index()];
-        if stream.stable >= held {
+        let held = self.acknowledged(origin);
+        if self.streams[origin.index()].stable >= held {
             return;
         }
+        let (retry, stream) = (self.group_retry(), &mut self.streams[origin.index()]);
         if stream.stall.fires(now, retry, retry) {
+            let may_lack = |peer: &MemberId| *peer != origin && stream.holders[peer.index()] < held;
             let widen = stream.stall.attempts > 1;
-            for peer in self.seat.others() {
-                let may_lack = self.streams[origin.index()].holders[peer.index()] < held;
-                if peer == origin || (widen && may_lack) {
-                    self.send_progress(peer, origin, true);
-                }
+            let mut peers: Vec<_> = self.seat.others().filter(may_lack).filter(|_| widen).collect();
+            if peers.len() > FAN_OUT {
+                let turn = (self.seat.me().index() + stream.stall.attempts) * FAN_OUT % peers.len();
+                peers.rotate_left(turn);
+                peers.truncate(FAN_OUT);
             }
+            peers.push(origin);
+            peers.sort_unstable();
+            peers.into_iter().for_each(|peer| self.send_progress(peer, origin, true));
         }
         self.wake_by([self.streams[origin.index()].stall.due]);
     }
@@ -139,7 +171,7 @@ impl<T: Payload> Reliable<T> {
         let mut served = Load::default();
         for range in ranges {
             let (mut next, last) = ((*range.start()).max(stable + 1), held.min(*range.end()));
-            while next <= last && !served.reaches(self.config.window) {
+            while next <= last && !served.reaches(self.window()) {
                 let load = self.send_data(peer, origin, next..=last);
                 next += load.messages as u64;
                 served.add(load);

@@ -1,10 +1,10 @@
 //! The traits that drivers and applications see.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Batch, Broadcast, CausalOrder, Durable, Event, FifoOrder, Group, GroupId, Ineligible,
+    Batch, Broadcast, CausalOrder, Durable, Event, FifoOrder, Framed, Group, GroupId, Ineligible,
     InvalidMessage, Level, Member, Name, Office, Protocol, Run, SendError, SnapshotId, Status,
     Time, TotalOrder, Transmit, founding::Founding, keys::MessageKey, spool::Blob,
     standing::Standing,
@@ -82,8 +82,9 @@ impl Durable for Consensus {
     /// If `response` does not answer the oldest request, or holds bytes that were never written.
     fn handle_storage(&mut self, now: Time, response: Response) {
         self.touch(now);
+        let cached = self.cx.config.cached_bytes().saturating_add(self.cx.flow.window_growth());
         let writes = self.cx.writes.as_mut().expect("a member in memory asks nothing of storage");
-        match writes.handle_response(self.cx.now, response, &mut self.cx.log, &self.cx.config) {
+        match writes.handle_response(self.cx.now, response, &mut self.cx.log, cached) {
             Some((Reader::Application, entries)) => self.application.handle_fetched(entries),
             Some((Reader::Follower(key), entries)) => {
                 if let Some(follower) = self.role.progress_mut(key) {
@@ -94,6 +95,8 @@ impl Durable for Consensus {
                 if let Some(replication) = self.role.replication_mut() {
                     replication.handle_written(&mut self.cx);
                     self.step_down_if_dropped();
+                } else if let Role::Follower(follower) = &self.role {
+                    follower.commit_early(&mut self.cx);
                 }
             }
         }
@@ -103,17 +106,25 @@ impl Durable for Consensus {
 impl Consensus {
     #[inline]
     fn propose(&mut self, key: Option<MessageKey>, payload: Bytes) -> Result<(), SendError<Bytes>> {
+        if let Err(refusal) = self.admit(payload.len()) {
+            return Err(refusal.map(|()| payload));
+        }
+        self.proposals.push(&self.cx, key, payload).map(|()| self.needs_advance = true)
+    }
+
+    /// Why own messages of up to `bytes` cannot be sent now, whatever room there is.
+    #[inline]
+    fn admit(&self, bytes: usize) -> Result<(), SendError<()>> {
         let limit = self.cx.config.max_message_bytes;
         if self.leave.has_begun() {
-            return Err(SendError::Closed(payload));
-        } else if payload.len() > limit {
-            return Err(SendError::TooLarge { payload, limit });
+            Err(SendError::Closed(()))
+        } else if bytes > limit {
+            Err(SendError::TooLarge { payload: (), limit })
         } else if self.application.has_unread_gap() {
-            return Err(SendError::Full(payload));
+            Err(SendError::Full(()))
+        } else {
+            Ok(())
         }
-        self.proposals.push(&self.cx, key, payload)?;
-        self.needs_advance = true;
-        Ok(())
     }
 }
 
@@ -158,7 +169,7 @@ impl Group for Consensus {
     fn handle_connected(&mut self, now: Time, peer: Name) {
         self.touch(now);
         match &mut self.role {
-            Role::Leader(leader) => leader.replication_mut().handle_connected(&peer),
+            Role::Leader(leader) => leader.handle_connected(&peer),
             Role::Follower(follower) if follower.leader().name == peer => self.proposals.resend(),
             Role::Leaderless if !self.leave.is_done() => {
                 self.entrance.introduce(&mut self.cx, peer.clone())
@@ -287,6 +298,17 @@ impl Group for Consensus {
             return Err(SendError::Unsupported(payload));
         }
         self.propose(Some(key), payload)
+    }
+
+    fn broadcast_framed(&mut self, messages: Framed) -> Result<(), SendError<Framed>> {
+        if let Err(refusal) = self.admit(messages.longest()) {
+            return Err(refusal.map(|()| messages));
+        }
+        self.proposals.push_framed(&self.cx, messages).map(|()| self.needs_advance = true)
+    }
+
+    fn set_round_trip(&mut self, round_trip: Duration) {
+        self.cx.flow.set_round_trip(round_trip);
     }
 
     #[inline]

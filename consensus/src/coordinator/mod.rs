@@ -23,6 +23,7 @@ use crate::{
     election::Election,
     engine::Engine,
     entrance::Entrance,
+    flow::Flow,
     leave::Leave,
     levels::{self, Levels},
     log::Key,
@@ -223,6 +224,7 @@ impl Consensus {
                 writes: is_durable.then(|| PendingWrites::new(state, log.last().index)),
                 log,
                 outbox: Outbox::default(),
+                flow: Flow::default(),
             },
         }
     }
@@ -259,6 +261,7 @@ impl Consensus {
             membership.forget_joiners();
         }
         self.levels.declare_if_due(cx);
+        cx.flow.advance(cx.now, &cx.log, proposals.take_confirmed_bytes());
         match &mut self.role {
             Role::Leaderless => {}
             Role::Follower(follower) => {
@@ -279,7 +282,7 @@ impl Consensus {
                 leader.offer_snapshots(cx, snapshots, donors);
                 leader.replicate(cx);
                 if let Some(id) = reads.next_request(cx, proposals) {
-                    leader.read_rounds().handle_request(cx, &Peer::of(&cx.me), id);
+                    leader.handle_read(cx, &Peer::of(&cx.me), id);
                 }
                 leader.read_rounds().advance(cx, reads);
                 leader.announce_view(cx);

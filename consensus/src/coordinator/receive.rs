@@ -170,7 +170,7 @@ impl Consensus {
             }
             Call::Read(id) => {
                 if let Role::Leader(leader) = role {
-                    leader.read_rounds().handle_request(cx, from, id);
+                    leader.handle_read(cx, from, id);
                 }
             }
             Call::ReadIndex { id, index } => self.reads.handle_index(id, index),
@@ -181,6 +181,10 @@ impl Consensus {
                     leader.read_rounds().handle_confirmation(cx, from.key, round);
                     leader.read_rounds().advance(cx, &mut self.reads);
                 }
+            }
+            Call::LeaderHolds(index) => {
+                election.hear_leader(cx, role, from.key)?;
+                role.follow(cx, from).handle_leader_holds(cx, index);
             }
             Call::Met(names) => {
                 if let Some(follower) = role.progress_mut(from.key) {

@@ -1,7 +1,7 @@
 //! What a sender proposes: a numbered piece of its run's stream.
 
 use bytes::{Buf, Bytes};
-use ordercast_protocol::RunId;
+use ordercast_protocol::{Framed, RunId};
 use serde::{Deserialize, Serialize};
 
 use super::configuration::Key;
@@ -43,12 +43,16 @@ pub(crate) enum Piece {
 }
 
 impl Piece {
-    pub(crate) fn len(&self) -> usize {
+    pub(crate) fn bytes(&self) -> Option<&Bytes> {
         match self {
-            Self::Pack(pack) | Self::KeyedPack(pack) => pack.bytes.len(),
-            Self::Fragment { bytes, .. } | Self::KeyedEnd(bytes) => bytes.len(),
-            Self::Barrier => 0,
+            Self::Pack(pack) | Self::KeyedPack(pack) => Some(&pack.bytes),
+            Self::Fragment { bytes, .. } | Self::KeyedEnd(bytes) => Some(bytes),
+            Self::Barrier => None,
         }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.bytes().map_or(0, Bytes::len)
     }
 
     pub(crate) fn is_keyed(&self) -> bool {
@@ -103,6 +107,11 @@ impl Pack {
 
     pub(crate) fn new(bytes: Bytes) -> Self {
         Self { messages: count_messages(&bytes), bytes }
+    }
+
+    /// `messages` must have short lengths, and fit a piece.
+    pub(crate) fn sharing(messages: &Framed) -> Self {
+        Self { bytes: messages.bytes().clone(), messages: Some(messages.len() as u32) }
     }
 
     /// Adds a message, which with its prefix must fit a piece, to a pack under construction.

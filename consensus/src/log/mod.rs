@@ -86,6 +86,10 @@ impl Body {
         }
     }
 
+    pub(crate) fn batch(&self) -> Option<&Batch> {
+        if let Self::Batch(batch) = self { Some(batch) } else { None }
+    }
+
     /// The level that this entry raises the group to, if any.
     pub(crate) fn rise(&self) -> Option<Level> {
         if let Self::Level(level) = self { Some(*level) } else { None }

@@ -48,7 +48,7 @@ impl Intake {
     pub(crate) fn offer(&mut self, cx: &Context, first: u64, batch: Batch) {
         let configuration = cx.log.configuration();
         // Correct senders never fill this: each has at most one buffer under way.
-        let window = usize::try_from(cx.config.window()).unwrap_or(usize::MAX);
+        let window = usize::try_from(cx.window()).unwrap_or(usize::MAX);
         let each = cx.config.max_message_bytes.saturating_add(window);
         let senders = configuration.voters.len() + configuration.observers.len();
         let is_flooded = self.weight / (2 * senders) > each;

@@ -1,7 +1,7 @@
 //! This member's own messages and barriers, from the call until they come back.
 
 use bytes::Bytes;
-use ordercast_protocol::{RunId, SendError, keys::MessageKey};
+use ordercast_protocol::{Framed, Framing, RunId, SendError, keys::MessageKey};
 use rand::Rng;
 
 use super::proposer::{Load, Proposer};
@@ -19,6 +19,8 @@ pub(crate) struct Proposals {
     marked: usize,
     /// The oldest barrier is this layer's own, which shows when it has caught up after a restart.
     is_catching_up: bool,
+    /// What has come back since it was last asked for.
+    confirmed_bytes: u64,
 }
 
 /// A run, and how many batches it has had so far.
@@ -30,7 +32,7 @@ impl Proposals {
     pub(crate) fn new(start: u64, commit: u64) -> Self {
         let is_catching_up = commit > 0;
         let (runs, unmarked) = (OwnRuns::new(start), usize::from(is_catching_up));
-        Self { proposer: None, runs, unmarked, marked: 0, is_catching_up }
+        Self { proposer: None, runs, unmarked, marked: 0, is_catching_up, confirmed_bytes: 0 }
     }
 
     /// Takes over the barriers that an earlier incarnation, whose run has ended, still owes.
@@ -95,13 +97,35 @@ impl Proposals {
         payload: Bytes,
     ) -> Result<(), SendError<Bytes>> {
         match &mut self.proposer {
-            Some(proposer) if proposer.has_room(payload.len(), &cx.config) => {
+            Some(proposer) if proposer.has_room(Load { messages: 1, bytes: payload.len() }, cx) => {
                 let message = key.map(|key| key.attach(&payload)).unwrap_or(payload);
                 proposer.push(message, key.is_some(), cx.config.piece_bytes);
                 Ok(())
             }
             _ => Err(SendError::Full(payload)),
         }
+    }
+
+    pub(crate) fn push_framed(
+        &mut self,
+        cx: &Context,
+        messages: Framed,
+    ) -> Result<(), SendError<Framed>> {
+        let (bytes, piece_bytes) = (messages.bytes().len(), cx.config.piece_bytes);
+        if messages.framing() != Framing::Short || !(1..=piece_bytes).contains(&bytes) {
+            return Err(SendError::Unsupported(messages));
+        }
+        match &mut self.proposer {
+            Some(proposer) if proposer.has_room(Load::of(&messages), cx) => {
+                proposer.push_framed(&messages, piece_bytes);
+                Ok(())
+            }
+            _ => Err(SendError::Full(messages)),
+        }
+    }
+
+    pub(crate) fn take_confirmed_bytes(&mut self) -> u64 {
+        std::mem::take(&mut self.confirmed_bytes)
     }
 
     pub(crate) fn push_barrier(&mut self) {
@@ -117,7 +141,8 @@ impl Proposals {
             proposer.push_marker();
             self.marked = std::mem::take(&mut self.unmarked);
         }
-        Some((proposer.first(), proposer.next_batch(cx.config.window())?))
+        let window = cx.config.window().saturating_add(cx.flow.buffer_growth() as u64);
+        Some((proposer.first(), proposer.next_batch(window)?))
     }
 
     /// Notes that this member, as the leader, has taken the first `count` batches.
@@ -157,7 +182,9 @@ impl Proposals {
 
     /// The oldest batch has come back. Returns how many of the application's barriers it answers.
     pub(crate) fn confirm_oldest(&mut self) -> usize {
-        if !self.proposer.as_mut().and_then(Proposer::pop).is_some_and(|it| it.is_barrier()) {
+        let Some(oldest) = self.proposer.as_mut().and_then(Proposer::pop) else { return 0 };
+        self.confirmed_bytes += oldest.bytes() as u64;
+        if !oldest.is_barrier() {
             return 0;
         }
         let own = usize::from(std::mem::take(&mut self.is_catching_up));

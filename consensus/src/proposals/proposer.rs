@@ -3,15 +3,17 @@
 use std::{cmp::Ordering, collections::VecDeque, ops::Range, time::Duration};
 
 use bytes::Bytes;
-use ordercast_protocol::{RunId, Time, keys::MessageKey};
+use ordercast_protocol::{Framed, RunId, Time, keys::MessageKey};
 
 use crate::{
-    config::Config,
+    context::Context,
     log::{Batch, Epoch, Key, Pack, Piece},
 };
 
 /// The longest wait before a repair, in heartbeats.
 const LONGEST_WAIT: u32 = 16;
+/// A buffer that grows takes one more message for each so many bytes.
+const SMALL_MESSAGE_BYTES: usize = 128;
 
 /// One run's stream. Invariant: `first <= taken <= sent <= first + sealed.len()`.
 #[derive(Debug, Clone)]
@@ -58,6 +60,17 @@ pub(crate) struct Load {
     pub(crate) bytes: usize,
 }
 
+impl Load {
+    pub(super) fn of(messages: &Framed) -> Self {
+        let bytes = messages.bytes().len() - messages.len() * Pack::PREFIX;
+        Self { messages: messages.len(), bytes }
+    }
+
+    fn plus(self, more: Self) -> Self {
+        Self { messages: self.messages + more.messages, bytes: self.bytes + more.bytes }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(super) struct Sealed {
     piece: Piece,
@@ -70,6 +83,10 @@ pub(super) struct Sealed {
 impl Sealed {
     pub(super) fn is_barrier(&self) -> bool {
         self.piece == Piece::Barrier
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.piece.len()
     }
 
     /// The messages that end in this piece.
@@ -125,15 +142,35 @@ impl Proposer {
         self.load
     }
 
-    pub(super) fn has_room(&self, len: usize, config: &Config) -> bool {
-        let Load { messages, bytes } = self.load;
-        messages == 0 || messages < config.buffer_messages && bytes + len <= config.buffer_bytes
+    #[inline]
+    pub(super) fn has_room(&self, more: Load, cx: &Context) -> bool {
+        let (Load { messages, bytes }, growth) = (self.load.plus(more), cx.flow.buffer_growth());
+        self.load.messages == 0
+            || messages <= cx.config.buffer_messages.saturating_add(growth / SMALL_MESSAGE_BYTES)
+                && bytes <= cx.config.buffer_bytes.saturating_add(growth)
+    }
+
+    /// `messages` must have short lengths, and fit a piece.
+    pub(super) fn push_framed(&mut self, messages: &Framed, piece_bytes: usize) {
+        let (load, bytes) = (Load::of(messages), messages.bytes());
+        let is_copied = bytes.len() < Framed::WORTH_SHARING;
+        self.load = self.load.plus(load);
+        if !is_copied || self.open.len() + bytes.len() > piece_bytes || self.is_open_keyed {
+            self.seal_open();
+            self.is_open_keyed = false;
+        }
+        if is_copied {
+            self.open.extend_from_slice(bytes);
+            self.open_load = self.open_load.plus(load);
+        } else {
+            self.seal(Piece::Pack(Pack::sharing(messages)), load, None);
+        }
     }
 
     /// `is_keyed` says that `message` has its key in front.
     pub(super) fn push(&mut self, message: Bytes, is_keyed: bool, piece_bytes: usize) {
         let len = message.len();
-        self.load = Load { messages: self.load.messages + 1, bytes: self.load.bytes + len };
+        self.load = self.load.plus(Load { messages: 1, bytes: len });
         if self.open.len() + Pack::PREFIX + len > piece_bytes || self.is_open_keyed != is_keyed {
             self.seal_open();
             self.is_open_keyed = is_keyed;

@@ -6,6 +6,7 @@ use super::install::{Download, Received};
 use crate::{
     applied::{AppliedState, Snapshot},
     context::Context,
+    early_commit,
     log::{Body, Log, LogId},
     wire::{Ack, Append, Call, Chunk, Outcome, Peer},
 };
@@ -19,6 +20,8 @@ pub(crate) struct Follower {
     /// How far the log is known to match the leader's, and whether the leader is yet to be told.
     held: LogId,
     ack_due: bool,
+    /// How far the leader has said that it holds its log durably.
+    vouched: u64,
     /// What the last acknowledgement said about room.
     room: bool,
     download: Download,
@@ -28,7 +31,7 @@ impl Follower {
     pub(crate) fn new(cx: &mut Context, leader: Peer) -> Self {
         cx.engine.append(leader.key, cx.log.base(), &[]);
         let (heard, held, download) = (cx.now, cx.log.commit(), Download::default());
-        Self { leader, heard, round: 0, held, ack_due: false, room: true, download }
+        Self { leader, heard, round: 0, held, ack_due: false, vouched: 0, room: true, download }
     }
 
     pub(crate) fn leader(&self) -> &Peer {
@@ -76,6 +79,16 @@ impl Follower {
             bodies.into_iter().skip(known).for_each(|body| cx.log.push(body));
         }
         cx.log.commit_through(commit.min(held.index));
+        self.commit_early(cx);
+    }
+
+    pub(crate) fn handle_leader_holds(&mut self, cx: &mut Context, index: u64) {
+        self.vouched = self.vouched.max(index);
+        self.commit_early(cx);
+    }
+
+    pub(crate) fn commit_early(&self, cx: &mut Context) {
+        early_commit::commit(cx, self.leader.key, self.held.index, self.vouched);
     }
 
     /// Takes a chunk. If that completes a snapshot that the log needs, the caller installs it, and

@@ -9,7 +9,7 @@ use ordercast_protocol::{
 
 use crate::{
     applied::{AppliedState, Snapshot},
-    config::Config,
+    context::Context,
     log::LogId,
     wire::Chunk,
 };
@@ -32,10 +32,10 @@ impl Upload {
     }
 
     /// The next chunk, which is empty if the window is full, the spool is behind or all is sent.
-    pub(super) fn next_chunk(&mut self, round: u64, config: &Config) -> Chunk {
+    pub(super) fn next_chunk(&mut self, round: u64, cx: &Context) -> Chunk {
         let (offset, total) = (self.in_flight.end, self.snapshot.size());
-        let has_room = offset - self.in_flight.start < config.window();
-        let next = offset..total.min(offset + config.piece_bytes as u64);
+        let has_room = offset - self.in_flight.start < cx.window();
+        let next = offset..total.min(offset + cx.config.piece_bytes as u64);
         let bytes = has_room.then(|| self.snapshot.read(next)).flatten().unwrap_or_default();
         self.in_flight.end += bytes.len() as u64;
         Chunk { round, at: self.snapshot.at, total, offset, bytes }

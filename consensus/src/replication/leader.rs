@@ -7,6 +7,7 @@ use ordercast_protocol::{InvalidMessage, Name, RunId, Time};
 use super::progress::{Progress, SnapshotNeed};
 use crate::{
     context::Context,
+    early_commit::Voucher,
     log::{Configuration, Key, LogId},
     wire::{Ack, Call, Outcome, Peer},
 };
@@ -43,14 +44,14 @@ impl Replication {
     pub(crate) fn replicate(
         &mut self,
         cx: &mut Context,
-        urgent: u64,
+        (urgent, voucher): (u64, &Voucher),
         taken: impl Fn(Key) -> Option<(RunId, u64)>,
     ) {
         if !cx.may_replicate() {
             return;
         }
         for (key, follower) in &mut self.followers {
-            follower.replicate(cx, urgent, taken(*key));
+            follower.replicate(cx, (urgent, voucher), taken(*key));
         }
     }
 

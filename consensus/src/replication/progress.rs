@@ -10,8 +10,8 @@ use ordercast_protocol::{Name, RunId, Time};
 use super::install::Upload;
 use crate::{
     applied::Snapshot,
-    config::Config,
     context::Context,
+    early_commit::Voucher,
     log::{Body, Entry, Log, LogId},
     storage::Reader,
     wire::{Ack, Append, Call, Chunk, Outcome, Peer},
@@ -124,7 +124,7 @@ impl Progress {
     pub(crate) fn has_caught_up(&self, cx: &Context) -> bool {
         self.is_following()
             && self.acked.index >= cx.log.configuration_index().max(cx.log.level_index())
-            && cx.log.commit().bytes_since(self.acked) <= cx.config.window()
+            && cx.log.commit().bytes_since(self.acked) <= cx.window()
     }
 
     /// Whether it has a log, and has yet to confirm that it is committed up to `index`.
@@ -300,17 +300,22 @@ impl Progress {
 
     /// Sends what the window allows. If the next commit may need this follower, it gets the entries
     /// up to `urgent` even if it has no room. `taken` answers its proposals.
-    pub(super) fn replicate(&mut self, cx: &mut Context, urgent: u64, taken: Option<(RunId, u64)>) {
+    pub(super) fn replicate(
+        &mut self,
+        cx: &mut Context,
+        (urgent, voucher): (u64, &Voucher),
+        taken: Option<(RunId, u64)>,
+    ) {
         let is_needed = !self.is_observer && self.acked.index >= cx.log.commit().index;
         self.urgent = if is_needed { urgent } else { 0 };
         if self.upload.is_some() {
-            while let Some(chunk) = self.next_chunk(&cx.config) {
+            while let Some(chunk) = self.next_chunk(cx) {
                 cx.call_now(&self.peer, Call::Chunk(chunk));
             }
             return;
         }
         self.is_catching_up = self.is_catching_up && !self.has_caught_up(cx);
-        while let Some(append) = self.next_append(cx, taken) {
+        while let Some(append) = self.next_append(cx, voucher, taken) {
             cx.call_now(&self.peer, Call::Append(append));
         }
         let on_disk = cx.log.base().index..cx.log.uncached().index;
@@ -321,18 +326,25 @@ impl Progress {
     }
 
     /// The next chunk of the snapshot under way, which is empty if it is only a heartbeat.
-    fn next_chunk(&mut self, config: &Config) -> Option<Chunk> {
-        let chunk = self.upload.as_mut()?.next_chunk(self.round, config);
+    fn next_chunk(&mut self, cx: &Context) -> Option<Chunk> {
+        let chunk = self.upload.as_mut()?.next_chunk(self.round, cx);
         (std::mem::take(&mut self.beat_due) || !chunk.bytes.is_empty()).then_some(chunk)
     }
 
     /// The next append, if there are entries, a heartbeat or a commit index to send.
-    fn next_append(&mut self, cx: &Context, taken: Option<(RunId, u64)>) -> Option<Append> {
+    fn next_append(
+        &mut self,
+        cx: &Context,
+        voucher: &Voucher,
+        taken: Option<(RunId, u64)>,
+    ) -> Option<Append> {
         let prev = self.sent;
         let bodies = self.next_bodies(cx);
         let commit = cx.deliverable().min(self.sent.index);
         let beat = std::mem::take(&mut self.beat_due);
-        if bodies.is_empty() && !beat && (commit <= self.commit_sent || self.blank) {
+        let knows =
+            || commit <= self.commit_sent || voucher.informs(cx, self.peer.key, self.commit);
+        if bodies.is_empty() && !beat && (self.blank || knows()) {
             return None;
         }
         self.commit_sent = commit;
@@ -366,6 +378,6 @@ impl Progress {
     /// group's pace, a voter that has fallen behind them would never gain on them.
     fn window(&self, cx: &Context) -> u64 {
         let is_behind = cx.is_durable() && !self.is_observer && self.sent.index < cx.deliverable();
-        if is_behind { cx.config.catch_up_window() } else { cx.config.window() }
+        cx.window().saturating_add(if is_behind { cx.config.catch_up_bytes() } else { 0 })
     }
 }

@@ -1,6 +1,8 @@
 //! What a leader does in its term: it appends proposals and changes of members, and replicates
 //! them.
 
+use ordercast_protocol::Name;
+
 use super::handover::{Handover, Succession};
 use crate::{
     application::Application,
@@ -8,6 +10,7 @@ use crate::{
     appointments::Appointments,
     context::Context,
     donors::Donors,
+    early_commit::Voucher,
     log::{Batch, Body},
     membership::{self, Membership},
     proposals::{Intake, Proposals},
@@ -23,6 +26,7 @@ pub(crate) struct Leader {
     intake: Intake,
     handover: Handover,
     read_rounds: ReadRounds,
+    voucher: Voucher,
     /// The committed view whose predecessor's members have been told about it.
     announced: u64,
 }
@@ -40,6 +44,15 @@ impl Leader {
         &mut self.read_rounds
     }
 
+    pub(crate) fn handle_read(&mut self, cx: &Context, from: &Peer, id: u64) {
+        self.read_rounds.handle_request(cx, from, id, self.voucher.reach(&cx.log));
+    }
+
+    pub(crate) fn handle_connected(&mut self, peer: &Name) {
+        self.replication.handle_connected(peer);
+        self.voucher.repeat();
+    }
+
     pub(crate) fn handle_propose(&mut self, cx: &Context, first: u64, batch: Batch) {
         if let Some(follower) = self.replication.follower_mut(batch.sender) {
             follower.hear_proposal(cx.now);
@@ -49,6 +62,7 @@ impl Leader {
 
     pub(crate) fn handle_heartbeat_timeout(&mut self, cx: &mut Context, donors: &mut Donors) {
         self.replication.request_heartbeats();
+        self.voucher.repeat();
         self.read_rounds.handle_heartbeat_timeout(cx);
         self.handover.handle_timeout(cx.now);
         if self.handover.is_state_awaited() {
@@ -130,7 +144,8 @@ impl Leader {
             true => cx.log.last().index,
             false => cx.log.configuration_index().max(cx.log.term_index()),
         };
-        self.replication.replicate(cx, urgent, |sender| self.intake.taken(sender));
+        self.voucher.advance(cx);
+        self.replication.replicate(cx, (urgent, &self.voucher), |sender| self.intake.taken(sender));
     }
 
     /// Tells those whom a newly committed view has dropped, since they get no more of the log.
@@ -169,7 +184,7 @@ impl Leader {
 
     /// Whether the slowest follower that is waited for, and the commit index, are near enough.
     fn followers_keep_up(&self, cx: &Context, snapshots: &Snapshots) -> bool {
-        let (last, window, retain) = (cx.log.last(), cx.config.window(), cx.retain_bytes());
+        let (last, window, retain) = (cx.log.last(), cx.window(), cx.retain_bytes());
         let snapshot = snapshots.newest().map_or(0, Snapshot::size);
         let slack = window.saturating_add(snapshot).saturating_add(retain / 2);
         let lag = self.replication.slowest_awaited(cx).map_or(0, |held| last.bytes_since(held));

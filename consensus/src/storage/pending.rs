@@ -11,7 +11,6 @@ use super::{
 };
 use crate::{
     applied::Snapshot,
-    config::Config,
     log::{Entry, Key, Log},
 };
 
@@ -168,14 +167,14 @@ impl PendingWrites {
         now: Time,
         response: Response,
         log: &mut Log,
-        config: &Config,
+        cached_bytes: u64,
     ) -> Option<(Reader, VecDeque<Entry>)> {
         self.progressed = now;
         match (self.unanswered.pop_front(), response) {
             (Some(Asked::Write { last }), Response::Written) => {
                 self.writes_done += 1;
                 self.durable = self.durable.max(last);
-                log.evict(self.durable, config.cached_bytes());
+                log.evict(self.durable, cached_bytes);
                 None
             }
             (Some(Asked::Read(reader)), Response::Entries(entries)) => {

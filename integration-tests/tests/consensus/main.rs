@@ -5,6 +5,7 @@ mod campaign;
 mod checkers;
 mod cluster;
 mod durability;
+mod early_commit;
 mod leadership;
 mod leaving;
 mod levels;

@@ -7,19 +7,26 @@ use ordercast_total::consensus::Config;
 
 use crate::cluster::{Cluster, MS, SECOND, name};
 
-fn risen(founders: &'static str) -> Cluster {
-    let mut cluster = Cluster::on_disk(founders, Config::default().highest_level(Level::SECOND));
+pub(crate) fn risen(founders: &'static str) -> Cluster {
+    rise(Cluster::on_disk(founders, Config::default().highest_level(Level::SECOND)))
+}
+
+pub(crate) fn risen_in_memory(founders: &'static str) -> Cluster {
+    rise(Cluster::in_memory(founders, Config::default().highest_level(Level::SECOND)))
+}
+
+fn rise(mut cluster: Cluster) -> Cluster {
     cluster.until(|it| it.sim.layers().all(|(_, node)| node.layer.level() == Level::SECOND));
     // This ends between two heartbeats.
     cluster.run(SECOND + 10 * MS);
     cluster
 }
 
-fn barriers(cluster: &Cluster, member: char) -> usize {
+pub(crate) fn barriers(cluster: &Cluster, member: char) -> usize {
     cluster.node(member).events.iter().filter(|event| **event == Event::Barrier).count()
 }
 
-fn ask(cluster: &mut Cluster, member: char) {
+pub(crate) fn ask(cluster: &mut Cluster, member: char) {
     assert!(cluster.with(member, |node, _| node.layer.barrier()));
 }
 
@@ -76,6 +83,7 @@ fn a_deposed_leader_grants_no_read() {
 #[test]
 fn a_new_leader_grants_no_read_until_it_knows_what_is_committed() {
     let mut cluster = risen("abc");
+    cluster.sim.filter(|_, _, message| !format!("{message:?}").contains("LeaderHolds"));
     cluster.send('a', "x");
     cluster.step(1);
     cluster.until(|cluster| cluster.node('c').storage.load().unwrap().last() == 1);

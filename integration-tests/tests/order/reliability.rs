@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ordercast_causal::{Causal, Config, Reliable};
-use ordercast_protocol::{Broadcast, Reason, Seat, SendError};
+use ordercast_protocol::{Broadcast, MemberId, Reason, Seat, SendError, Time};
 use ordercast_total::{Sequencer, Vote};
 
 use crate::stage::{A, B, C, Layer, Stage};
@@ -26,6 +26,30 @@ fn a_message_that_one_survivor_holds_outlives_its_sender() {
     stage.sim.crash(&A);
     stage.settle();
     assert_eq!(stage.log(C), ["legacy"]);
+}
+
+#[test]
+fn in_a_large_group_it_reaches_all_with_few_offers_from_each() {
+    let mut stage = Stage::new(40, Reliable::new);
+    stage.send(A, "legacy");
+    stage.pass(A, B);
+    (2..40).for_each(|member| drop(stage.sim.take(&A, &MemberId(member))));
+    stage.sim.crash(&A);
+    stage.sim.release_all();
+    while stage.logs.iter().any(Vec::is_empty) {
+        assert!(stage.sim.now().since(Time::ZERO) < Duration::from_secs(5), "{:?}", stage.logs);
+        stage.wait(Duration::from_millis(10));
+    }
+    assert!(stage.sim.tally().sent < 40 * 40, "{:?}", stage.sim.tally());
+}
+
+#[test]
+fn members_share_the_buffer_of_their_group() {
+    for (members, taken) in [(2, 10), (5, 4), (40, 1)] {
+        let config = Config::default().buffer(99, 10).group_buffer(20);
+        let mut stage = Stage::configured(members, config, Reliable::new);
+        assert_eq!((0..99).take_while(|_| stage.try_send(A, "x")).count(), taken);
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod direct;
 mod failures;
 mod golden;
 mod levels;
+mod long_links;
 mod membership;
 mod operations;
 mod partitions;

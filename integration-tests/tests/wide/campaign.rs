@@ -10,7 +10,7 @@ use ordercast_sim::group::{Action, Outcome};
 use crate::{
     keying::ANSWERED,
     setup::{Setup, Stack},
-    spooling::RESTORED,
+    spooling::{FRAMED, RESTORED},
 };
 
 fn check(stack: Stack) {
@@ -182,6 +182,29 @@ fn keys_in_memory() {
 #[test]
 fn keys_on_disk() {
     check_keys(Stack::Durable);
+}
+
+fn check_long_paths(stack: Stack) {
+    let setup = |seed| Setup { is_timed: true, ..Setup::mixed(stack, seed) };
+    let Some(outcomes) = sweep(50, |seed| setup(seed).run(seed)) else { return };
+    reached(&outcomes, "changes of view", |it| it.views.saturating_sub(1) as usize);
+    reached(&outcomes, "unconfirmed messages", |it| it.unconfirmed);
+    assert!(FRAMED.get() > outcomes.len(), "few messages were framed together");
+}
+
+#[test]
+fn long_paths_under_a_sequencer() {
+    check_long_paths(Stack::Sequencer);
+}
+
+#[test]
+fn long_paths_in_memory() {
+    check_long_paths(Stack::InMemory);
+}
+
+#[test]
+fn long_paths_on_disk() {
+    check_long_paths(Stack::Durable);
 }
 
 fn check_healing(stack: Stack) {

@@ -71,6 +71,8 @@ pub(crate) struct Setup {
     pub(crate) has_keys: bool,
     /// Whether consensus swaps a silent voter for an observer.
     pub(crate) heals: bool,
+    /// Whether members are told a round trip, which may be far from the truth, and send frames.
+    pub(crate) is_timed: bool,
 }
 
 /// Which members of a group with views deliver only what all hold.
@@ -99,6 +101,7 @@ impl Setup {
             spools: false,
             has_keys: false,
             heals: false,
+            is_timed: false,
         }
     }
 
@@ -205,15 +208,20 @@ impl Setup {
                     disk.iter().map(SlowDisk::spool).fold(config, consensus::Config::spool);
                 Spooling::new(Consensus::new(it.me, it.start, config, it.seed, it.now), disk)
                     .keyed(self.has_keys)
+                    .timed(self.round_trip(it.seed))
             }),
-            Stack::Durable => self.campaign().play(seed, plan, |it| {
-                on_disk((self.disk(it.seed), self.has_keys), it, &config, seed)
-            }),
+            Stack::Durable => {
+                self.campaign().play(seed, plan, |it| on_disk(self, it, &config, seed))
+            }
         }
     }
 
     fn disk(&self, seed: u64) -> Option<Arc<SlowDisk>> {
         (self.spools && !seed.is_multiple_of(5)).then(Arc::default)
+    }
+
+    fn round_trip(&self, seed: u64) -> Option<Duration> {
+        self.is_timed.then(|| Duration::from_millis([1, 7, 40, 150][seed as usize / 7 % 4]))
     }
 
     fn with_views<G>(
@@ -235,19 +243,17 @@ impl Setup {
                 (self.disk(it.seed), [300, 20_000, 1 << 30][it.seed as usize % 3]);
             let config =
                 disk.iter().fold(config, |it, disk| it.spool(disk.spool()).backlog_bytes(backlog));
-            Spooling::new(make(it.me, it.start, config, it.seed, it.now), disk).keyed(self.has_keys)
+            Spooling::new(make(it.me, it.start, config, it.seed, it.now), disk)
+                .keyed(self.has_keys)
+                .timed(self.round_trip(it.seed))
         })
     }
 }
 
 type OnDisk = WithDisk<Spooling<Consensus>, MemoryStorage>;
 
-fn on_disk(
-    (disk, has_keys): (Option<Arc<SlowDisk>>, bool),
-    boot: Boot<OnDisk>,
-    config: &consensus::Config,
-    seed: u64,
-) -> OnDisk {
+fn on_disk(setup: &Setup, boot: Boot<OnDisk>, config: &consensus::Config, seed: u64) -> OnDisk {
+    let disk = setup.disk(boot.seed);
     let Boot { me, start, now, previous, founding, recovers, .. } = boot;
     let mut storage = previous.map(WithDisk::crash).unwrap_or_default();
     let stored = storage.load().unwrap();
@@ -263,7 +269,8 @@ fn on_disk(
     let config = disk.iter().map(SlowDisk::spool).fold(config, consensus::Config::spool);
     let stored = storage.load().unwrap();
     let layer = Spooling::new(Consensus::durable(me, start, config, boot.seed, now, stored), disk)
-        .keyed(has_keys);
+        .keyed(setup.has_keys)
+        .timed(setup.round_trip(boot.seed));
     let slowest = Duration::from_millis([1, 10, 60][(seed / 81 % 3) as usize]);
     WithDisk::new(layer, storage, slowest, boot.seed)
 }

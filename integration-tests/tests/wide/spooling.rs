@@ -14,8 +14,8 @@ use std::{
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Batch, Broadcast, Durable, Event, Group, GroupId, Ineligible, InvalidMessage, Level, Member,
-    Name, Office, Protocol, Run, SendError, SnapshotId, Status, Storage, Time, Transmit,
+    Batch, Broadcast, Durable, Event, Framed, Group, GroupId, Ineligible, InvalidMessage, Level,
+    Member, Name, Office, Protocol, Run, SendError, SnapshotId, Status, Storage, Time, Transmit,
     spool::{Backing, Blob, Spool},
     standing::Standing,
 };
@@ -29,6 +29,8 @@ const FETCH: Duration = Duration::from_millis(3);
 thread_local! {
     /// How many spooled states the applications on this thread have been given.
     pub(crate) static RESTORED: Cell<usize> = const { Cell::new(0) };
+    /// How many messages have been sent in one frame with an earlier one.
+    pub(crate) static FRAMED: Cell<usize> = const { Cell::new(0) };
 }
 
 #[derive(Debug, Default)]
@@ -85,16 +87,26 @@ pub(crate) struct Spooling<L> {
     disk: Option<Arc<SlowDisk>>,
     fetched_at: Option<Time>,
     keying: Option<Keying>,
+    takes_frames: bool,
 }
 
 impl<L> Spooling<L> {
     /// The layer has the spool of `disk`.
     pub(crate) fn new(layer: L, disk: Option<Arc<SlowDisk>>) -> Self {
-        Self { layer, disk, fetched_at: None, keying: None }
+        Self { layer, disk, fetched_at: None, keying: None, takes_frames: false }
     }
 
     pub(crate) fn keyed(self, has_keys: bool) -> Self {
         Self { keying: has_keys.then(Keying::default), ..self }
+    }
+
+    /// With a round trip, the layer's windows grow, and it takes framed messages as from a node.
+    pub(crate) fn timed(mut self, round_trip: Option<Duration>) -> Self
+    where
+        L: Group,
+    {
+        self.layer.set_round_trip(round_trip.unwrap_or_default());
+        Self { takes_frames: round_trip.is_some(), ..self }
     }
 
     fn note_wants(&mut self, now: Time) {
@@ -180,6 +192,14 @@ impl<L: Group<Payload = Bytes>> Group for Spooling<L> {
             None => state.into(),
         };
         self.layer.provide_blob(id, state);
+    }
+
+    fn broadcast_framed(&mut self, messages: Framed) -> Result<(), SendError<Framed>> {
+        if !self.takes_frames {
+            return Err(SendError::Unsupported(messages));
+        }
+        let len = messages.len();
+        self.layer.broadcast_framed(messages).map(|()| FRAMED.set(FRAMED.get() + len - 1))
     }
 
     forward! {

@@ -166,6 +166,7 @@ impl EndpointConfig {
             connector: Connector::new(listener, settings, traffic),
             whereabouts: Whereabouts::default(),
             budget: Budget::default(),
+            sleepers: Vec::new(),
             upkeep_at: Instant::now(),
             have_wants_changed: false,
         };

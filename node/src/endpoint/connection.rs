@@ -2,13 +2,14 @@
 
 use std::{
     future::poll_fn,
-    io,
+    io::{self, IoSlice},
     net::IpAddr,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
 };
 
-use bytes::{Buf, BufMut, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use ordercast_protocol::Framed;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::{
@@ -16,12 +17,14 @@ use super::{
     refusal::invalid,
     secure::{Cipher, Proof, Secured, Stream, TAG_BYTES},
     wire::Wire,
+    write_buffer::WriteBuffer,
 };
 
 const HEADER_BYTES: usize = size_of::<u32>();
 /// Reads start small, so that an idle or unproven connection costs little, and double under load.
 const FIRST_READ_BYTES: usize = 1024;
 const MAX_READ_BYTES: usize = 256 * 1024;
+const PIECES_IN_A_WRITE: usize = 64;
 
 pub(super) struct Connection {
     pub(super) wire: Wire,
@@ -31,10 +34,17 @@ pub(super) struct Connection {
     stream: Box<dyn Stream>,
     cipher: Option<Cipher>,
     incoming: BytesMut,
-    outgoing: BytesMut,
+    outgoing: WriteBuffer,
     /// TLS may hold back bytes that it has taken.
     is_flushed: bool,
     read_bytes: usize,
+}
+
+/// A frame, or the rest of one. If it is large, what is decoded from it may keep its `buffer`.
+#[derive(Clone, Copy)]
+pub(crate) struct Inbound<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) buffer: Option<&'a Bytes>,
 }
 
 /// What one read from the socket brought.
@@ -46,14 +56,19 @@ pub(super) struct Filled {
 
 impl Connection {
     pub(super) fn new(Secured { stream, wire, cipher, proof }: Secured, host: IpAddr) -> Self {
-        let (incoming, outgoing) = Default::default();
+        // The group key seals each frame where it lies.
+        let (incoming, outgoing) = (BytesMut::new(), WriteBuffer::new(cipher.is_none()));
         let (host, is_flushed, read_bytes) = (host.to_canonical(), true, FIRST_READ_BYTES);
         Self { wire, host, proof, stream, cipher, incoming, outgoing, is_flushed, read_bytes }
     }
 
     /// Bytes that the socket has not taken yet.
     pub(super) fn queued_bytes(&self) -> usize {
-        self.outgoing.len()
+        self.outgoing.remaining()
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.outgoing.shrink();
     }
 
     /// Adds the frame that `write` appends to the next batch, and gives its length.
@@ -62,31 +77,45 @@ impl Connection {
         &mut self,
         write: impl FnOnce(&mut BytesMut) -> io::Result<()>,
     ) -> io::Result<usize> {
-        let start = self.outgoing.len();
-        self.outgoing.put_u32_le(0);
+        self.queue_shared(|to| write(to.own()))
+    }
+
+    #[inline]
+    pub(super) fn queue_shared(
+        &mut self,
+        write: impl FnOnce(&mut WriteBuffer) -> io::Result<()>,
+    ) -> io::Result<usize> {
+        let start = self.outgoing.end();
+        self.outgoing.own().put_u32_le(0);
         let written = write(&mut self.outgoing);
-        let length = self.outgoing.len() - start - HEADER_BYTES;
+        let length = self.outgoing.remaining() - start.len - HEADER_BYTES;
         if written.is_err() || length > limits::FRAME_BYTES {
             self.outgoing.truncate(start);
             written?;
             return Err(invalid(format!("a frame of {length} bytes is too large to send")));
         }
-        self.outgoing[start..][..HEADER_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
-        if let Some(cipher) = &mut self.cipher {
-            let tag = cipher.seal(&mut self.outgoing[start + HEADER_BYTES..]);
-            self.outgoing.extend_from_slice(tag.as_ref());
+        let (header, body) = self.outgoing.own()[start.own..].split_at_mut(HEADER_BYTES);
+        header.copy_from_slice(&(length as u32).to_le_bytes());
+        if let Some(tag) = self.cipher.as_mut().map(|cipher| cipher.seal(body)) {
+            self.outgoing.own().extend_from_slice(tag.as_ref());
         }
         self.is_flushed = false;
         Ok(length)
     }
 
     pub(super) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let unsent = &mut self.outgoing;
-        while !unsent.is_empty() {
-            match ready!(Pin::new(&mut self.stream).poll_write(cx, unsent))? {
+        while self.outgoing.has_remaining() {
+            let (stream, first) = (Pin::new(&mut self.stream), self.outgoing.chunk());
+            let written = if first.len() == self.outgoing.remaining() {
+                stream.poll_write(cx, first)
+            } else {
+                let mut pieces = [IoSlice::new(&[]); PIECES_IN_A_WRITE];
+                let count = self.outgoing.chunks_vectored(&mut pieces);
+                stream.poll_write_vectored(cx, &pieces[..count])
+            };
+            match ready!(written)? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                written if written == unsent.len() => unsent.clear(),
-                written => unsent.advance(written),
+                written => self.outgoing.advance(written),
             }
         }
         if !self.is_flushed {
@@ -113,9 +142,14 @@ impl Connection {
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         let room = &mut self.incoming;
-        room.reserve(self.read_bytes);
+        // While earlier frames are kept, their buffer is used up before the next is begun.
+        if !room.try_reclaim(self.read_bytes) && room.capacity() - room.len() < self.read_bytes / 8
+        {
+            room.reserve(self.read_bytes);
+        }
+        let wanted = self.read_bytes.min(room.capacity() - room.len());
         // Tokio knows whether the socket is readable, so a quiet link costs no system call.
-        let bytes = ready!(pin!(self.stream.read_buf(&mut room.limit(self.read_bytes))).poll(cx))?;
+        let bytes = ready!(pin!(self.stream.read_buf(&mut room.limit(wanted))).poll(cx))?;
         if bytes == self.read_bytes {
             self.read_bytes = MAX_READ_BYTES.min(2 * bytes);
         }
@@ -126,7 +160,7 @@ impl Connection {
     pub(super) fn next_frame<T>(
         &mut self,
         limit: usize,
-        take: impl FnOnce(&[u8]) -> T,
+        take: impl FnOnce(Inbound<'_>) -> T,
     ) -> io::Result<Option<T>> {
         let Some((header, rest)) = self.incoming.split_first_chunk_mut() else { return Ok(None) };
         let length = u32::from_le_bytes(*header) as usize;
@@ -135,10 +169,15 @@ impl Connection {
         }
         let length = length + if self.cipher.is_some() { TAG_BYTES } else { 0 };
         let Some(frame) = rest.get_mut(..length) else { return Ok(None) };
-        let taken = take(match &mut self.cipher {
-            Some(cipher) => cipher.open(frame)?,
-            None => frame,
-        });
+        let content = match &mut self.cipher {
+            Some(cipher) => HEADER_BYTES..HEADER_BYTES + cipher.open(frame)?.len(),
+            None => HEADER_BYTES..HEADER_BYTES + length,
+        };
+        if length >= Framed::WORTH_SHARING {
+            let frame = self.incoming.split_to(HEADER_BYTES + length).freeze();
+            return Ok(Some(take(Inbound { bytes: &frame[content], buffer: Some(&frame) })));
+        }
+        let taken = take(Inbound { bytes: &self.incoming[content], buffer: None });
         self.incoming.advance(HEADER_BYTES + length);
         Ok(Some(taken))
     }
@@ -157,7 +196,7 @@ impl Connection {
         read: impl Fn(&[u8]) -> io::Result<T>,
     ) -> io::Result<T> {
         loop {
-            if let Some(content) = self.next_frame(limit, &read)? {
+            if let Some(content) = self.next_frame(limit, |frame| read(frame.bytes))? {
                 return content;
             }
             poll_fn(|cx| self.poll_read(cx)).await?;

@@ -92,7 +92,7 @@ pub fn frames(old: bool, part: Part) -> Vec<Vec<u8>> {
     ];
     frames.extend(controls.map(|control| bytes(|to| control.write(to))));
     for plane in [Plane::Group, Plane::Direct] {
-        frames.push(bytes(|to| two::write_message((CHANNEL, plane), &"hi", to)));
+        frames.push(bytes(|to| one::write(&two::addressed((CHANNEL, plane), &"hi"), to)));
     }
     frames
 }

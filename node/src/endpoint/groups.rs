@@ -13,9 +13,11 @@ use tracing::Span;
 
 use super::{
     channel::Channel,
+    connection::Inbound,
     hello::{ChannelId, Plane},
     network::Network,
     schedule::Schedule,
+    shortcut::Shortcuts,
     tenant::{Lodging, Tenancy, Tenant, Transport, Turn},
     wants::Wants,
 };
@@ -29,6 +31,7 @@ pub(super) struct Groups {
     by_name: BTreeMap<Name, ChannelId>,
     opened: u64,
     pub(super) schedule: Schedule,
+    pub(super) shortcuts: Option<Shortcuts>,
     /// Tell the groups that have ended, each once what it held is free.
     pub(super) ended: Vec<oneshot::Sender<()>>,
 }
@@ -101,9 +104,10 @@ impl Groups {
 
     /// The group's name must be free.
     pub(super) fn add(&mut self, now: Instant, network: &mut Network, new: Tenancy, span: Span) {
-        let Tenancy { terms, standing, level, targets, timeouts, tenant } = new;
+        let Tenancy { terms, standing, level, targets, timeouts, mut tenant } = new;
         self.opened += 1;
         let id = ChannelId(self.opened);
+        self.shortcuts.iter().for_each(|it| tenant.accept_shortcut(it.to(id)));
         self.by_name.insert(terms.group.clone(), id);
         let mut channel = Channel::new(id, &network.me.name, (terms, standing), timeouts);
         channel.level = level;
@@ -129,7 +133,7 @@ impl Groups {
         now: Instant,
         from: &Name,
         (to, plane): (ChannelId, Plane),
-        message: &[u8],
+        message: Inbound<'_>,
     ) {
         let Some(group) = self.open.get_mut(&to) else { return };
         self.schedule.make_ready(to);

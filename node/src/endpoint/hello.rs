@@ -115,6 +115,7 @@ impl Terms {
             _ if is_namesake => Err(Refusal::OwnNameInUse),
             // The lists say who founds, which no longer matters to two members of one group.
             Some(_) => Ok(()),
+            None if self.founders == theirs.founders => Ok(()),
             None if self.founders.is_empty() || theirs.founders.is_empty() => Ok(()),
             None => {
                 let list =

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use ordercast_protocol::MAX_MEMBERS;
+use ordercast_protocol::{MAX_MEMBERS, flow::WINDOW_GROWTH_BYTES};
 
 /// The largest frame on a link. The layers fragment their messages well below it.
 pub(super) const FRAME_BYTES: usize = 1024 * 1024;
 /// The largest frame in a handshake: room for the most founders, with the longest names.
 pub(super) const GREETING_BYTES: usize = 32 * 1024;
-/// What one group may have waiting for one peer. Beyond it messages are dropped, and sent again.
+/// What one group may have waiting for one peer on a short path. Beyond it messages are dropped, and
+/// sent again.
 pub(super) const QUEUE_BYTES: usize = 4 * 1024 * 1024;
-/// What may wait for one socket in all. Only a peer that talks and never reads gets this far.
-pub(super) const UNREAD_BYTES: usize = 8 * QUEUE_BYTES;
+/// What may wait for one socket besides. Only a peer that talks and never reads gets this far.
+pub(super) const UNREAD_BYTES: usize = 7 * QUEUE_BYTES;
 /// The groups of one endpoint.
 pub(crate) const GROUPS: usize = 4096;
 /// Accepted connections that have not finished their handshake. One more evicts the oldest.
@@ -52,6 +53,13 @@ pub(super) const REMINDER: Duration = Duration::from_millis(400);
 pub(super) const WATCH: Duration = Duration::from_secs(1);
 /// How long a peer with no link is remembered.
 pub(super) const MEMORY: Duration = Duration::from_secs(60);
+
+/// [`QUEUE_BYTES`], and as much as a window can grow by on a path with this round trip.
+pub(super) fn queue_bytes(round_trip: Duration) -> usize {
+    const FASTEST_GROWTH_PER_MICROSECOND: u128 = 4096;
+    let growth = round_trip.as_micros() * FASTEST_GROWTH_PER_MICROSECOND;
+    QUEUE_BYTES + growth.min(WINDOW_GROWTH_BYTES as u128) as usize
+}
 
 /// The times that follow the failure timeout.
 #[derive(Debug, Clone, Copy)]

@@ -7,21 +7,21 @@ use std::{
     time::Instant,
 };
 
-use bytes::BytesMut;
 use ordercast_protocol::{Name, Versioned};
 use serde::Serialize;
 
 use super::{
-    connection::Connection,
+    connection::{Connection, Inbound},
     hello::{ChannelId, Offer, Plane},
     lanes::{Dropped, Lanes, Outlet},
     latch::Latch,
     limits,
     refusal::invalid,
     wire::{
-        Wire, one,
+        Wire,
         two::{self, Control, Frame},
     },
+    write_buffer::WriteBuffer,
 };
 
 pub(super) struct Link {
@@ -53,13 +53,13 @@ pub(super) struct Rank {
 }
 
 impl Outlet for Connection {
-    fn has_room(&self) -> bool {
-        self.queued_bytes() < limits::QUEUE_BYTES
+    fn queued_bytes(&self) -> usize {
+        self.queued_bytes()
     }
 
     #[inline]
-    fn put(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> io::Result<usize> {
-        self.queue(write)
+    fn put(&mut self, write: impl FnOnce(&mut WriteBuffer) -> io::Result<()>) -> io::Result<usize> {
+        self.queue_shared(write)
     }
 }
 
@@ -85,17 +85,19 @@ impl Link {
     pub(super) fn next_control(
         &mut self,
         now: Instant,
-        mut take: impl FnMut((ChannelId, Plane), &[u8]),
+        mut take: impl FnMut((ChannelId, Plane), Inbound<'_>),
     ) -> io::Result<Option<Control>> {
         loop {
-            let sort = |frame: &[u8]| {
+            let sort = |Inbound { bytes: frame, buffer }: Inbound<'_>| {
                 let frame = match self.sole_channel {
                     Some(_) if frame.is_empty() => Frame::Nothing,
                     Some(channel) => Frame::Message((channel, Plane::Group), frame),
                     None => Frame::read(frame)?,
                 };
                 match frame {
-                    Frame::Message(to, message) if self.lanes.is_open(to.0) => take(to, message),
+                    Frame::Message(to, bytes) if self.lanes.is_open(to.0) => {
+                        take(to, Inbound { bytes, buffer })
+                    }
                     Frame::Control(control) => return Ok(Some(control)),
                     Frame::Message(..) | Frame::Nothing => {}
                 }
@@ -133,12 +135,11 @@ impl Link {
         let (lanes, connection) = (&mut self.lanes, &mut self.connection);
         match connection.wire {
             Wire::Two => lanes.send(channel, connection, |theirs, to| {
-                two::write_message((theirs, plane), &message, to)
+                to.encode(&two::addressed((theirs, plane), &message), message.buffers())
             })?,
             Wire::One => match message.for_wire_1() {
-                Some(message) => {
-                    lanes.send(channel, connection, |_, to| one::write(&message, to))?
-                }
+                Some(message) => lanes
+                    .send(channel, connection, |_, to| to.encode(&message, message.buffers()))?,
                 None => return Ok(()),
             },
         }
@@ -149,7 +150,7 @@ impl Link {
     /// Wire 1 has no such frames.
     pub(super) fn tell(&mut self, control: Control) {
         if self.connection.wire == Wire::One {
-        } else if self.connection.queued_bytes() > limits::UNREAD_BYTES {
+        } else if self.connection.queued_bytes() > self.lanes.queue_limit() + limits::UNREAD_BYTES {
             self.fail(invalid("it does not read what it is sent"));
         } else if let Err(error) = self.connection.queue(|to| control.write(to)) {
             self.fail(error);
@@ -167,6 +168,7 @@ impl Link {
     pub(super) fn keep_alive(&mut self, now: Instant) -> io::Result<()> {
         if now - self.used >= limits::UPKEEP / 2 && self.connection.queued_bytes() == 0 {
             self.used = now;
+            self.connection.shrink();
             self.connection.queue(|_| Ok(()))?;
         }
         Ok(())

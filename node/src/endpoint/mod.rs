@@ -28,6 +28,7 @@ mod refusal;
 mod schedule;
 mod secure;
 mod settings;
+mod shortcut;
 mod task;
 mod tenant;
 #[cfg(test)]
@@ -35,10 +36,12 @@ mod tests;
 mod transfer;
 mod wants;
 pub(crate) mod wire;
+mod write_buffer;
 
 pub(crate) use self::{
     channel::News,
     config::Bound,
+    connection::Inbound,
     dial::Target,
     handshake::ask,
     hello::{Plane, ReplicaTerms, Terms, printable},
@@ -46,6 +49,7 @@ pub(crate) use self::{
     limits::{FOUNDING_WAIT, Timeouts},
     refusal::{Refusal, invalid},
     settings::Settings,
+    shortcut::Shortcut,
     tenant::{Operator, Tenancy, Tenant, Transport, Turn},
     transfer::Download,
 };

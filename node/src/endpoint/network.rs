@@ -1,6 +1,6 @@
 //! What all the groups of an endpoint share.
 
-use std::time::Instant;
+use std::{task::Waker, time::Instant};
 
 use super::{
     budget::Budget, connector::Connector, dial::whereabouts::Whereabouts, hello::Hello,
@@ -13,6 +13,8 @@ pub(super) struct Network {
     pub(super) connector: Connector,
     pub(super) whereabouts: Whereabouts,
     pub(super) budget: Budget,
+    /// Those who are to be woken once this round has written.
+    pub(super) sleepers: Vec<Waker>,
     /// When the links and the targets are next looked at.
     pub(super) upkeep_at: Instant,
     /// Some group wants other addresses dialled than at the last upkeep.

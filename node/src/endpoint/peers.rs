@@ -10,7 +10,7 @@ use std::{
 use ordercast_protocol::Name;
 
 use super::{
-    connection::Connection,
+    connection::{Connection, Inbound},
     dial::whereabouts::{self, Sighting},
     hello::{ChannelId, Hello, Plane, ProcessId},
     limits::{self, Timeouts},
@@ -105,10 +105,11 @@ impl Peers {
         namesakes.any(|peer| peer.is_fellow() && peer.is_heard_within(now, span))
     }
 
-    /// The [round trip](super::lanes::Lanes::round_trip) to the farthest fellow member.
+    /// The [round trip](super::lanes::Lanes::round_trip) to the farthest fellow member, or
+    /// [`Duration::MAX`] if one has not been timed.
     pub(super) fn longest_round_trip(&self) -> Duration {
         let lanes = self.links().map(|(_, link)| &link.lanes).filter(|lanes| !lanes.is_empty());
-        lanes.map(|lanes| lanes.round_trip()).max().unwrap_or_default()
+        lanes.map(|lanes| lanes.round_trip().unwrap_or(Duration::MAX)).max().unwrap_or_default()
     }
 
     /// Where the fellow members listen that advertise a wildcard.
@@ -178,7 +179,7 @@ impl Peers {
         cx: &mut Context<'_>,
         now: Instant,
         controls: &mut Vec<(ProcessId, Control)>,
-        mut take: impl FnMut(&Name, (ChannelId, Plane), &[u8]),
+        mut take: impl FnMut(&Name, (ChannelId, Plane), Inbound<'_>),
     ) -> bool {
         let mut more = false;
         for (process, peer) in &mut self.by_process {
@@ -212,7 +213,7 @@ impl Peers {
         &mut self,
         now: Instant,
         process: ProcessId,
-        mut take: impl FnMut(&Name, (ChannelId, Plane), &[u8]),
+        mut take: impl FnMut(&Name, (ChannelId, Plane), Inbound<'_>),
     ) -> Option<Control> {
         self.by_process.get_mut(&process)?.visit(&mut self.closed, |name, link, _| {
             link.next_control(now, |to, message| take(name, to, message))

@@ -8,7 +8,7 @@ use std::{
     future::poll_fn,
     io, mem,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
     time::{Duration, Instant},
 };
 
@@ -25,12 +25,13 @@ use super::{
     connection::Connection,
     dial::{Purpose, Target, whereabouts},
     groups::Groups,
-    hello::ProcessId,
+    hello::{ChannelId, ProcessId},
     latch::Latch,
     limits::{self, Timeouts},
     network::Network,
     refusal::Refusal,
     secure::Credentials,
+    shortcut::{Lender, Rounds},
     tenant::{Lodging, Tenancy},
     wire::two::Control,
 };
@@ -101,20 +102,32 @@ impl Task {
         }
     }
 
-    pub(super) async fn run(mut self) {
-        loop {
+    pub(super) async fn run(self) {
+        let lender = Lender::new(Some(self));
+        let shortcuts = lender.shortcuts();
+        lender.with(|task| task.iter_mut().for_each(|it| it.groups.shortcuts = shortcuts.clone()));
+        let Self { network, groups, .. } = loop {
             // A round bounds its own work. Tokio's budget would end it before the writes.
-            unconstrained(poll_fn(|cx| self.round(cx))).await;
-            if self.is_over() {
-                break;
+            unconstrained(poll_fn(|cx| lender.round(cx))).await;
+            if let Some(task) = lender.with(|task| task.take_if(|task| task.end_round())) {
+                break task;
             }
-            self.groups.ended.clear();
             yield_now().await;
-        }
-        let Network { connector, peers, .. } = self.network;
+        };
+        let Network { connector, peers, .. } = network;
         drop(connector);
         let closing: JoinSet<_> = peers.into_connections().map(Connection::close).collect();
         _ = tokio::time::timeout(LINGER, closing.join_all()).await;
+        drop(groups);
+    }
+
+    /// Tells the groups that have ended, unless the endpoint is over too, and says whether it is.
+    fn end_round(&mut self) -> bool {
+        let is_over = self.is_over();
+        if !is_over {
+            self.groups.ended.clear();
+        }
+        is_over
     }
 
     fn is_over(&self) -> bool {
@@ -143,6 +156,7 @@ impl Task {
             self.upkeep();
         }
         self.network.peers.flush(cx, self.now);
+        self.network.sleepers.drain(..).for_each(Waker::wake);
         self.note_closed_links();
         // A handshake that a turn or the upkeep has started wakes nobody until it has been polled.
         more |= self.advance_handshakes(cx);
@@ -337,5 +351,16 @@ impl Task {
             self.timer.as_mut().reset(due.into());
         }
         self.timer.as_mut().poll(cx)
+    }
+}
+
+/// It is `None` once the endpoint is over.
+impl Rounds for Option<Task> {
+    fn make_ready(&mut self, group: ChannelId) {
+        self.iter_mut().for_each(|task| task.groups.schedule.make_ready(group));
+    }
+
+    fn round(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.as_mut().map_or(Poll::Ready(()), |task| task.round(cx))
     }
 }

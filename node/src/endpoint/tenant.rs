@@ -5,7 +5,7 @@
 
 use std::{
     collections::VecDeque,
-    task::Context,
+    task::{Context, Waker},
     time::{Duration, Instant},
 };
 
@@ -16,13 +16,14 @@ use tokio::sync::oneshot;
 
 use super::{
     channel::{Channel, News},
-    connection::Connection,
+    connection::{Connection, Inbound},
     dial::Target,
     hello::{Plane, Terms},
     lanes::Dropped,
     limits::{self, Timeouts},
     network::Network,
     settings::Settings,
+    shortcut::Shortcut,
     transfer::Upload,
     wants::Wants,
     wire::{Answer, Wire},
@@ -38,11 +39,14 @@ pub(crate) trait Tenant: Send {
         &mut self,
         now: Instant,
         from: (&Name, Plane),
-        message: &[u8],
+        message: Inbound<'_>,
     ) -> Result<(), String>;
 
     /// Does a bounded amount of work. A turn follows every message and news, and every wake of `cx`.
     fn turn(&mut self, cx: &mut Context<'_>, transport: &mut Transport<'_>) -> Turn;
+
+    /// Takes a way to get a turn without waking the endpoint's task.
+    fn accept_shortcut(&mut self, _shortcut: Shortcut) {}
 
     /// Ends the group. `freed` resolves once its name can be used again, and so can the port if
     /// nothing else holds the endpoint.
@@ -127,6 +131,31 @@ impl Transport<'_> {
             Err(Dropped::QueueFull) => traffic.dropped_queue_full.increment(1),
             Err(Dropped::Unfit(error)) => tracing::error!("dropped a message for {to}: {error}"),
         }
+    }
+
+    /// Waking another thread takes a system call, and may cost this one its processor. The peers should
+    /// not have to wait for that.
+    #[inline]
+    pub(crate) fn wake_after_writing(&mut self, sleepers: &mut Vec<Waker>) {
+        self.network.sleepers.append(sleepers);
+    }
+
+    /// The round trip of the empty path to the farthest peer in this group that has been timed. The
+    /// links to all of them then queue as much as a window for that path.
+    pub(crate) fn review_round_trip(&mut self) -> Duration {
+        let processes = || self.lodging.channel.holders.iter().map(|(_, it)| it.claimant.0);
+        let peers = &mut self.network.peers;
+        let timed = processes().filter_map(|process| peers.link(process)?.lanes.round_trip());
+        let longest = timed.max().unwrap_or_default();
+        for process in processes() {
+            peers.link_mut(process).into_iter().for_each(|link| link.lanes.allow_for(longest));
+        }
+        longest
+    }
+
+    /// How many addresses this group wants a link to.
+    pub(crate) fn peer_count(&self) -> usize {
+        self.lodging.wants.targets.len()
     }
 
     /// Whether the endpoint has other groups.

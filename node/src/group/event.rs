@@ -160,12 +160,19 @@ impl fmt::Debug for SnapshotRequest {
 }
 
 impl Event<Bytes> {
+    #[inline(always)]
+    pub(super) fn decode_delivery<T: DeserializeOwned>(
+        delivery: Delivery<Bytes>,
+    ) -> Result<Event<T>, RecvError> {
+        match codec::decode(&delivery.payload) {
+            Ok(message) => Ok(Event::Deliver(delivery.map(|_| message))),
+            Err(cause) => Err(RecvError::Undecodable { delivery, cause }),
+        }
+    }
+
     pub(super) fn decode<T: DeserializeOwned>(self) -> Result<Event<T>, RecvError> {
         Ok(match self {
-            Self::Deliver(delivery) => match codec::decode(&delivery.payload) {
-                Ok(message) => Event::Deliver(delivery.map(|_| message)),
-                Err(cause) => return Err(RecvError::Undecodable { delivery, cause }),
-            },
+            Self::Deliver(delivery) => return Self::decode_delivery(delivery),
             Self::Unconfirmed(payload) => Event::Unconfirmed(decode_own(payload)?),
             Self::UnconfirmedDirect { to, payload } => {
                 Event::UnconfirmedDirect { to, payload: decode_own(payload)? }

@@ -6,31 +6,28 @@
 use std::{
     collections::{BTreeSet, VecDeque},
     mem,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        atomic::{AtomicU8, Ordering::Relaxed},
+    },
     task::{Context, Poll, Waker},
 };
 
 use bytes::{Bytes, BytesMut};
-use ordercast_protocol::{
-    Batch, Name, Run, SnapshotId,
-    keys::{MessageKey, Repeat},
-    spool::Blob,
-};
+use ordercast_protocol::{Batch, Framing, Name, Run, SnapshotId, spool::Blob};
 use ordercast_view::direct::{self, Direct};
 use serde::Serialize;
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::{
+    outbox::{Outbox, Outgoing, copy},
     pace::Pace,
     switchboard::{Gate, Switchboard},
 };
-use crate::{CodecError, RecvError, SendError, codec};
+use crate::{RecvError, SendError, codec, endpoint::Shortcut};
 
 /// A layer's event, with its payload still encoded.
 pub(crate) type RawEvent = ordercast_protocol::Event<Bytes, Run>;
-/// Waits for the position of an own message, or to hear that it was a repeat. Dropping it means
-/// "unconfirmed".
-pub(crate) type Claimant = oneshot::Sender<Result<Option<u64>, Repeat>>;
 
 /// What waits in the inbox.
 pub(crate) enum Arrival {
@@ -47,30 +44,6 @@ impl Arrival {
     }
 }
 
-/// Own messages, with what their senders have asked for those at some indices.
-#[derive(Default)]
-pub(crate) struct Outgoing {
-    pub(crate) messages: VecDeque<Bytes>,
-    pub(crate) claims: VecDeque<(u64, Claimant)>,
-    pub(crate) manners: VecDeque<(u64, Manner)>,
-}
-
-/// How a message is sent, if not plainly in the group's order.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Manner {
-    CausalOnly,
-    Keyed(MessageKey),
-}
-
-/// What a sender asks for one message.
-pub(crate) enum Wish {
-    /// To be told its position.
-    Receipt(Claimant),
-    CausalOnly,
-    Once(MessageKey, Claimant),
-}
-
-const OUTBOX: Load = Load { messages: 2048, bytes: 128 * 1024 };
 /// Few enough events that they are still in the cache when the application takes them.
 const INBOX: Load = Load { messages: 512, bytes: 512 * 1024 };
 /// What a replica sets aside while it restores a snapshot, so that the group need not wait for it.
@@ -84,12 +57,8 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    fn is_below(self, limit: Self) -> bool {
-        self.messages < limit.messages && self.bytes < limit.bytes
-    }
-
     pub(crate) fn fits_inbox(self) -> bool {
-        self.is_below(INBOX)
+        self.messages < INBOX.messages && self.bytes < INBOX.bytes
     }
 }
 
@@ -108,6 +77,9 @@ pub(crate) struct Handoff {
     pub(crate) stop_at_gap: bool,
     /// Shared by all senders.
     pace: Pace,
+    sends: AtomicU8,
+    /// Set if the driver runs on a worker thread, which a sender would have to wake.
+    pub(crate) shortcut: OnceLock<Shortcut>,
     pub(crate) switchboard: Switchboard,
 }
 
@@ -126,18 +98,13 @@ impl Drop for Ticket<'_> {
     }
 }
 
-#[derive(Default)]
 struct State {
     driver: Option<Waker>,
     receiver: Option<Waker>,
 
-    encoded: BytesMut,
-    /// How much of `encoded` is whole messages. A failed encoding may leave more.
-    encoded_bytes: usize,
-    lengths: Vec<usize>,
-    accepted: u64,
-    claims: VecDeque<(u64, Claimant)>,
-    manners: VecDeque<(u64, Manner)>,
+    outbox: Outbox,
+    /// Own messages have been taken from the outbox, and not all have come back.
+    is_awaiting_own: bool,
     closed: bool,
     /// How many tickets have been given out, and those that still wait for their turn.
     tickets: u64,
@@ -172,6 +139,34 @@ struct State {
 }
 
 impl State {
+    fn new(outbox: Outbox, has_state: Option<bool>) -> Self {
+        Self {
+            driver: None,
+            receiver: None,
+            outbox,
+            is_awaiting_own: false,
+            closed: false,
+            tickets: 0,
+            uncalled: BTreeSet::new(),
+            at_gap: false,
+            first_valid_ticket: 0,
+            events: VecDeque::new(),
+            load: Load::default(),
+            allowance: Load::default(),
+            backlog: false,
+            barriers: VecDeque::new(),
+            passed_barriers: 0,
+            inbox_watchers: Vec::new(),
+            taken_watchers: Vec::new(),
+            snapshots: Vec::new(),
+            has_state,
+            leader: Some(watch::Sender::new(None)),
+            abandoned: false,
+            ended: false,
+            failure: None,
+        }
+    }
+
     /// The application has handled what it took last, and is about to take the inbox.
     fn pass_watchers(&mut self) {
         let Self { inbox_watchers, taken_watchers, .. } = self;
@@ -204,18 +199,19 @@ fn wake(waker: Option<Waker>, state: MutexGuard<'_, State>) {
 /// The application's side.
 impl Handoff {
     pub(crate) fn new(
-        max_message_bytes: usize,
+        (framing, max_message_bytes): (Framing, usize),
         has_state: Option<bool>,
         stop_at_gap: bool,
         direct: Direct,
     ) -> Arc<Self> {
-        let leader = Some(watch::Sender::new(None));
         Arc::new(Self {
-            state: Mutex::new(State { has_state, leader, ..State::default() }),
+            state: Mutex::new(State::new(Outbox::new(framing, max_message_bytes), has_state)),
             room: Notify::new(),
             max_message_bytes,
             stop_at_gap,
             pace: Pace::default(),
+            sends: AtomicU8::new(0),
+            shortcut: OnceLock::new(),
             switchboard: Switchboard::new(direct),
         })
     }
@@ -230,23 +226,33 @@ impl Handoff {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        // Only a user's `Serialize` can panic under the lock, and `offer` tidies up after that.
+        // Only a user's `Serialize` can panic under the lock, and the outbox tidies up after that.
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Whether senders have been at work for a while, and the driver has not fetched their messages.
     #[inline]
     pub(crate) fn is_driver_overdue(&self) -> bool {
-        self.pace.has_ticked() && !self.lock().lengths.is_empty()
+        self.pace.has_ticked() && self.lock().outbox.len() > 0
     }
 
-    /// Appends a message, or gives `None` and a `ticket` to try again with if the outbox is full.
-    /// `accepted` runs before any other message can follow, and may have a wish for it.
+    /// Whether this send counts against tokio's budget. If each did, a busy sender would be stopped
+    /// before a buffer is a quarter full, and small writes would cost more than its messages.
+    #[inline]
+    pub(crate) fn is_send_charged(&self) -> bool {
+        // Senders that race may lose a count, which does no harm.
+        let sends = self.sends.load(Relaxed).wrapping_add(1);
+        self.sends.store(sends, Relaxed);
+        sends.is_multiple_of(4)
+    }
+
+    /// Lets `put` append a message, or gives `None` and a `ticket` to try again with if the outbox is
+    /// full. A sender that `may_drive` sends a lone message itself, if that spares waking a thread.
+    #[inline]
     pub(crate) fn offer<'a>(
         &'a self,
-        ticket: &mut Option<Ticket<'a>>,
-        encode: impl FnOnce(&mut BytesMut) -> Result<usize, CodecError>,
-        accepted: impl FnOnce() -> Option<Wish>,
+        (ticket, may_drive): (&mut Option<Ticket<'a>>, bool),
+        put: impl FnOnce(&mut Outbox) -> Result<(), SendError>,
     ) -> Option<Result<(), SendError>> {
         let mut guard = self.lock();
         let state = &mut *guard;
@@ -257,8 +263,7 @@ impl Handoff {
         if state.at_gap || number.is_some_and(|number| number < state.first_valid_ticket) {
             return Some(Err(SendError::Gap));
         }
-        let load = Load { messages: state.lengths.len(), bytes: state.encoded_bytes };
-        if !load.is_below(OUTBOX) && number.is_none_or(|number| state.uncalled.contains(&number)) {
+        if state.outbox.is_full() && number.is_none_or(|number| state.uncalled.contains(&number)) {
             ticket.get_or_insert_with(|| {
                 let number = state.tickets;
                 state.tickets += 1;
@@ -267,36 +272,31 @@ impl Handoff {
             });
             return None;
         }
-        if state.accepted == 0 {
-            // A `BytesMut` that has been split goes back to its first capacity when it must grow.
-            state.encoded = BytesMut::with_capacity(OUTBOX.bytes);
+        if let Err(refusal) = put(&mut state.outbox) {
+            return Some(Err(refusal));
         }
-        state.encoded.truncate(state.encoded_bytes);
-        let limit = self.max_message_bytes;
-        let bytes = match encode(&mut state.encoded) {
-            Ok(bytes) if bytes <= limit => bytes,
-            Ok(bytes) => return Some(Err(SendError::TooLarge { bytes, limit })),
-            Err(error) => return Some(Err(SendError::Encode(error))),
-        };
-        state.encoded_bytes += bytes;
-        state.lengths.push(bytes);
-        match accepted() {
-            Some(Wish::Receipt(claim)) => state.claims.push_back((state.accepted, claim)),
-            Some(Wish::CausalOnly) => state.manners.push_back((state.accepted, Manner::CausalOnly)),
-            Some(Wish::Once(key, claim)) => {
-                state.manners.push_back((state.accepted, Manner::Keyed(key)));
-                state.claims.push_back((state.accepted, claim));
-            }
-            None => {}
+        if state.outbox.len() == 1 {
+            self.call_driver(guard, may_drive);
         }
-        state.accepted += 1;
-        wake(if state.lengths.len() == 1 { state.driver.take() } else { None }, guard);
         Some(Ok(()))
+    }
+
+    fn call_driver(&self, mut state: MutexGuard<'_, State>, may_drive: bool) {
+        // While others are under way the group is busy, and this one should wait for company.
+        let shortcut = self.shortcut.get().filter(|_| may_drive && !state.is_awaiting_own);
+        let driver = state.driver.take();
+        drop(state);
+        if let Some(driver) = driver
+            && !shortcut.is_some_and(Shortcut::take_turn)
+        {
+            driver.wake();
+        }
     }
 
     /// Appends a message that is within the limit, unless the outbox is full or closed.
     pub(crate) fn try_offer_raw(&self, message: &[u8]) -> bool {
-        matches!(self.offer(&mut None, copy(message), || None), Some(Ok(())))
+        let put = |outbox: &mut Outbox| outbox.push(copy(message), || None);
+        matches!(self.offer((&mut None, false), put), Some(Ok(())))
     }
 
     pub(crate) fn resume(&self) {
@@ -405,15 +405,12 @@ impl Handoff {
         Instructions { snapshots: mem::take(&mut state.snapshots), leave: state.closed }
     }
 
-    /// Empties the outbox. The messages are slices of one buffer.
-    pub(crate) fn take_outbox(&self, Outgoing { messages, claims, manners }: &mut Outgoing) {
+    /// Empties the outbox into `outstanding`, which has the own messages that have not come back.
+    pub(crate) fn take_outbox(&self, outstanding: &mut Outgoing) {
         let mut state = self.lock();
-        if !state.lengths.is_empty() {
-            let length = mem::take(&mut state.encoded_bytes);
-            let mut bytes = state.encoded.split_to(length).freeze();
-            messages.extend(state.lengths.drain(..).map(|length| bytes.split_to(length)));
-            claims.append(&mut state.claims);
-            manners.append(&mut state.manners);
+        state.is_awaiting_own = state.outbox.len() > 0 || !outstanding.parcels.is_empty();
+        if state.outbox.len() > 0 {
+            state.outbox.drain_into(outstanding);
             state.uncalled.pop_first();
             drop(state);
             self.room.notify_waiters();
@@ -437,6 +434,17 @@ impl Handoff {
     /// Moves `events`, which amount to `added`, to the inbox. With a `backlog`, the driver is woken when
     /// there is room.
     pub(crate) fn publish(&self, events: &mut VecDeque<Arrival>, added: Load, backlog: bool) {
+        self.publish_quietly(events, added, backlog).into_iter().for_each(Waker::wake);
+    }
+
+    /// The same, but leaves it to the caller to wake whoever waits.
+    #[must_use]
+    pub(crate) fn publish_quietly(
+        &self,
+        events: &mut VecDeque<Arrival>,
+        added: Load,
+        backlog: bool,
+    ) -> Option<Waker> {
         let mut state = self.lock();
         state.backlog = backlog;
         // An application that waits has handled all before these, so it need not be woken for them.
@@ -458,12 +466,11 @@ impl Handoff {
             state.load.bytes += added.bytes;
         }
         // If the application emptied the inbox meanwhile, it will not come back to do the waking.
-        let waker = match state.events.is_empty() {
+        match state.events.is_empty() {
             true if backlog => state.driver.take(),
             true => None,
             false => state.receiver.take(),
-        };
-        wake(waker, state);
+        }
     }
 
     pub(crate) fn set_leader(&self, leader: Option<Name>) {
@@ -484,7 +491,7 @@ impl Handoff {
         if !mem::replace(&mut state.ended, true) {
             state.failure = failure.or(state.failure.take());
         }
-        state.claims.clear();
+        state.outbox.drain_into(&mut Outgoing::default());
         state.answer_barriers();
         state.barriers.clear();
         state.dismiss_watchers();
@@ -496,12 +503,4 @@ pub(super) fn encode(message: &impl Serialize) -> Result<Bytes, SendError> {
     let mut bytes = BytesMut::new();
     codec::encode(message, &mut bytes).map_err(SendError::Encode)?;
     Ok(bytes.freeze())
-}
-
-/// Encodes `payload` as it is.
-pub(super) fn copy(payload: &[u8]) -> impl Fn(&mut BytesMut) -> Result<usize, CodecError> {
-    |buffer| {
-        buffer.extend_from_slice(payload);
-        Ok(payload.len())
-    }
 }

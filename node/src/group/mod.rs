@@ -15,6 +15,7 @@ mod leader;
 mod metrics;
 mod once;
 mod order;
+mod outbox;
 mod pace;
 mod receiver;
 mod remote;

@@ -6,7 +6,8 @@ use serde::Serialize;
 use tokio::sync::oneshot;
 
 use super::{
-    handoff::{Wish, copy, encode},
+    handoff::encode,
+    outbox::{Wish, copy},
     sender::Sender,
 };
 use crate::{SendOnceError, Unconfirmed};

@@ -3,12 +3,11 @@
 use std::{
     collections::VecDeque,
     fmt,
-    future::poll_fn,
     marker::PhantomData,
     mem,
     pin::{Pin, pin},
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
@@ -16,10 +15,10 @@ use futures_core::Stream;
 use ordercast_protocol::Batch;
 use ordercast_view::direct;
 use serde::de::DeserializeOwned;
-use tokio::task::{coop::consume_budget, yield_now};
+use tokio::task::{coop::poll_proceed, yield_now};
 
 use super::{
-    event::{Event, Request, Responder, SnapshotRequest},
+    event::{Delivery, Event, Request, Responder, SnapshotRequest},
     handoff::{Arrival, Handoff, RawEvent},
     pace::Pace,
 };
@@ -30,7 +29,9 @@ use crate::RecvError;
 /// A member whose events are not taken stays in the group, and in the end makes senders wait.
 pub struct Receiver<T> {
     handoff: Arc<Handoff>,
-    /// The deliveries that come before `taken`.
+    /// The deliveries that come before `taken`. The first is made a call ahead, since a processor is
+    /// slow to load in one piece what it has just stored in several.
+    delivery: Option<Delivery<Bytes>>,
     batch: Option<Batch>,
     taken: VecDeque<Arrival>,
     pace: Pace,
@@ -44,8 +45,18 @@ impl<T: DeserializeOwned> Receiver<T> {
     ///
     /// # Errors
     /// A message did not decode, and the next call goes on after it; or the member failed.
-    pub async fn recv(&mut self) -> Result<Option<Event<T>>, RecvError> {
-        self.recv_raw().await?.map(Event::decode).transpose()
+    #[inline]
+    pub fn recv(&mut self) -> impl Future<Output = Result<Option<Event<T>>, RecvError>> {
+        Recv(self)
+    }
+
+    #[inline(always)]
+    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Event<T>>, RecvError>> {
+        Poll::Ready(match ready!(self.poll_ready(cx))? {
+            Next::Delivery => Event::decode_delivery(self.pop_delivery()).map(Some),
+            Next::Other(event) => event.decode().map(Some),
+            Next::End => Ok(None),
+        })
     }
 }
 
@@ -54,15 +65,56 @@ impl<T: DeserializeOwned> Stream for Receiver<T> {
     type Item = Result<Event<T>, RecvError>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        // `recv` keeps all its state in the receiver, so a new call goes on where the last stopped.
-        pin!(self.get_mut().recv()).poll(cx).map(Result::transpose)
+        self.get_mut().poll_recv(cx).map(Result::transpose)
+    }
+}
+
+/// A delivery is large, and moving it about costs more than all else on its way. So it stays in the
+/// receiver until code that is inlined moves it to where it is used.
+enum Next {
+    Delivery,
+    Other(Event<Bytes>),
+    End,
+}
+
+struct Recv<'a, T>(&'a mut Receiver<T>);
+
+impl<T: DeserializeOwned> Future for Recv<'_, T> {
+    type Output = Result<Option<Event<T>>, RecvError>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.poll_recv(cx)
+    }
+}
+
+struct RecvRaw<'a, T>(&'a mut Receiver<T>);
+
+impl<T> Future for RecvRaw<'_, T> {
+    type Output = Result<Option<Event<Bytes>>, RecvError>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Poll::Ready(Ok(match ready!(self.0.poll_ready(cx))? {
+            Next::Delivery => Some(Event::Deliver(self.0.pop_delivery())),
+            Next::Other(event) => Some(event),
+            Next::End => None,
+        }))
     }
 }
 
 impl<T> Receiver<T> {
     pub(crate) fn new(handoff: Arc<Handoff>) -> Self {
         let (taken, pace) = (VecDeque::new(), Pace::default());
-        Self { handoff, batch: None, taken, pace, is_busy: false, message: PhantomData }
+        Self {
+            handoff,
+            delivery: None,
+            batch: None,
+            taken,
+            pace,
+            is_busy: false,
+            message: PhantomData,
+        }
     }
 
     pub(crate) fn handoff(&self) -> Arc<Handoff> {
@@ -74,53 +126,62 @@ impl<T> Receiver<T> {
     /// # Errors
     /// The member failed.
     #[inline]
-    pub async fn recv_raw(&mut self) -> Result<Option<Event<Bytes>>, RecvError> {
-        // This much is inlined, so that most deliveries are put together where they are used.
-        if self.pace.is_up_to_date()
-            && let Some(batch) = &mut self.batch
-        {
-            consume_budget().await;
-            if let Some(delivery) = batch.next() {
-                self.is_busy = true;
-                return Ok(Some(Event::Deliver(delivery)));
-            }
-        }
-        let mut next = pin!(self.next_event());
-        poll_fn(
-            #[inline(never)]
-            |cx| next.as_mut().poll(cx),
-        )
-        .await
+    pub fn recv_raw(&mut self) -> impl Future<Output = Result<Option<Event<Bytes>>, RecvError>> {
+        RecvRaw(self)
     }
 
-    async fn next_event(&mut self) -> Result<Option<Event<Bytes>>, RecvError> {
+    #[inline(always)]
+    fn pop_delivery(&mut self) -> Delivery<Bytes> {
+        let delivery = self.delivery.take().expect("it was found ready");
+        self.prepare_delivery();
+        delivery
+    }
+
+    #[inline(never)]
+    fn prepare_delivery(&mut self) {
+        if let Some(Some(delivery)) = self.batch.as_mut().map(Batch::next) {
+            self.delivery = Some(delivery);
+        }
+    }
+
+    #[inline(always)]
+    fn has_delivery(&self) -> bool {
+        self.delivery.is_some()
+    }
+
+    #[inline(always)]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<Next, RecvError>> {
+        if !(self.has_delivery() && self.pace.is_up_to_date()) {
+            return self.poll_slowly(cx);
+        }
+        ready!(poll_proceed(cx)).made_progress();
+        self.is_busy = true;
+        Poll::Ready(Ok(Next::Delivery))
+    }
+
+    #[inline(never)]
+    fn poll_slowly(&mut self, cx: &mut Context<'_>) -> Poll<Result<Next, RecvError>> {
         // However long the application takes over a backlog, the driver must get its turns.
         let was_busy = mem::take(&mut self.is_busy);
         if self.pace.has_ticked() && was_busy {
-            yield_now().await;
+            ready!(pin!(yield_now()).poll(cx));
         }
-        consume_budget().await;
-        loop {
-            if let Some(batch) = &mut self.batch
-                && let Some(delivery) = batch.next()
-            {
-                self.is_busy = true;
-                return Ok(Some(Event::Deliver(delivery)));
+        ready!(poll_proceed(cx)).made_progress();
+        let next = loop {
+            if self.has_delivery() {
+                break Next::Delivery;
             }
             self.batch = None;
-            if let Some(event) = self.taken.pop_front() {
-                if let Arrival::Layer(RawEvent::Deliver(delivery)) = event {
-                    self.is_busy = true;
-                    return Ok(Some(Event::Deliver(delivery)));
+            if let Some(arrival) = self.taken.pop_front() {
+                if let Some(event) = self.translate(arrival) {
+                    break Next::Other(event);
                 }
-                if let Some(event) = self.translate(event) {
-                    self.is_busy = true;
-                    return Ok(Some(event));
-                }
-            } else if !poll_fn(|cx| self.handoff.poll_events(cx, &mut self.taken)).await? {
-                return Ok(None);
+            } else if !ready!(self.handoff.poll_events(cx, &mut self.taken))? {
+                break Next::End;
             }
-        }
+        };
+        self.is_busy = true;
+        Poll::Ready(Ok(next))
     }
 
     /// Whether the next `recv` may have to wait, which is the moment to flush buffered output.
@@ -129,14 +190,12 @@ impl<T> Receiver<T> {
             use ordercast_protocol::Event::{Barrier, Halted, Left, Level, Repeated};
             matches!(event, Arrival::Layer(Barrier | Level(_) | Left | Halted(_) | Repeated(_)))
         };
-        self.batch.as_ref().is_none_or(|batch| batch.len() == 0) && self.taken.iter().all(is_hidden)
+        !self.has_delivery() && self.taken.iter().all(is_hidden)
     }
 
-    /// For any event but a delivery.
-    #[cold]
     fn translate(&mut self, arrival: Arrival) -> Option<Event<Bytes>> {
         match arrival {
-            Arrival::Layer(event) => self.translate_change(event),
+            Arrival::Layer(event) => self.translate_layer(event),
             Arrival::Leader(name) => Some(Event::Leader(name)),
             Arrival::Direct(direct::Event::Message { from, payload }) => {
                 Some(Event::Direct { from, payload })
@@ -152,13 +211,15 @@ impl<T> Receiver<T> {
             Arrival::Direct(_) => None,
             Arrival::Batch(batch) => {
                 self.batch = Some(batch);
+                self.prepare_delivery();
                 None
             }
         }
     }
 
-    fn translate_change(&mut self, event: RawEvent) -> Option<Event<Bytes>> {
+    fn translate_layer(&mut self, event: RawEvent) -> Option<Event<Bytes>> {
         Some(match event {
+            RawEvent::Deliver(delivery) => Event::Deliver(delivery),
             RawEvent::View(view) => Event::View(view),
             RawEvent::Snapshot { position, state } => Event::Snapshot { position, state },
             RawEvent::SnapshotWanted(id) => {

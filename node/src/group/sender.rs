@@ -9,7 +9,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use ordercast_protocol::{Level, Name, keys::Repeat};
 use serde::Serialize;
 use tokio::{
@@ -21,8 +21,9 @@ use crate::{
     BarrierError, CodecError, InitError, NotReady, SendError, Status, Stopped, Unconfirmed, codec,
     group::{
         call::{Call, Calls},
-        handoff::{Handoff, Wish, copy},
+        handoff::Handoff,
         order::Order,
+        outbox::{Outbox, PARCEL_BYTES, Wish, copy},
     },
 };
 
@@ -78,7 +79,8 @@ impl<T: Serialize> Sender<T> {
     /// The message was not accepted, which may be only because the group is [full](SendError::Full).
     pub fn try_send(&self, message: &T) -> Result<(), SendError> {
         let encode = |buffer: &mut BytesMut| codec::encode(message, buffer);
-        self.handoff.offer(&mut None, encode, || None).unwrap_or(Err(SendError::Full))
+        let put = |outbox: &mut Outbox| outbox.push(encode, || None);
+        self.handoff.offer((&mut None, false), put).unwrap_or(Err(SendError::Full))
     }
 
     /// Like [`send`](Self::send), and gives a [`Receipt`] to await the message's position with.
@@ -117,6 +119,18 @@ impl<T> Sender<T> {
     /// The message was not accepted.
     pub async fn send_raw(&self, payload: &[u8]) -> Result<(), SendError> {
         self.send_raw_then(payload, || ()).await
+    }
+
+    /// Like [`send_raw`](Self::send_raw), but takes over the buffer. A message of 63 KiB or more is then
+    /// written to the sockets from there, and a smaller one is copied to travel with others.
+    ///
+    /// # Errors
+    /// The message was not accepted.
+    pub async fn send_buffer(&self, payload: Bytes) -> Result<(), SendError> {
+        match payload.len() {
+            ..PARCEL_BYTES => self.send_raw(&payload).await,
+            _ => self.put(|outbox| outbox.adopt(payload.clone())).await,
+        }
     }
 
     /// Like [`send_tracked`](Self::send_tracked), for bytes that travel as they are.
@@ -172,18 +186,27 @@ impl<T> Sender<T> {
         self.offer(copy(payload), unclaimed).await
     }
 
-    pub(super) async fn offer(
+    pub(super) fn offer(
         &self,
         encode: impl Fn(&mut BytesMut) -> Result<usize, CodecError>,
         mut accepted: impl FnMut() -> Option<Wish>,
+    ) -> impl Future<Output = Result<(), SendError>> {
+        self.put(move |outbox| outbox.push(&encode, &mut accepted))
+    }
+
+    async fn put(
+        &self,
+        mut put: impl FnMut(&mut Outbox) -> Result<(), SendError>,
     ) -> Result<(), SendError> {
         // A sender that never has to wait must still let the driver run.
         if self.handoff.is_driver_overdue() {
             yield_now().await;
         }
-        consume_budget().await;
+        if self.handoff.is_send_charged() {
+            consume_budget().await;
+        }
         let mut ticket = None;
-        match self.handoff.offer(&mut ticket, &encode, &mut accepted) {
+        match self.handoff.offer((&mut ticket, true), &mut put) {
             // Passing the outcome on whole would copy all the room that an error takes.
             Some(Ok(())) => return Ok(()),
             Some(refusal) => return refusal,
@@ -192,7 +215,7 @@ impl<T> Sender<T> {
         loop {
             // This hears of all room made from here on, though it has not been polled.
             let room = self.handoff.room.notified();
-            match self.handoff.offer(&mut ticket, &encode, &mut accepted) {
+            match self.handoff.offer((&mut ticket, true), &mut put) {
                 Some(outcome) => return outcome,
                 None => room.await,
             }

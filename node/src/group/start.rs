@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Group, Incarnation, Level, MAX_MEMBERS, Member, Name, Start, Time, Versioned,
+    Framing, Group, Incarnation, Level, MAX_MEMBERS, Member, Name, Start, Time, Versioned,
     founding::{Attempt, Pledger, Policy},
 };
 use ordercast_total::consensus::{self, Consensus};
@@ -88,7 +88,9 @@ impl Config {
         };
         let (has_state, stop_at_gap) = (self.application.has_state, self.application.stop_at_gap);
         let direct = self.direct(endpoint.name())?;
-        let handoff = Handoff::new(self.max_message_bytes, has_state, stop_at_gap, direct);
+        let framing = if self.order == Order::Consensus { Framing::Short } else { Framing::Long };
+        let handoff =
+            Handoff::new((framing, self.max_message_bytes), has_state, stop_at_gap, direct);
         let (call, calls) = mpsc::channel(QUEUED_CALLS);
         let (call, (marker, prohibition)) = (Calls(call), self.leave_to_found().await?);
         let (profile, founders) =

@@ -137,6 +137,18 @@ fn bench_offers_a_fixed_load_of_typed_messages_over_long_links() {
 }
 
 #[test]
+fn bench_loads_many_groups_and_the_callers_of_a_replica() {
+    for (flags, field) in [("--groups 5", "groups"), ("--callers 5 --order consensus", "callers")] {
+        let (status, output) = run(&format!("bench {flags} --seconds 0.2 --json --log error"));
+        assert_eq!(status, 0, "{output}");
+        let report: Value = serde_json::from_str(&output).unwrap();
+        assert!(report[field] == 5 && report["same_order"] == true, "{report}");
+        assert!(report["deliveries_per_second"].as_u64().unwrap() > 0, "{report}");
+    }
+    expect("bench --callers 2 --order fifo", 2, "--callers needs");
+}
+
+#[test]
 fn a_signal_ends_a_member_whose_output_nobody_reads() {
     let group = Group::new("a", "");
     let mut a = group.start_with("a", "", |command| _ = command.stdout(Stdio::piped()));

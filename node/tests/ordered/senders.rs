@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use ordercast::{Event, Order, Receiver, SendError, Sender};
+use ordercast::{Bytes, Config, Event, Order, Receiver, SendError, Sender};
 use tokio::{sync::mpsc, task::yield_now};
 
 use crate::{
@@ -260,4 +260,39 @@ async fn an_application_that_works_on_each_message_is_not_excluded() {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     worker.join().unwrap();
+}
+
+/// The body of a test is no task, so a lone message takes the shortcut, and a burst does not.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn buffers_of_any_size_arrive_whole_and_in_order_one_by_one_and_in_bursts() {
+    let sizes = [0, 1, 5_000, 30_000, 64_508, 64_510, 64_512, 65_536, 300_000];
+    let payload =
+        |(size, salt): (usize, usize)| Bytes::from_iter((0..size).map(|at| (at * salt) as u8));
+    let payloads: Vec<_> = sizes.repeat(3).into_iter().zip(1..).map(payload).collect();
+    for order in [Order::Sequencer, Order::Consensus] {
+        let [a, b] = founders(order);
+        let ((sender, mut own), (_other, mut theirs)) =
+            (a.start::<()>().await.unwrap(), b.start::<()>().await.unwrap());
+        for burst in payloads.chunks(1).chain(payloads.chunks(4)) {
+            for payload in burst {
+                soon(sender.send_buffer(payload.clone())).await.unwrap();
+            }
+            for payload in burst {
+                assert!(
+                    next_raw(&mut own).await == payload && next_raw(&mut theirs).await == payload
+                );
+            }
+        }
+        let refusal =
+            sender.send_buffer(vec![0; Config::DEFAULT_MAX_MESSAGE_BYTES + 1].into()).await;
+        assert!(matches!(refusal, Err(SendError::TooLarge { .. })));
+    }
+}
+
+async fn next_raw(receiver: &mut Receiver<()>) -> Bytes {
+    loop {
+        if let Event::Deliver(delivery) = soon(receiver.recv_raw()).await.unwrap().unwrap() {
+            return delivery.payload;
+        }
+    }
 }

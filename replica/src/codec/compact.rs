@@ -11,6 +11,9 @@ use super::{
     guard::Guard,
 };
 
+/// Room for most, so that the buffer need not grow in steps.
+const USUAL_COMMAND_BYTES: usize = 256;
+
 #[cold]
 fn failure(error: postcard::Error, refusal: Option<Refusal>) -> CodecError {
     use postcard::Error::{SerializeSeqLengthUnknown, WontImplement};
@@ -83,7 +86,7 @@ pub fn decode_flat<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
 pub(crate) fn encode_checked<T: Serialize + DeserializeOwned>(
     value: &T,
 ) -> Result<Bytes, CodecError> {
-    let mut buffer = BytesMut::new();
+    let mut buffer = BytesMut::with_capacity(USUAL_COMMAND_BYTES);
     encode(value, &mut buffer)?;
     decode::<T>(&buffer)?;
     Ok(buffer.freeze())

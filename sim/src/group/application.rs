@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ordercast_protocol::{
-    Delivery, Event, Group, GroupId, Halt, Name, Run, SendError, SnapshotId, Time, View,
+    Delivery, Event, Framed, Framing, Group, GroupId, Halt, Name, Run, SendError, SnapshotId, Time,
+    View,
 };
 
 use super::record::{Id, Process, Record, Step};
 
 const ID_BYTES: usize = size_of::<u32>();
+const FRAMED_TOGETHER: usize = 7;
 
 #[derive(Debug, Default)]
 pub(super) struct Application {
@@ -91,6 +93,30 @@ impl Applications {
         self.offer((process, now), layer, size, G::broadcast)
     }
 
+    /// Sends as many of `count` messages as the layer takes. Every other process frames them, a few at
+    /// a time, if its layer takes them so.
+    pub(super) fn send_burst(
+        &mut self,
+        (process, now): (usize, Time),
+        layer: &mut impl Group<Payload = Bytes>,
+        (mut count, size): (usize, usize),
+    ) {
+        while count > 0 && process % 2 == 1 {
+            let ids = (self.payloads.len()..).take(count.min(FRAMED_TOGETHER));
+            let payloads: Vec<_> = ids.map(|id| payload(id, size)).collect();
+            let framed = [Framing::Long, Framing::Short].into_iter();
+            let framed = framed.filter_map(|framing| frame(&payloads, framing));
+            let mut outcomes = framed.map(|messages| layer.broadcast_framed(messages));
+            let outcome = outcomes.find(|it| !matches!(it, Err(SendError::Unsupported(_))));
+            if !matches!(outcome, Some(Ok(()))) {
+                break;
+            }
+            count -= payloads.len();
+            payloads.into_iter().for_each(|it| self.note_sent((process, now), layer, it));
+        }
+        (0..count).map_while(|_| self.send(process, layer, now, size)).for_each(drop);
+    }
+
     pub(super) fn send_causal_only<G>(
         &mut self,
         process: usize,
@@ -114,14 +140,17 @@ impl Applications {
         broadcast: fn(&mut G, Bytes) -> Result<(), SendError<Bytes>>,
     ) -> Option<Id> {
         let id = self.payloads.len();
-        let filler = (ID_BYTES..size).map(|at| (at * 31 + id) as u8);
-        let payload: Bytes = (id as u32).to_le_bytes().into_iter().chain(filler).collect();
+        let payload = payload(id, size);
         broadcast(layer, payload.clone()).ok()?;
+        self.note_sent((process, now), layer, payload);
+        Some(id)
+    }
+
+    fn note_sent(&mut self, (process, now): (usize, Time), layer: &impl Group, payload: Bytes) {
         self.note_group(process, layer);
+        self.record.steps.push((now, process, Step::Sent(self.payloads.len())));
         self.payloads.push(payload);
         self.all[process].awaited += 1;
-        self.record.steps.push((now, process, Step::Sent(id)));
-        Some(id)
     }
 
     pub(super) fn barrier(&mut self, process: usize, layer: &mut impl Group, now: Time) {
@@ -269,4 +298,20 @@ impl Applications {
             views.push(view.clone());
         }
     }
+}
+
+fn payload(id: Id, size: usize) -> Bytes {
+    let filler = (ID_BYTES..size).map(|at| (at * 31 + id) as u8);
+    (id as u32).to_le_bytes().into_iter().chain(filler).collect()
+}
+
+/// Gives `None` if a length does not fit.
+fn frame(payloads: &[Bytes], framing: Framing) -> Option<Framed> {
+    let mut bytes = Vec::new();
+    for payload in payloads {
+        let length = payload.len().to_le_bytes();
+        let (prefix, rest) = length.split_at(framing.prefix_bytes());
+        rest.iter().all(|byte| *byte == 0).then(|| bytes.extend([prefix, payload].concat()))?;
+    }
+    Framed::new(bytes.into(), framing)
 }

@@ -1,9 +1,11 @@
 //! A group with a simulated disk is still a group.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use ordercast_protocol::{
-    Batch, Broadcast, Durable, Event, Group, GroupId, Ineligible, Level, Member, Name, Office,
-    SendError, SnapshotId, Status, Storage, Time, keys::MessageKey, spool::Blob,
+    Batch, Broadcast, Durable, Event, Framed, Group, GroupId, Ineligible, Level, Member, Name,
+    Office, SendError, SnapshotId, Status, Storage, Time, keys::MessageKey, spool::Blob,
     standing::Standing,
 };
 
@@ -116,6 +118,14 @@ impl<L: Group + Durable, S: Storage<L>> Group for WithDisk<L, S> {
         payload: Self::Payload,
     ) -> Result<(), SendError<Self::Payload>> {
         self.layer.broadcast_keyed(key, payload)
+    }
+
+    fn broadcast_framed(&mut self, messages: Framed) -> Result<(), SendError<Framed>> {
+        self.layer.broadcast_framed(messages)
+    }
+
+    fn set_round_trip(&mut self, round_trip: Duration) {
+        self.layer.set_round_trip(round_trip);
     }
 
     fn poll_batch(&mut self) -> Option<Batch> {

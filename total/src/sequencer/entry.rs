@@ -1,4 +1,4 @@
-use ordercast_protocol::{InvalidMessage, MemberId, Payload, Seat};
+use ordercast_protocol::{Bytes, InvalidMessage, MemberId, Payload, Seat};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -72,5 +72,9 @@ impl<T: Payload> Payload for Sequenced<T> {
             Entry::Message { payload, .. } => payload.size(),
             Entry::Order(assignments) => size_of_val(&assignments[..]),
         }
+    }
+
+    fn buffer(&self) -> Option<&Bytes> {
+        self.payload()?.buffer()
     }
 }

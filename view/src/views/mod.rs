@@ -10,13 +10,13 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ordercast_causal::Chunk;
+use ordercast_causal::{Chunk, Packed};
 use ordercast_protocol::founding::{Founding, Origin};
 use ordercast_protocol::keys::MessageKey;
 use ordercast_protocol::spool::Blob;
 use ordercast_protocol::standing::{Rivalry, Standing};
 use ordercast_protocol::{
-    Batch, Broadcast, CausalOrder, Event, FifoOrder, Group, GroupId, InvalidMessage, Level,
+    Batch, Broadcast, CausalOrder, Event, FifoOrder, Framed, Group, GroupId, InvalidMessage, Level,
     MAX_MEMBERS, Member, Name, Protocol, Run, Seat, SendError, SnapshotId, Stack, Start, Status,
     Time, TotalOrder, Transmit,
 };
@@ -28,7 +28,7 @@ use crate::decision::Decision;
 use crate::entrance::Entrance;
 use crate::message::{Body, InView, Outbox};
 use crate::numbered::Numbered;
-use crate::outstanding::{Kind, Outstanding, Own};
+use crate::outstanding::{Kind, Outstanding};
 use crate::repeats::Repeats;
 use crate::transfer::{Download, Offer};
 use crate::{Config, Message};
@@ -62,6 +62,7 @@ pub struct Views<L: Stack<Payload = Chunk>> {
     rivalry: Rivalry,
     /// The level of the latest view that this process was in.
     level: Level,
+    round_trip: Duration,
     /// When the application asked to leave.
     leaving: Option<Time>,
     /// Whether the application may send. It is worked out with membership, off the fast path.
@@ -146,6 +147,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             origin: None,
             rivalry: Rivalry::default(),
             level: Level::FIRST,
+            round_trip: Duration::ZERO,
             leaving: None,
             open: false,
             needs_advance: true,
@@ -154,18 +156,25 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     }
 
     #[inline]
-    fn send(&mut self, message: Own) -> Result<(), SendError<Bytes>> {
+    fn send(&mut self, payload: Bytes, kind: Kind) -> Result<(), SendError<Bytes>> {
+        match self.admit(payload.len()) {
+            Ok((outstanding, stack)) => outstanding.send(stack, payload, kind),
+            Err(refusal) => Err(refusal.map(|()| payload)),
+        }
+    }
+
+    /// Where own messages of up to `bytes` go, if any may be sent now.
+    #[inline]
+    fn admit(&mut self, bytes: usize) -> Result<(&mut Outstanding, &mut Packed<L>), SendError<()>> {
         let limit = self.config.max_message_bytes;
         match &mut self.phase {
-            _ if self.leaving.is_some() => Err(SendError::Closed(message.payload)),
-            _ if message.payload.len() > limit => {
-                Err(SendError::TooLarge { payload: message.payload, limit })
+            _ if self.leaving.is_some() => Err(SendError::Closed(())),
+            _ if bytes > limit => Err(SendError::TooLarge { payload: (), limit }),
+            Phase::Inside(current) if self.open && self.outstanding.has_room() => {
+                Ok((&mut self.outstanding, &mut current.numbered.stack))
             }
-            Phase::Inside(current) if self.open => {
-                self.outstanding.send(&mut current.numbered.stack, message)
-            }
-            Phase::Gone => Err(SendError::Closed(message.payload)),
-            _ => Err(SendError::Full(message.payload)),
+            Phase::Gone => Err(SendError::Closed(())),
+            _ => Err(SendError::Full(())),
         }
     }
 
@@ -303,7 +312,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Broadcast for Views<L> {
 
     #[inline]
     fn broadcast(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
-        self.send(Own { payload, kind: Kind::Plain })
+        self.send(payload, Kind::Plain)
     }
 
     // An event is 11 words. Copying it from call to call costs more than all else on this path.
@@ -437,14 +446,28 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
         if !L::CAUSAL_ONLY || is_too_low {
             return Err(SendError::Unsupported(payload));
         }
-        self.send(Own { payload, kind: Kind::CausalOnly })
+        self.send(payload, Kind::CausalOnly)
     }
 
     fn broadcast_keyed(&mut self, key: MessageKey, payload: Bytes) -> Result<(), SendError<Bytes>> {
         if !L::TOTAL || self.open && self.level < Level::SECOND {
             return Err(SendError::Unsupported(payload));
         }
-        self.send(Own { payload, kind: Kind::Keyed(key) })
+        self.send(payload, Kind::Keyed(key))
+    }
+
+    fn broadcast_framed(&mut self, messages: Framed) -> Result<(), SendError<Framed>> {
+        match self.admit(messages.longest()) {
+            Ok((outstanding, stack)) => outstanding.send_framed(stack, messages),
+            Err(refusal) => Err(refusal.map(|()| messages)),
+        }
+    }
+
+    fn set_round_trip(&mut self, round_trip: Duration) {
+        self.round_trip = round_trip;
+        if let Phase::Inside(current) = &mut self.phase {
+            current.numbered.stack.set_round_trip(round_trip);
+        }
     }
 
     #[inline]

@@ -155,7 +155,8 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let index = view.members.iter().position(|member| *member == self.outbox.me);
         let seat = index.and_then(|index| Seat::new(index, view.members.len()).ok());
         let seat = seat.expect("a view is checked to seat this member before it is installed");
-        let stack = (self.make_stack)(seat, self.config.for_stack());
+        let mut stack = (self.make_stack)(seat, self.config.for_stack());
+        stack.set_round_trip(self.round_trip);
         let longest = self.config.max_message_bytes.saturating_add(MessageKey::BYTES);
         let numbered = Numbered::new(Packed::new(stack, longest), &view, counts);
         self.unread.push_back(Unread::Event(Event::View(view.clone())));

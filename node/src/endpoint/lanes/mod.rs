@@ -16,7 +16,7 @@ use std::{
 use bytes::{Bytes, BytesMut};
 
 use self::window::Window;
-use super::{hello::ChannelId, limits};
+use super::{hello::ChannelId, limits, write_buffer::WriteBuffer};
 
 /// A group with no more than this on its way passes the others.
 const LIGHT_BYTES: usize = 8 * 1024;
@@ -27,10 +27,10 @@ const BUFFER_BYTES: usize = 128 * 1024;
 
 /// Where the frames go.
 pub(super) trait Outlet {
-    fn has_room(&self) -> bool;
+    fn queued_bytes(&self) -> usize;
 
     /// Takes the frame that `write` appends, and gives its length.
-    fn put(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> io::Result<usize>;
+    fn put(&mut self, write: impl FnOnce(&mut WriteBuffer) -> io::Result<()>) -> io::Result<usize>;
 }
 
 /// Why a message was not taken. Its group will send it again.
@@ -50,7 +50,9 @@ pub(super) struct Lanes {
     waiting: VecDeque<ChannelId>,
     /// `None` if the peer does not echo marks.
     window: Option<Window>,
-    buffer: BytesMut,
+    /// The longest round trip that a group on this link has sized its window for.
+    allowed_for: Duration,
+    buffer: WriteBuffer,
 }
 
 struct Lane {
@@ -78,8 +80,8 @@ impl Lane {
         while let Some(frame) = self.queue.pop_front_if(|_| self.queued_bytes > until) {
             self.queued_bytes -= frame.len();
             self.count(frame.len(), window.as_deref_mut());
-            let copy = |to: &mut BytesMut| {
-                to.extend_from_slice(&frame);
+            let copy = |to: &mut WriteBuffer| {
+                to.own().extend_from_slice(&frame);
                 Ok(())
             };
             if let Err(error) = outlet.put(copy) {
@@ -99,9 +101,18 @@ impl Lanes {
         self.open.is_empty()
     }
 
-    /// That of the empty path, or [`Duration::MAX`] if the peer has echoed no mark.
-    pub(super) fn round_trip(&self) -> Duration {
-        self.window.as_ref().map_or(Duration::MAX, Window::quickest)
+    /// That of the empty path, once the peer has echoed a mark.
+    pub(super) fn round_trip(&self) -> Option<Duration> {
+        self.window.as_ref().map(Window::quickest).filter(|it| *it < Duration::MAX)
+    }
+
+    pub(super) fn allow_for(&mut self, round_trip: Duration) {
+        self.allowed_for = self.allowed_for.max(round_trip);
+    }
+
+    /// What one group may have waiting.
+    pub(super) fn queue_limit(&self) -> usize {
+        limits::queue_bytes(self.allowed_for)
     }
 
     pub(super) fn is_open(&self, ours: ChannelId) -> bool {
@@ -121,7 +132,9 @@ impl Lanes {
     /// Writes the group's last words, as far as there is room.
     pub(super) fn close(&mut self, ours: ChannelId, outlet: &mut impl Outlet) {
         let Some(mut lane) = self.open.remove(&ours) else { return };
-        while outlet.has_room() && lane.take_turn(outlet, self.window.as_mut()) {}
+        while outlet.queued_bytes() < self.queue_limit()
+            && lane.take_turn(outlet, self.window.as_mut())
+        {}
     }
 
     /// `write` appends the frame, given the peer's number for the group.
@@ -130,28 +143,29 @@ impl Lanes {
         &mut self,
         ours: ChannelId,
         outlet: &mut impl Outlet,
-        write: impl FnOnce(ChannelId, &mut BytesMut) -> io::Result<()>,
+        write: impl FnOnce(ChannelId, &mut WriteBuffer) -> io::Result<()>,
     ) -> Result<(), Dropped> {
+        let limit = self.queue_limit();
         // A group that has the link to itself can hold up nobody.
         let window = self.window.as_mut().filter(|_| self.open.len() > 1);
         let lane = self.open.get_mut(&ours).ok_or(Dropped::NoLink)?;
         let is_next = lane.queue.is_empty() && self.waiting.is_empty();
         if is_next && window.as_ref().is_none_or(|window| window.has_room()) {
-            if window.is_none() && !outlet.has_room() {
+            if window.is_none() && outlet.queued_bytes() >= limit {
                 return Err(Dropped::QueueFull);
             }
             let bytes = outlet.put(|to| write(lane.theirs, to)).map_err(Dropped::Unfit)?;
             lane.count(bytes, window);
             return Ok(());
         }
-        if lane.queued_bytes >= limits::QUEUE_BYTES {
+        if lane.queued_bytes >= limit {
             return Err(Dropped::QueueFull);
         }
-        if self.buffer.capacity() == 0 {
-            self.buffer = BytesMut::with_capacity(BUFFER_BYTES);
+        if self.buffer.own().capacity() == 0 {
+            *self.buffer.own() = BytesMut::with_capacity(BUFFER_BYTES);
         }
         let written = write(lane.theirs, &mut self.buffer);
-        let frame = self.buffer.split().freeze();
+        let frame = self.buffer.own().split().freeze();
         written.map_err(Dropped::Unfit)?;
         self.fresh.extend(lane.queue.is_empty().then_some(ours));
         lane.queued_bytes += frame.len();

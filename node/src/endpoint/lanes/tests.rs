@@ -18,13 +18,14 @@ struct Path {
 }
 
 impl Outlet for Path {
-    fn has_room(&self) -> bool {
-        true
+    fn queued_bytes(&self) -> usize {
+        0
     }
 
-    fn put(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> io::Result<usize> {
-        let mut frame = BytesMut::new();
-        write(&mut frame)?;
+    fn put(&mut self, write: impl FnOnce(&mut WriteBuffer) -> io::Result<()>) -> io::Result<usize> {
+        let mut buffer = WriteBuffer::default();
+        write(&mut buffer)?;
+        let frame = buffer.own();
         let span = Duration::from_secs_f64(frame.len() as f64 / self.bytes_per_second as f64);
         self.free_at = self.free_at.max(self.now) + span;
         self.frames.push_back((self.free_at + self.one_way, frame[0], frame.len()));
@@ -42,7 +43,7 @@ struct Outcome {
 
 fn send(lanes: &mut Lanes, path: &mut Path, channel: u8, bytes: usize) -> Result<(), Dropped> {
     lanes.send(ChannelId(channel.into()), path, |_, to| {
-        to.resize(to.len() + bytes, channel);
+        to.own().extend(std::iter::repeat_n(channel, bytes));
         Ok(())
     })
 }

@@ -17,6 +17,10 @@ const TOLERANCE: Duration = Duration::from_millis(2);
 /// Echoes that are late for less than this may only show that either end was off the processor.
 /// A smaller window would not hasten them, and would leave the peer idle when it is back.
 const STANDING: Duration = Duration::from_millis(50);
+/// The path is timed again after waits that double between these, since the first echoes may have been
+/// held up by the start of either process.
+const FIRST_RETIMING: Duration = Duration::from_millis(50);
+const LAST_RETIMING: Duration = Duration::from_secs(30);
 
 pub(super) struct Window {
     /// Both count the bytes of messages since the link was made.
@@ -27,6 +31,8 @@ pub(super) struct Window {
     size: u64,
     /// The quickest round trip so far, which is taken for that of the empty path.
     quickest: Duration,
+    /// When the path is next to be timed, and the wait before that.
+    retiming: Option<(Instant, Duration)>,
     /// Since when every echo has been late.
     late_since: Option<Instant>,
     /// Whether anything has had to wait since the last echo.
@@ -42,6 +48,7 @@ impl Default for Window {
             marks,
             size: SMALLEST,
             quickest: Duration::MAX,
+            retiming: None,
             late_since,
             was_full,
         }
@@ -67,13 +74,16 @@ impl Window {
         mark <= self.echoed
     }
 
-    /// The mark to write, if one is due. The first times the empty path, and after that a few to a
-    /// window keep it moving.
+    /// The mark to write, if one is due. Some time the path, and a few to a window keep it moving.
     pub(super) fn mark(&mut self, now: Instant, is_anyone_waiting: bool) -> Option<u64> {
         self.was_full |= is_anyone_waiting;
         let marked = self.marks.back().map_or(self.echoed, |(mark, _)| *mark);
-        let is_first = self.quickest == Duration::MAX && self.marks.is_empty();
-        (is_first || self.written - marked >= self.size / 4).then(|| {
+        let is_timing = self.marks.is_empty() && self.retiming.is_none_or(|(at, _)| at <= now);
+        if is_timing {
+            let wait = self.retiming.map_or(FIRST_RETIMING, |(_, it)| LAST_RETIMING.min(it * 2));
+            self.retiming = Some((now + wait, wait));
+        }
+        (is_timing || self.written - marked >= self.size / 4).then(|| {
             self.marks.push_back((self.written, now));
             self.written
         })

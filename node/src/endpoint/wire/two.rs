@@ -11,7 +11,7 @@ use ordercast_protocol::{GroupId, Name, standing::Standing};
 use ordercast_replica::driver::Support;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Answer, Greeting, Introduction, Query, Wire, one};
+use super::{Answer, Greeting, Introduction, Query, Wire};
 use crate::{
     Address,
     endpoint::{
@@ -211,13 +211,11 @@ pub(super) fn read_answer(frame: &[u8]) -> io::Result<Answer> {
 
 /// A group's messages are postcard, as in wire 1, since they are most of the traffic.
 #[inline]
-pub(crate) fn write_message(
+pub(crate) fn addressed(
     (channel, plane): (ChannelId, Plane),
     message: &impl Serialize,
-    to: &mut BytesMut,
-) -> io::Result<()> {
-    let kind = if plane == Plane::Group { kind::MESSAGE } else { kind::DIRECT };
-    one::write(&(kind, channel.0, message), to)
+) -> impl Serialize {
+    (if plane == Plane::Group { kind::MESSAGE } else { kind::DIRECT }, channel.0, message)
 }
 
 impl Control {

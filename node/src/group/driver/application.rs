@@ -3,21 +3,22 @@
 #[cfg(test)]
 mod tests;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, task::Waker};
 
 use bytes::Bytes;
 use ordercast_protocol::{Batch, Broadcast, Event, Halt, Member, Name, Run, SendError, View};
 use ordercast_view::direct;
 use tokio::sync::oneshot;
 
-use crate::group::handoff::{Arrival, Claimant, Handoff, Load, Manner, Outgoing, RawEvent};
+use crate::group::handoff::{Arrival, Handoff, Load, RawEvent};
+use crate::group::outbox::{Claimant, Outgoing, Parcel};
 use crate::{RecvError, group::metrics::Ordering};
 
 /// The driver's end of the [`Handoff`], and what it has learned from the events that passed.
 pub(super) struct Application {
     pub(super) handoff: Arc<Handoff>,
     pub(super) metrics: Ordering,
-    /// Own messages that have not come back. The layer has taken the first `in_layer` of them.
+    /// Own messages that have not come back. The layer has taken the first `in_layer` parcels.
     outstanding: Outgoing,
     in_layer: usize,
     /// What the layer has taken since the driver last looked.
@@ -28,6 +29,8 @@ pub(super) struct Application {
     at_gap: bool,
     halt: Option<Halt>,
     ready: VecDeque<Arrival>,
+    /// Those who are to be woken for the events that have been passed on.
+    pub(super) sleepers: Vec<Waker>,
     leader: Option<Name>,
     /// The view has changed since `leader` was looked for in it.
     is_view_new: bool,
@@ -61,6 +64,7 @@ impl Application {
             at_gap: false,
             halt: None,
             ready: VecDeque::new(),
+            sleepers: Vec::new(),
             leader: None,
             is_view_new: false,
             announced: None,
@@ -86,13 +90,13 @@ impl Application {
 
     /// Whether the last [`feed`](Self::feed) left messages that the layer did not take.
     pub(super) fn is_refused(&self) -> bool {
-        self.in_layer < self.outstanding.messages.len()
+        self.in_layer < self.outstanding.parcels.len()
     }
 
     /// Gives the layer what it will take of one outbox. Returns whether the layer took any.
     pub(super) fn feed(
         &mut self,
-        mut hand: impl FnMut(Bytes, Option<Manner>) -> Result<(), SendError<Bytes>>,
+        mut hand: impl FnMut(Parcel) -> Result<(), SendError<()>>,
     ) -> bool {
         if self.at_gap {
             return false;
@@ -100,19 +104,15 @@ impl Application {
         if !self.is_refused() {
             self.handoff.take_outbox(&mut self.outstanding);
         }
-        let Outgoing { messages, manners, .. } = &mut self.outstanding;
-        let (first, mut fed, mut bytes) = (self.returned + self.in_layer as u64, 0, 0);
-        for next in messages.range(self.in_layer..) {
-            let manner = manners.front().filter(|(index, _)| *index == first + fed as u64);
-            let manner = manner.map(|(_, manner)| *manner);
-            match hand(next.clone(), manner) {
-                Ok(()) => (fed, bytes) = (fed + 1, bytes + next.len()),
-                Err(SendError::Unsupported(_)) if self.in_layer + fed == 0 => return self.refuse(),
+        let (mut fed, mut bytes) = (0, 0);
+        while let Some(next) = self.outstanding.parcels.get(self.in_layer) {
+            match hand(next.clone()) {
+                Ok(()) => (fed, bytes) = (fed + next.messages(), bytes + next.bytes()),
+                Err(SendError::Unsupported(())) if self.in_layer == 0 => return self.refuse(),
                 Err(_) => break,
             }
-            manners.pop_front_if(|_| manner.is_some());
+            self.in_layer += 1;
         }
-        self.in_layer += fed;
         self.fed_bytes = self.fed_bytes.saturating_add(bytes);
         if fed > 0 {
             self.metrics.sent.increment(fed as u64);
@@ -124,11 +124,13 @@ impl Application {
     /// entered another group, of a lower level.
     #[cold]
     fn refuse(&mut self) -> bool {
-        let refused = self.outstanding.messages.front().cloned().map(Event::Unconfirmed);
-        let Some(event) = refused.filter(|_| self.handoff.inbox().fits_inbox()) else {
-            return false;
+        let Some(Parcel::One(message, _)) = self.outstanding.parcels.front() else {
+            unreachable!("the outbox frames messages as the layer does")
         };
-        self.outstanding.manners.pop_front();
+        if !self.handoff.inbox().fits_inbox() {
+            return false;
+        }
+        let event = Event::Unconfirmed(message.clone());
         self.in_layer = 1;
         let bytes = self.note_change(&event);
         self.ready.push_back(Arrival::Layer(event));
@@ -149,8 +151,8 @@ impl Application {
             let event = layer.poll_event();
             // The layer's messages are older than the queued ones, so they all come back first.
             if self.at_gap && self.in_layer == 0 && !matches!(event, Some(Event::Unsettled(_))) {
-                load.messages += self.outstanding.messages.len();
-                load.bytes += self.hand_back();
+                let Load { messages, bytes } = self.hand_back();
+                load = Load { messages: load.messages + messages, bytes: load.bytes + bytes };
             }
             let Some(event) = event else { break };
             load.messages += 1;
@@ -170,7 +172,7 @@ impl Application {
             self.metrics.delivered.increment(self.delivered - delivered_before);
             let bytes = load.bytes - before.bytes + direct_bytes;
             let added = Load { messages: self.ready.len() + batched, bytes };
-            self.handoff.publish(&mut self.ready, added, has_backlog);
+            self.sleepers.extend(self.handoff.publish_quietly(&mut self.ready, added, has_backlog));
         }
         any
     }
@@ -252,10 +254,9 @@ impl Application {
         self.delivered += len as u64;
         self.position = first.map_or(self.position, |first| first + len as u64 - 1);
         if own {
-            let Outgoing { messages, claims, .. } = &mut self.outstanding;
             let (start, end) = (self.returned, self.returned + len as u64);
-            messages.drain(..len);
-            (self.in_layer, self.returned) = (self.in_layer - len, end);
+            self.forget(len);
+            let claims = &mut self.outstanding.claims;
             while let Some((index, claim)) = claims.pop_front_if(|(index, _)| *index < end) {
                 _ = claim.send(Ok(first.map(|first| first + (index - start))));
             }
@@ -326,30 +327,42 @@ impl Application {
         }
     }
 
-    /// Gives up on all outstanding messages. Returns their size.
+    /// Gives up on all outstanding messages. Returns what they amount to.
     #[cold]
-    fn hand_back(&mut self) -> usize {
-        let (count, bytes) = (
-            self.outstanding.messages.len(),
-            self.outstanding.messages.iter().map(Bytes::len).sum(),
-        );
-        self.ready.extend(
-            self.outstanding.messages.drain(..).map(Event::Unconfirmed).map(Arrival::Layer),
-        );
-        self.metrics.unconfirmed.increment(count as u64);
-        self.returned += count as u64;
+    fn hand_back(&mut self) -> Load {
+        let mut load = Load::default();
+        for message in self.outstanding.parcels.drain(..).flat_map(Parcel::into_messages) {
+            load = Load { messages: load.messages + 1, bytes: load.bytes + message.len() };
+            self.ready.push_back(Arrival::Layer(Event::Unconfirmed(message)));
+        }
+        self.metrics.unconfirmed.increment(load.messages as u64);
+        self.returned += load.messages as u64;
         self.outstanding.claims.clear();
-        self.outstanding.manners.clear();
         (self.in_layer, self.at_gap) = (0, false);
-        bytes
+        load
     }
 
     /// The oldest own message has come back. Gives the claim on it, if there is one.
     fn retire(&mut self) -> Option<Claimant> {
-        self.outstanding.messages.pop_front();
-        self.in_layer -= 1;
-        self.returned += 1;
+        self.forget(1);
         Some(self.outstanding.claims.pop_front_if(|(index, _)| *index < self.returned)?.1)
+    }
+
+    /// So many of the oldest own messages have come back.
+    fn forget(&mut self, mut count: usize) {
+        self.returned += count as u64;
+        while count > 0 {
+            match &mut self.outstanding.parcels[0] {
+                Parcel::Many(messages) if messages.len() > count => {
+                    count -= messages.discard(count)
+                }
+                whole => {
+                    count -= whole.messages();
+                    self.outstanding.parcels.pop_front();
+                    self.in_layer -= 1;
+                }
+            }
+        }
     }
 
     /// Hands back what a failed layer held or no layer took, and ends the stream of events.
@@ -380,6 +393,7 @@ fn names(members: &[Member]) -> String {
 impl Drop for Application {
     /// Without this, a driver that panicked would leave the application waiting for ever.
     fn drop(&mut self) {
+        self.sleepers.drain(..).for_each(Waker::wake);
         self.handoff.end(Some(RecvError::Aborted));
     }
 }

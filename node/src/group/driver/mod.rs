@@ -24,7 +24,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use ordercast_protocol::{Group, Level, Name, Time, Transmit, Versioned};
+use ordercast_protocol::{Group, Level, Name, SendError, Time, Transmit, Versioned};
+use ordercast_total::causal::sharing;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
@@ -43,21 +44,27 @@ use self::{
 use super::{
     bulletin::Bulletin,
     call::Call,
-    handoff::{Handoff, Manner},
+    handoff::Handoff,
     init::Initiator,
     metrics::Ordering,
     order::Order,
+    outbox::{Manner, Parcel},
     sources::Search,
 };
 use crate::{
     RecvError, codec,
     datadir::Spooler,
-    endpoint::{Latch, News, Plane, Tenant, Timeouts, Transport, Turn},
+    endpoint::{Inbound, Latch, News, Plane, Shortcut, Tenant, Timeouts, Transport, Turn},
 };
 
 /// How long a leaving member tries to hand the layer what `send` had accepted. With the layer's
 /// four seconds and the endpoint's linger, leaving takes under five.
 const DRAIN: Duration = Duration::from_millis(400);
+
+/// An upkeep looks at every peer, and the news of each calls for one. So with many, it pauses this long
+/// for each beyond the first few.
+const UPKEEP_PAUSE: Duration = Duration::from_millis(2);
+const FEW_PEERS: usize = 8;
 
 const UNDECODABLE: &str = "it does not decode";
 
@@ -132,6 +139,8 @@ pub(super) struct Driver<L, D> {
     time: Time,
     /// Whom the layer needs, or how it stands, may have changed since the last upkeep.
     is_upkeep_due: bool,
+    /// Until then, that waits for more of its kind.
+    upkeep_held_until: Instant,
     failure: Option<RecvError>,
 }
 
@@ -163,16 +172,17 @@ where
         &mut self,
         now: Instant,
         (from, plane): (&Name, Plane),
-        message: &[u8],
+        Inbound { bytes, buffer }: Inbound<'_>,
     ) -> Result<(), String> {
         if plane == Plane::Direct {
-            let packet = codec::decode_flat(message).ok_or(UNDECODABLE)?;
+            let packet = codec::decode_flat(bytes).ok_or(UNDECODABLE)?;
             let switchboard = &self.application.handoff.switchboard;
             return switchboard.handle_packet(now, from, packet).map_err(|it| it.to_string());
         }
         // Contacts change with whatever a joiner hears.
         self.is_upkeep_due |= self.application.view.is_none();
-        let message = codec::decode_flat(message).ok_or(UNDECODABLE)?;
+        let decode = || codec::decode_flat(bytes).ok_or(UNDECODABLE);
+        let message = buffer.map_or_else(decode, |buffer| sharing(buffer, decode))?;
         let time = self.advance_to(now);
         self.layer.handle_message(time, from.clone(), message).map_err(|it| it.to_string())
     }
@@ -180,10 +190,15 @@ where
     fn turn(&mut self, cx: &mut Context<'_>, transport: &mut Transport<'_>) -> Turn {
         self.advance_to(transport.now);
         let turn = self.failure.take().map_or_else(|| self.work(cx, transport), Err);
+        transport.wake_after_writing(&mut self.application.sleepers);
         turn.unwrap_or_else(|failure| {
             self.failure = Some(failure);
             Turn::Never
         })
+    }
+
+    fn accept_shortcut(&mut self, shortcut: Shortcut) {
+        _ = self.application.handoff.shortcut.set(shortcut);
     }
 
     fn stop(self: Box<Self>, freed: oneshot::Receiver<()>) {
@@ -242,7 +257,8 @@ where
         }
         let has_changed = self.application.latest_view != view_before
             || self.layer.level() != self.level.reviewed;
-        if mem::take(&mut self.is_upkeep_due) || has_changed || self.now >= transport.upkeep_at() {
+        let is_due = self.is_upkeep_due && self.now >= self.upkeep_held_until;
+        if is_due || has_changed || self.now >= transport.upkeep_at() {
             self.upkeep(transport);
             self.review_level(transport)?;
         }
@@ -324,6 +340,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
             now,
             time: Time::ZERO,
             is_upkeep_due: true,
+            upkeep_held_until: now,
             failure: None,
         }
     }
@@ -423,11 +440,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
 
     fn feed(&mut self, is_within_share: bool) -> bool {
         let may_feed = is_within_share && self.phase != Phase::Leaving;
-        let hand = |message, manner| match manner {
-            None => self.layer.broadcast(message),
-            Some(Manner::CausalOnly) => self.layer.broadcast_causal_only(message),
-            Some(Manner::Keyed(key)) => self.layer.broadcast_keyed(key, message),
-        };
+        let hand = |parcel| hand(&mut self.layer, parcel);
         let fed = may_feed && self.application.feed(hand);
         let Phase::Draining { until } = self.phase else { return fed };
         let is_drained = !fed
@@ -447,11 +460,14 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
     fn upkeep(&mut self, transport: &mut Transport<'_>) {
         let identity = (self.layer.group_id(), self.layer.standing());
         transport.set_level(self.layer.level());
+        self.layer.set_round_trip(transport.review_round_trip());
         if let Some(search) = &mut self.search {
             search.set_urgent(!identity.1.is_some_and(|standing| standing.can_deliver));
             search.take_news().into_iter().for_each(|found| transport.set_discovered(found));
         }
         transport.upkeep(identity, &self.layer.contacts(), &self.layer.founders());
+        let many = transport.peer_count().saturating_sub(FEW_PEERS) as u32;
+        (self.is_upkeep_due, self.upkeep_held_until) = (false, self.now + UPKEEP_PAUSE * many);
         let has_delivered = mem::replace(&mut self.delivered_at_upkeep, self.application.delivered)
             < self.application.delivered;
         self.layer.limit_log_memory(transport.share_log_memory(has_delivered));
@@ -468,10 +484,23 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         if let Some(timeout) = self.layer.poll_timeout() {
             wait = wait.min(timeout.since(self.time));
         }
-        let due = self.direct_due.into_iter().fold(self.now + wait, Instant::min);
+        let upkeep = self.is_upkeep_due.then_some(self.upkeep_held_until);
+        let due = self.direct_due.into_iter().chain(upkeep).fold(self.now + wait, Instant::min);
         match self.phase {
             Phase::Draining { until } => until.min(due),
             Phase::Running | Phase::Leaving => due,
         }
     }
+}
+
+fn hand(layer: &mut impl Group<Payload = Bytes>, parcel: Parcel) -> Result<(), SendError<()>> {
+    let handed = match parcel {
+        Parcel::Many(messages) => {
+            return layer.broadcast_framed(messages).map_err(|it| it.map(drop));
+        }
+        Parcel::One(message, None) => layer.broadcast(message),
+        Parcel::One(message, Some(Manner::CausalOnly)) => layer.broadcast_causal_only(message),
+        Parcel::One(message, Some(Manner::Keyed(key))) => layer.broadcast_keyed(key, message),
+    };
+    handed.map_err(|refusal| refusal.map(drop))
 }

@@ -100,10 +100,13 @@ impl<M: StateMachine> Replica<M> {
         let (caller, output) = oneshot::channel();
         let mut caller = Some(caller);
         let accepted = || lock(&self.callers).extend(caller.take());
-        let send = self.handle.sender().send_raw_then(&command, accepted);
-        timeout_at(deadline, send).await.map_err(|_| ExecuteError::Busy)??;
-        let output = timeout_at(deadline, output).await;
-        output.ok().and_then(Result::ok).ok_or(ExecuteError::OutcomeUnknown)
+        let mut lapse = ExecuteError::Busy;
+        let call = async {
+            self.handle.sender().send_raw_then(&command, accepted).await?;
+            lapse = ExecuteError::OutcomeUnknown;
+            output.await.map_err(|_| ExecuteError::OutcomeUnknown)
+        };
+        timeout_at(deadline, call).await.unwrap_or(Err(lapse))
     }
 
     /// Waits until this member is in a group that can deliver, and the machine has applied all that

@@ -21,7 +21,7 @@ where
         match action {
             Action::Send { from, count, size } => {
                 self.with(self.find(from), |all, process, layer, now| {
-                    (0..count).map_while(|_| all.send(process, layer, now, size)).count()
+                    all.send_burst((process, now), layer, (count, size));
                 });
             }
             Action::SendCausal { from, count, size } => {

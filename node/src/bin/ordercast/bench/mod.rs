@@ -1,7 +1,9 @@
 //! `ordercast bench`: one process a member, over loopback TCP, through the public API.
 
+mod callers;
 mod failover;
 pub(crate) mod member;
+mod messages;
 mod payload;
 mod relay;
 mod report;
@@ -65,6 +67,14 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", conflicts_with = "failover")]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     rate: Option<u32>,
+    /// Open so many groups on each member's endpoint, and load them all
+    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with_all = ["failover", "rate"])]
+    #[arg(value_parser = value_parser!(u16).range(1..=1024))]
+    groups: u16,
+    /// Run a `Replica` at each member, with so many callers that each wait for their command's output
+    #[arg(long, value_name = "N", conflicts_with_all = ["failover", "rate", "groups", "payload"])]
+    #[arg(value_parser = value_parser!(u16).range(1..=4096))]
+    callers: Option<u16>,
     /// Measure safe delivery
     #[arg(long)]
     safe: bool,
@@ -105,6 +115,9 @@ fn spelling(value: impl ValueEnum) -> String {
 pub(crate) async fn run(args: Args) -> Outcome {
     if args.data_dir.is_some() && args.order != Order::Consensus {
         return Err(Failure::usage("--data-dir needs --order consensus"));
+    }
+    if args.callers.is_some() && !args.order.is_total() {
+        return Err(Failure::usage("--callers needs --order sequencer, vote or consensus"));
     }
     if args.round_trip_ms.is_some() && args.members > relay::MOST_MEMBERS {
         let most = relay::MOST_MEMBERS;
@@ -170,7 +183,7 @@ async fn measure(
     for process in processes.iter_mut() {
         process.tell("load").await?;
     }
-    let first = args.credentials.remote(processes[0].address.into())?;
+    let first = args.credentials.remote(processes[0].address.into())?.group("default".parse()?);
     let loads: Vec<Load> = tokio::select! {
         loads = cluster::next_of_each(processes, Duration::MAX) => loads?,
         stall = stall(&first, args.seconds) => return Err(stall),
@@ -200,6 +213,8 @@ async fn measure(
         peak_memory_mib: peak_kib.map(|kib| (kib * 10 / 1024) as f64 / 10.0),
         payload: args.payload,
         runtime: args.runtime,
+        groups: args.groups,
+        callers: args.callers,
         round_trip_ms: args.round_trip_ms,
         offered_per_second: args.rate,
         loaded_p50_us: loaded().map(|it| it.p50_nanos).max().map(micros),
@@ -245,10 +260,12 @@ impl Args {
             format!("--seconds={}", self.seconds.as_secs_f64()),
             format!("--payload={}", spelling(self.payload)),
             format!("--runtime={}", spelling(self.runtime)),
-            // An encoded message also has its length.
-            format!("--max-message-bytes={}", Config::DEFAULT_MAX_MESSAGE_BYTES + size_of::<u32>()),
+            format!("--groups={}", self.groups),
+            // An encoded message also has its length, and a command its member.
+            format!("--max-message-bytes={}", Config::DEFAULT_MAX_MESSAGE_BYTES + size_of::<u64>()),
         ];
         let flags = flags.into_iter().chain(own_rate.map(|rate| format!("--rate={rate}")));
+        let flags = flags.chain(self.callers.map(|callers| format!("--callers={callers}")));
         flags.map(OsString::from).collect()
     }
 

@@ -39,7 +39,7 @@ pub(super) trait Calls: 'static {
 
     fn recv(
         receiver: &mut Receiver<Self::Message>,
-    ) -> impl Future<Output = Result<Option<Event<Self::Message>>, RecvError>>;
+    ) -> impl Future<Output = Result<Option<Event<Self::Message>>, RecvError>> + Send;
 
     fn message(size: usize) -> Self::Message {
         "x".repeat(size).into()
@@ -60,7 +60,7 @@ impl Calls for Raw {
 
     fn recv(
         receiver: &mut Receiver<Bytes>,
-    ) -> impl Future<Output = Result<Option<Event<Bytes>>, RecvError>> {
+    ) -> impl Future<Output = Result<Option<Event<Bytes>>, RecvError>> + Send {
         receiver.recv_raw()
     }
 }
@@ -76,7 +76,7 @@ impl<T: Message> Calls for Typed<T> {
 
     fn recv(
         receiver: &mut Receiver<T>,
-    ) -> impl Future<Output = Result<Option<Event<T>>, RecvError>> {
+    ) -> impl Future<Output = Result<Option<Event<T>>, RecvError>> + Send {
         receiver.recv()
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use ordercast::{Address, Config, Keyring, Level, Name, Order, Receiver, Sender, StartError, Tls};
+use ordercast::{
+    Address, Config, EndpointConfig, Keyring, Level, Name, Order, Receiver, Sender, StartError, Tls,
+};
 
 use crate::common::{Failure, MemberFlags, Outcome, TlsFlags};
 
@@ -68,10 +70,6 @@ fn founder(text: &str) -> Result<(Name, Address), Box<dyn std::error::Error + Se
 }
 
 impl NodeFlags {
-    pub(crate) async fn start<T>(&self) -> Outcome<(Sender<T>, Receiver<T>)> {
-        self.start_with(self.prepare().await?).await
-    }
-
     /// See [`MemberFlags::prepare`].
     pub(super) async fn prepare(&self) -> Outcome<(Option<Keyring>, Option<Tls>)> {
         self.member.prepare(&self.tls).await
@@ -84,7 +82,35 @@ impl NodeFlags {
         let member = &self.member;
         let mut config = Config::new(&member.name, &member.listen)
             .group(&member.group)
-            .insecure(member.insecure)
+            .insecure(member.insecure);
+        config = member.advertise.iter().fold(config, Config::advertise);
+        config = self.operators.iter().fold(config, Config::operator);
+        config = keys.into_iter().fold(config, Config::keys);
+        config = tls.into_iter().fold(config, Config::tls);
+        self.apply(config, member.data_dir.clone()).start().await.map_err(|error| match error {
+            StartError::Settings(_) | StartError::Exposed(_) => Failure::usage(error),
+            _ => error.into(),
+        })
+    }
+
+    /// The settings for `count` groups on one endpoint on loopback. The first is the one that the flags name.
+    pub(crate) async fn groups(&self, count: u16) -> Outcome<Vec<Config>> {
+        let (member, (keys, tls)) = (&self.member, self.prepare().await?);
+        let mut endpoint = EndpointConfig::new(&member.name, &member.listen);
+        endpoint = member.advertise.iter().fold(endpoint, EndpointConfig::advertise);
+        endpoint = keys.into_iter().fold(endpoint, EndpointConfig::keys);
+        let endpoint = tls.into_iter().fold(endpoint, EndpointConfig::tls).bind().await?;
+        let others = (1..count).map(|number| format!("{}-{number}", member.group));
+        let config = |name: String| {
+            let directory = member.data_dir.as_ref().map(|it| it.join(&name));
+            self.apply(endpoint.group(name), directory)
+        };
+        Ok([member.group.to_string()].into_iter().chain(others).map(config).collect())
+    }
+
+    /// Adds the settings that are the group's, and not its endpoint's.
+    fn apply(&self, config: Config, data_dir: Option<PathBuf>) -> Config {
+        let mut config = config
             .order(self.order)
             .safe(self.safe)
             .never_found(self.no_found)
@@ -97,7 +123,6 @@ impl NodeFlags {
         config = self.peers.iter().fold(config, |config, (name, at)| config.peer(name, at));
         config = self.join.iter().fold(config, Config::join);
         config = self.found_once.iter().fold(config, Config::found_once);
-        config = member.advertise.iter().fold(config, Config::advertise);
         config = self
             .failure_timeout_ms
             .map(Duration::from_millis)
@@ -106,15 +131,12 @@ impl NodeFlags {
         config = self.hold_level.map(Level).into_iter().fold(config, Config::hold_level);
         config = self.retain_bytes.into_iter().fold(config, Config::retain_bytes);
         config = self.after.into_iter().fold(config, Config::resume_after);
-        config = self.operators.iter().fold(config, Config::operator);
         config = self
             .heal_after_ms
             .map(Duration::from_millis)
             .into_iter()
             .fold(config, Config::heal_after);
-        config = keys.into_iter().fold(config, Config::keys);
-        config = tls.into_iter().fold(config, Config::tls);
-        match &member.data_dir {
+        match data_dir {
             Some(directory) if self.order == Order::Consensus => {
                 config = config.data_dir(directory)
             }
@@ -123,9 +145,6 @@ impl NodeFlags {
             }
             None => {}
         }
-        config.start().await.map_err(|error| match error {
-            StartError::Settings(_) | StartError::Exposed(_) => Failure::usage(error),
-            _ => error.into(),
-        })
+        config
     }
 }

@@ -6,7 +6,8 @@ use std::{
 };
 
 use ordercast_protocol::{
-    Delivery, InvalidMessage, Name, Protocol, RunId, SendError as Refusal, Status, Time, Transmit,
+    Delivery, Framing, InvalidMessage, Name, Protocol, RunId, SendError as Refusal, Status, Time,
+    Transmit,
 };
 
 use super::*;
@@ -17,6 +18,14 @@ struct Script {
     room: usize,
     taken: Vec<u8>,
     events: VecDeque<RawEvent>,
+}
+
+impl Script {
+    fn take(&mut self, parcel: Parcel) -> Result<(), Refusal<()>> {
+        self.room = self.room.checked_sub(parcel.messages()).ok_or(Refusal::Full(()))?;
+        self.taken.extend(parcel.into_messages().map(|message| message[0]));
+        Ok(())
+    }
 }
 
 impl Protocol for Script {
@@ -42,10 +51,8 @@ impl Broadcast for Script {
     type Payload = Bytes;
     type Sender = Run;
 
-    fn broadcast(&mut self, payload: Bytes) -> Result<(), Refusal<Bytes>> {
-        self.room = self.room.checked_sub(1).ok_or(Refusal::Full(payload.clone()))?;
-        self.taken.push(payload[0]);
-        Ok(())
+    fn broadcast(&mut self, _: Bytes) -> Result<(), Refusal<Bytes>> {
+        unreachable!("only the driver calls this")
     }
 
     fn poll_event(&mut self) -> Option<RawEvent> {
@@ -68,7 +75,7 @@ impl Node {
     fn new(stop_at_gap: bool) -> Self {
         let (name, calls): (Name, _) = ("a".parse().unwrap(), tokio::sync::mpsc::channel(1).0);
         let direct = direct::Direct::new(name.clone(), ordercast_view::Config::default(), 1);
-        let handoff = Handoff::new(1 << 20, None, stop_at_gap, direct);
+        let handoff = Handoff::new((Framing::Long, 1 << 20), None, stop_at_gap, direct);
         Self {
             layer: Script::default(),
             application: Application::new(handoff.clone(), Ordering::register(&name, &name, false)),
@@ -85,17 +92,17 @@ impl Node {
         self.layer.room = room;
         self.layer.events.extend(events);
         while self.application.deliver(&mut self.layer, |_| None)
-            | self.application.feed(|message, _| self.layer.broadcast(message))
+            | self.application.feed(|parcel| self.layer.take(parcel))
         {}
     }
 
     /// Message 1 has been delivered, 2 is in the layer, 3 waits for it, and 4 is in the outbox.
     async fn with_a_queue(stop_at_gap: bool) -> Self {
         let mut node = Self::new(stop_at_gap);
-        for number in 1..=3 {
-            node.sender.send(&number).await.unwrap();
-        }
+        node.sender.send(&1).await.unwrap();
+        node.sender.send(&2).await.unwrap();
         node.turn(2, []);
+        node.sender.send(&3).await.unwrap();
         node.turn(0, [own(1)]);
         node.sender.send(&4).await.unwrap();
         assert_eq!(read(&mut node.receiver, 1).await, "1");

@@ -1,0 +1,73 @@
+//! Windows follow a long path, once the driver has said how long it is.
+
+use std::{cell::Cell, rc::Rc, time::Duration};
+
+use ordercast_sim::Network;
+use ordercast_view::{causal, fifo, sequencer, vote};
+
+use crate::cluster::{Cluster, Layer, Make, consensus, millis};
+
+const MEGABYTES: usize = 40;
+
+fn distant<G: Layer>(make: Make<G>, told: Duration) -> Cluster<G> {
+    let mut cluster = Cluster::new("abc", make);
+    cluster.sim.set_network(Network::default().delay(millis(50)..=millis(50)));
+    "abc".chars().for_each(|it| cluster.with(it, |layer, _| layer.set_round_trip(told)));
+    // An application with a state would encode all of it at each compaction.
+    "abc".chars().for_each(|it| cluster.app(it).is_stateless = true);
+    cluster
+}
+
+/// Gives how long the messages of a follower took, and the most that it had buffered.
+fn stream<G: Layer>(cluster: &mut Cluster<G>) -> (Duration, usize) {
+    let (line, mut sent, mut most) = ("x".repeat(50_000), 0, 0);
+    let took = cluster.run_until(|cluster| {
+        sent += (sent..20 * MEGABYTES).take_while(|_| cluster.try_send('b', &line)).count();
+        most = most.max(cluster.with('b', |layer, _| layer.status().buffered_bytes));
+        "abc".chars().all(|member| cluster.app(member).state.len() == 20 * MEGABYTES)
+    });
+    (took, most)
+}
+
+fn check<G: Layer>(make: Make<G>) {
+    let (untold, short_buffer) = stream(&mut distant(make, Duration::ZERO));
+    let (mut cluster, bytes) = (distant(make, millis(100)), Rc::new(Cell::new(0)));
+    let count = bytes.clone();
+    cluster.sim.filter(move |_, _, message| {
+        count.set(count.get() + postcard::experimental::serialized_size(message).unwrap());
+        true
+    });
+    let (told, long_buffer) = stream(&mut cluster);
+    println!("{untold:?} with {short_buffer} bytes, {told:?} with {long_buffer}");
+    assert!(told < untold / 2 && (4 * short_buffer..19 << 20).contains(&long_buffer));
+    let copies = if std::any::type_name::<G>().ends_with("Consensus") { 3 } else { 2 };
+    assert!(bytes.get() < copies * MEGABYTES * 1_010_000, "data was sent again");
+
+    cluster.run(millis(5_000));
+    let line = "y".repeat(50_000);
+    let taken = (0..1_000).take_while(|_| cluster.try_send('b', &line)).count();
+    assert!(taken * line.len() < 2 * short_buffer, "it has not shrunk, and took {taken}");
+}
+
+#[test]
+fn buffers_grow_with_the_path_up_to_their_bound_and_shrink_again() {
+    check(fifo);
+    check(causal);
+    check(sequencer);
+    check(vote);
+    check(consensus);
+}
+
+#[test]
+fn a_long_path_costs_no_probes() {
+    let mut cluster = distant(sequencer, millis(100));
+    let probes = Rc::new(Cell::new(0));
+    let count = probes.clone();
+    cluster.sim.filter(move |_, _, message| {
+        count.set(count.get() + usize::from(format!("{message:?}").contains("wants_reply: true")));
+        true
+    });
+    cluster.send('b', "x");
+    cluster.run(millis(2_000));
+    assert_eq!((cluster.agreed_state("abc").len(), probes.get()), (1, 0));
+}

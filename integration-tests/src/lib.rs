@@ -1,5 +1,7 @@
 //! Cross-layer scenarios, fault campaigns and peer benchmarks.
 
+#[cfg(doctest)]
+mod guide;
 pub mod processes;
 pub mod seeds;
 pub mod workload;

@@ -6,8 +6,10 @@
 use std::{cell::RefCell, fmt};
 
 use bytes::Bytes;
-use ordercast_protocol::Framed;
 use serde::de::{Deserializer, Error, SeqAccess, Visitor};
+
+/// A smaller chunk would keep many times its size alive.
+const LEAST_SHARED_BYTES: usize = 32 << 10;
 
 thread_local! {
     static INPUT: RefCell<Bytes> = const { RefCell::new(Bytes::new()) };
@@ -41,7 +43,7 @@ impl<'de> Visitor<'de> for Share {
             let (outer, inner) = (input.as_ptr_range(), bytes.as_ptr_range());
             (outer.start <= inner.start && inner.end <= outer.end).then(|| input.slice_ref(bytes))
         };
-        let shared = (bytes.len() >= Framed::WORTH_SHARING).then(|| INPUT.with_borrow(share));
+        let shared = (bytes.len() >= LEAST_SHARED_BYTES).then(|| INPUT.with_borrow(share));
         Ok(shared.flatten().unwrap_or_else(|| Bytes::copy_from_slice(bytes)))
     }
 
@@ -66,7 +68,7 @@ mod tests {
 
     #[test]
     fn only_large_slices_of_the_named_buffer_are_shared() {
-        let (input, other) = (Bytes::from(vec![1; 20_000]), vec![2; 20_000]);
+        let (input, other) = (Bytes::from(vec![1; 40_000]), vec![2; 40_000]);
         let is_shared = |bytes: &[u8]| {
             let read = deserialize(BytesDeserializer::<Error>::new(bytes)).unwrap();
             assert_eq!(read, bytes);

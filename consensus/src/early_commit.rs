@@ -42,6 +42,8 @@ pub(crate) fn commit(cx: &mut Context, leader: Key, matched: u64, vouched: u64) 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Voucher {
     vouched: u64,
+    /// The last entry that any follower has been sent in this term.
+    sent: u64,
     is_repeat_due: bool,
 }
 
@@ -65,9 +67,14 @@ impl Voucher {
         }
     }
 
-    /// No member has committed beyond this, or the leader's own commit index.
-    pub(crate) fn reach(&self, log: &Log) -> u64 {
-        self.vouched.min(log.last().index)
+    pub(crate) fn note_sent(&mut self, index: u64) {
+        self.sent = self.sent.max(index);
+    }
+
+    /// No member has committed beyond this, or the leader's own commit index. Entries that wait for a
+    /// follower's application to make room do not count, so a read does not wait for that.
+    pub(crate) fn reach(&self) -> u64 {
+        self.vouched.min(self.sent)
     }
 
     /// Whether a follower that has confirmed the commit index `known` finds out the present one by itself.

@@ -7,8 +7,8 @@ use ordercast_protocol::{Time, flow::Pipe};
 use crate::log::Log;
 
 /// An entry stays in the leader's window for a round trip. An own message takes up to two to come back.
-const WINDOW_GAIN: usize = 3;
-const BUFFER_GAIN: usize = 4;
+const WINDOW_GAIN: usize = 2;
+const BUFFER_GAIN: usize = 3;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Flow {

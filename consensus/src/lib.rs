@@ -20,7 +20,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// `coordinator` holds one of each part, and `docs/consensus.md` has a table of the parts.
+// `coordinator` holds one of each part, and `docs/consensus-internals.md` has a table of the parts.
 mod application;
 mod applied;
 mod appointments;

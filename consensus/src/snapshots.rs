@@ -175,7 +175,9 @@ fn is_on_demand(cx: &Context, newest: &Snapshot) -> bool {
 /// The voters take turns, so that a majority is never busy with its snapshots at once. The log is
 /// cut into equal stretches, and each voter has its own place within a stretch.
 fn is_routine_due(cx: &Context, newest: &Snapshot, at: LogId) -> bool {
-    let least = (cx.retain_bytes() / 2).max(1);
+    // A tiny state costs next to nothing, and a shorter stretch keeps less of the log in memory.
+    let is_tiny = !cx.is_durable() && newest.size() < cx.retain_bytes() / 128;
+    let least = (cx.retain_bytes() / if is_tiny { 8 } else { 2 }).max(1);
     let earliest = newest.at.offset.saturating_add(least.max(newest.size()) / 2);
     if at.offset <= earliest {
         return false;

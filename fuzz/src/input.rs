@@ -41,6 +41,16 @@ impl<'a> Input<'a> {
         }
     }
 
+    /// Replaces a few stretches of `text`, or none.
+    pub fn splice(&mut self, mut text: Vec<u8>) -> Vec<u8> {
+        for _ in 0..self.pick(&[0, 0, 1, 3]) {
+            let start = self.below(text.len());
+            let end = text.len().min(start + self.below(256));
+            text.splice(start..end, self.bytes().iter().copied());
+        }
+        text
+    }
+
     /// Changes one field of a postcard encoding. Tags, lengths and numbers are all varints there,
     /// so replacing a whole varint mostly gives a well-formed value that says something else.
     pub fn falsify(&mut self, encoded: &mut Vec<u8>) {

@@ -1,9 +1,10 @@
 use std::{collections::VecDeque, fmt::Debug, time::Duration};
 
 use bytes::Bytes;
+use ordercast_protocol::keys::MessageKey;
 use ordercast_protocol::{
-    Event, Group, GroupId, Incarnation, Level, Member, Name, Office, Protocol, Time, Transmit,
-    founding::Policy, standing::Standing,
+    Event, Framed, Framing, Group, GroupId, Incarnation, Level, Member, Name, Office, Protocol,
+    Time, Transmit, founding::Policy, standing::Standing,
 };
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -191,7 +192,7 @@ fn claim(ours: Option<GroupId>, input: &mut Input) -> Standing {
 
 /// One call of an application or a driver on a member of a group.
 pub fn operate(group: &mut impl Group<Payload = Bytes>, now: Time, input: &mut Input) {
-    match input.below(18) {
+    match input.below(21) {
         0 => group.leave(now),
         1 => drop(group.remove(now, &name(input.below(4)))),
         2 => group.handle_refused(now, &name(input.below(4))),
@@ -206,6 +207,14 @@ pub fn operate(group: &mut impl Group<Payload = Bytes>, now: Time, input: &mut I
         12 | 13 => {
             let office = input.pick(&[Office::Leader, Office::Voter, Office::Observer]);
             _ = group.appoint(now, &name(input.below(4)), office, now + Duration::from_secs(10));
+        }
+        14 => drop(group.broadcast_keyed(MessageKey::new([input.byte() % 4; 16], 0), "k".into())),
+        15 => group.set_round_trip(Duration::from_micros(input.number())),
+        16 => {
+            let framing = input.pick(&[Framing::Short, Framing::Long]);
+            let frame = [&[1, 0, 0, 0][..framing.prefix_bytes()], b"f"].concat();
+            let framed = Framed::new(frame.repeat(input.below(9)).into(), framing);
+            drop(framed.map(|messages| group.broadcast_framed(messages)));
         }
         _ => drop(group.broadcast(vec![1; input.pick(&[0, 1, 3, 40])].into())),
     }

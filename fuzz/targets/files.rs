@@ -1,5 +1,5 @@
 //! What the command reads from people and disks: logs for `check`, key files, addresses, names,
-//! backups, and the identity of a data directory.
+//! certificates, backups, and the identity of a data directory.
 #![no_main]
 
 #[expect(dead_code, reason = "the command line is not under test")]
@@ -20,7 +20,8 @@ mod common {
 
 use std::sync::LazyLock;
 
-use ordercast::{Address, Backup, Keyring, Name, Order, Recovery};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ordercast::{Address, Backup, Keyring, Name, Order, Recovery, Tls};
 use ordercast_fuzz::Input;
 use serde_json::json;
 use tempfile::TempDir;
@@ -52,16 +53,7 @@ fn log(input: &mut Input, order: &str) -> Vec<u8> {
         };
         text.extend(format!("{event}\n").bytes());
     }
-    splice(input, text)
-}
-
-fn splice(input: &mut Input, mut text: Vec<u8>) -> Vec<u8> {
-    for _ in 0..input.pick(&[0, 0, 1, 3]) {
-        let start = input.below(text.len());
-        let end = text.len().min(start + input.below(256));
-        text.splice(start..end, input.bytes().iter().copied());
-    }
-    text
+    input.splice(text)
 }
 
 fn logs(input: &mut Input) -> Result<String, String> {
@@ -76,7 +68,7 @@ fn logs(input: &mut Input) -> Result<String, String> {
 fn identity(input: &mut Input) {
     static DIRECTORY: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
     let text = "format 1\nname a\ngroup g\nincarnation 0000000000000001\nchecksum 00\n";
-    std::fs::write(DIRECTORY.path().join("identity"), splice(input, text.into())).unwrap();
+    std::fs::write(DIRECTORY.path().join("identity"), input.splice(text.into())).unwrap();
     assert!(Recovery::open(DIRECTORY.path()).is_err(), "there is no log to recover");
 }
 
@@ -93,14 +85,27 @@ fn backup(input: &mut Input) {
     block(&stored[20..24]);
     let mut rest = &stored[28..];
     while let Some(length) = rest.first_chunk().map(|it| u32::from_le_bytes(*it) as usize) {
-        let record = splice(input, rest[8..][..length].to_vec());
+        let record = input.splice(rest[8..][..length].to_vec());
         block(&(record.len() as u32).to_le_bytes());
         block(&record);
         rest = &rest[length + 12..];
     }
     let file = DIRECTORY.path().join("backup");
-    std::fs::write(&file, splice(input, bytes)).unwrap();
+    std::fs::write(&file, input.splice(bytes)).unwrap();
     drop(Backup::inspect(file, drop));
+}
+
+fn certificates(input: &mut Input) {
+    static DER: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
+        let made = rcgen::generate_simple_self_signed(["a".into(), "b.example".into()]).unwrap();
+        [made.cert.der().to_vec(), made.signing_key.serialize_der()]
+    });
+    let mut pem = |label: &str, der: &Vec<u8>| {
+        let body = BASE64_STANDARD.encode(input.splice(der.clone()));
+        input.splice(format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n").into())
+    };
+    let (authority, own) = (pem("CERTIFICATE", &DER[0]), pem("CERTIFICATE", &DER[0]));
+    drop(Tls::parse(&authority, &own, &pem("PRIVATE KEY", &DER[1])).map(|tls| tls.names()));
 }
 
 fn words(text: &str) {
@@ -118,9 +123,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         1 => {
             let key = "ab".repeat(32);
             let start = input.pick(&["", "[::1]:7001", "example.org:7001", &key]);
-            words(&String::from_utf8_lossy(&splice(input, start.into())));
+            words(&String::from_utf8_lossy(&input.splice(start.into())));
         }
         2 => backup(input),
+        3 => certificates(input),
         _ => drop(logs(input)),
     }
 });

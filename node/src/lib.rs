@@ -111,7 +111,6 @@ pub(crate) fn random() -> u64 {
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/deploying.md")]
 #[doc = include_str!("../../docs/endpoints.md")]
-#[doc = include_str!("../../docs/gossip.md")]
 #[doc = include_str!("../../docs/large-states.md")]
 #[doc = include_str!("../../docs/leaders.md")]
 #[doc = include_str!("../../docs/machines.md")]

@@ -177,6 +177,15 @@ mod tests {
     }
 
     #[test]
+    fn a_keyed_message_and_the_table_keep_their_bytes() {
+        let (mut table, in_front) =
+            (KeyTable::default(), b"\x05\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x07\0\0\0");
+        assert_eq!(key(5).attach(b"hi"), [&in_front[..], b"hi"].concat());
+        table.admit(key(5), 0x0102).unwrap();
+        assert_eq!(Bytes::from(table), [&in_front[..], b"\x02\x01\0\0\0\0\0\0"].concat());
+    }
+
+    #[test]
     fn half_a_record_is_refused() {
         assert!(KeyTable::try_from(Bytes::from_static(&[0; RECORD_BYTES + 1])).is_err());
     }

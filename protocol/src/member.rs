@@ -268,3 +268,16 @@ impl View {
         self.members.iter().chain(&self.observers).find(|member| member.name == *name)
     }
 }
+
+/// As in `view 4: a, b, c; observers: d`.
+impl fmt::Display for View {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "view {}", self.id)?;
+        for (first, members) in [(": ", &self.members), ("; observers: ", &self.observers)] {
+            let mut separated = [first].into_iter().chain(core::iter::repeat(", ")).zip(members);
+            separated
+                .try_for_each(|(separator, member)| write!(f, "{separator}{}", member.name))?;
+        }
+        Ok(())
+    }
+}

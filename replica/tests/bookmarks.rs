@@ -164,3 +164,21 @@ fn a_machine_that_stops_before_any_event_has_saved_nothing() {
     copy.save();
     assert_eq!(start(&disk.lock().unwrap(), OURS).0.saved(), Saved::Nothing);
 }
+
+/// Both were written during [`history`], and must be read for good.
+#[test]
+fn a_stored_bookmark_and_a_stored_snapshot_in_parts_still_open() {
+    let (mut original, disk) = start(&[], OURS);
+    let (log, (position, _)) = history(&mut original);
+    let transaction = disk.lock().unwrap()[2].clone();
+    let bookmark = include_bytes!("fixtures/bookmark-format-1").to_vec();
+    let state = Bytes::from_static(include_bytes!("fixtures/parts-format-1"));
+    let (resumed, _) = start(&[(transaction.0, bookmark)], OURS);
+    let (mut joiner, _) = start(&[], OURS);
+    joiner.handle_event(Event::Snapshot { position: Some(position), state }).unwrap();
+    for mut copy in [resumed, joiner] {
+        assert!(copy.position() > 0);
+        replay(&mut copy, &log).unwrap();
+        assert!(copy.snapshot() == original.snapshot());
+    }
+}

@@ -44,7 +44,7 @@ impl Replication {
     pub(crate) fn replicate(
         &mut self,
         cx: &mut Context,
-        (urgent, voucher): (u64, &Voucher),
+        (urgent, voucher): (u64, &mut Voucher),
         taken: impl Fn(Key) -> Option<(RunId, u64)>,
     ) {
         if !cx.may_replicate() {

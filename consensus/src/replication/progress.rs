@@ -303,7 +303,7 @@ impl Progress {
     pub(super) fn replicate(
         &mut self,
         cx: &mut Context,
-        (urgent, voucher): (u64, &Voucher),
+        (urgent, voucher): (u64, &mut Voucher),
         taken: Option<(RunId, u64)>,
     ) {
         let is_needed = !self.is_observer && self.acked.index >= cx.log.commit().index;
@@ -316,6 +316,7 @@ impl Progress {
         }
         self.is_catching_up = self.is_catching_up && !self.has_caught_up(cx);
         while let Some(append) = self.next_append(cx, voucher, taken) {
+            voucher.note_sent(self.sent.index);
             cx.call_now(&self.peer, Call::Append(append));
         }
         let on_disk = cx.log.base().index..cx.log.uncached().index;

@@ -45,7 +45,7 @@ impl Leader {
     }
 
     pub(crate) fn handle_read(&mut self, cx: &Context, from: &Peer, id: u64) {
-        self.read_rounds.handle_request(cx, from, id, self.voucher.reach(&cx.log));
+        self.read_rounds.handle_request(cx, from, id, self.voucher.reach());
     }
 
     pub(crate) fn handle_connected(&mut self, peer: &Name) {
@@ -145,7 +145,8 @@ impl Leader {
             false => cx.log.configuration_index().max(cx.log.term_index()),
         };
         self.voucher.advance(cx);
-        self.replication.replicate(cx, (urgent, &self.voucher), |sender| self.intake.taken(sender));
+        self.replication
+            .replicate(cx, (urgent, &mut self.voucher), |sender| self.intake.taken(sender));
     }
 
     /// Tells those whom a newly committed view has dropped, since they get no more of the log.

@@ -10,19 +10,13 @@ const FOUNDERS: [(&str, &str); 3] =
 async fn main() -> Result<(), Box<dyn Error>> {
     let name = std::env::args().nth(1).unwrap_or_default();
     let (_, address) = FOUNDERS.iter().find(|it| it.0 == name).ok_or("give a name: a, b or c")?;
-    let mut config = Config::new(&name, address).group("seats");
-    for (founder, address) in FOUNDERS {
-        config = config.peer(founder, address);
-    }
+    let config = Config::new(&name, address).group("seats").peers(FOUNDERS);
     let (sender, mut events) = config.start::<String>().await?;
     tokio::spawn(send_lines(sender));
 
     while let Some(event) = events.recv().await? {
         match event {
-            Event::View(view) => {
-                let names: Vec<_> = view.members.iter().map(|it| it.name.as_str()).collect();
-                println!("view {}: {}", view.id, names.join(", "));
-            }
+            Event::View(view) => println!("{view}"),
             Event::Deliver(message) => println!("{}: {}", message.sender.name, message.payload),
             _ => {}
         }

@@ -10,10 +10,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let name = std::env::args().nth(1).unwrap_or_default();
     let order: Order = std::env::args().nth(2).ok_or("give a name and an order")?.parse()?;
     let (_, address) = FOUNDERS.iter().find(|it| it.0 == name).ok_or("give a name: a, b or c")?;
-    let mut config = Config::new(&name, address).group("seats").order(order);
-    for (founder, address) in FOUNDERS {
-        config = config.peer(founder, address);
-    }
+    let config = Config::new(&name, address).group("seats").order(order).peers(FOUNDERS);
     let (sender, mut events) = config.start::<String>().await?;
 
     // Each desk has a rush of a thousand customers.

@@ -11,10 +11,7 @@ const FOUNDERS: [(&str, &str); 3] =
 async fn main() -> Result<(), Box<dyn Error>> {
     let name = std::env::args().nth(1).unwrap_or_default();
     let (_, address) = FOUNDERS.iter().find(|it| it.0 == name).ok_or("give a name: a, b or c")?;
-    let mut config = Config::new(&name, address).group("seats").order(Order::Consensus);
-    for (founder, address) in FOUNDERS {
-        config = config.peer(founder, address);
-    }
+    let config = Config::new(&name, address).group("seats").order(Order::Consensus).peers(FOUNDERS);
     let hall = config.start_machine(Hall::default()).await?;
     hall.ready().await?;
     println!("ready");

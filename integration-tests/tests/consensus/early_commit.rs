@@ -1,6 +1,7 @@
 //! Among three voters, a follower delivers without being told that an entry is committed.
 
-use ordercast_protocol::{Event, Group};
+use ordercast_protocol::{Event, Group, Level};
+use ordercast_total::consensus::Config;
 
 use crate::{
     cluster::{Cluster, MS, SECOND, name},
@@ -30,11 +31,11 @@ fn a_follower_waits_for_both_disks() {
     for stalled in ['a', 'b'] {
         let mut cluster = risen("abc");
         cluster.sim.pause(&name('c'));
+        hold_back(&mut cluster, &["Ack"]);
         cluster.with(stalled, |node, _| node.disk_stalled = true);
         cluster.send('a', "x");
         cluster.run(50 * MS);
         assert_eq!(delivered(&cluster), [0, 0, 0]);
-        hold_back(&mut cluster, &["Ack"]);
         cluster.with(stalled, |node, _| node.disk_stalled = false);
         cluster.run(5 * MS);
         assert_eq!(delivered(&cluster), [0, 1, 0]);
@@ -89,4 +90,19 @@ fn a_read_whose_index_dies_with_its_leader_is_asked_again() {
     hold_back(&mut cluster, &[]);
     assert!(cluster.until(|cluster| barriers(cluster, 'b') == 1) < SECOND);
     assert!(cluster.node('b').state.is_empty() && cluster.node('b').layer.is_ready());
+}
+
+#[test]
+fn a_read_does_not_wait_for_the_applications_of_followers() {
+    let config = Config::default().highest_level(Level::SECOND).retain_bytes(1000);
+    let mut cluster = Cluster::in_memory("abc", config.buffer(100, 1000).unwrap());
+    cluster.run(2 * SECOND);
+    "bc".chars().for_each(|member| cluster.with(member, |node, _| node.appetite = 0));
+    cluster.send('b', vec![0; 5000]);
+    cluster.run(SECOND);
+    cluster.send('c', "held back");
+    cluster.run(5 * MS);
+    ask(&mut cluster, 'a');
+    assert_eq!(cluster.until(|cluster| barriers(cluster, 'a') == 1), 2 * MS);
+    assert_eq!(delivered(&cluster), [1, 0, 0]);
 }

@@ -46,3 +46,27 @@ impl PledgeFile {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The bytes follow from `docs/formats.md`, and were not made by the code under test.
+    #[test]
+    fn a_pledge_keeps_its_bytes() {
+        let (directory, golden) =
+            (tempfile::tempdir().unwrap(), hex::decode("01016107ac029c4f972d").unwrap());
+        let (file, path) =
+            (PledgeFile { directory: directory.path().into() }, directory.path().join(NAME));
+        fs::write(&path, &golden).unwrap();
+        let attempt = file.load().unwrap().unwrap();
+        assert_eq!(
+            format!("{attempt:?}"),
+            r#"Attempt { name: "a", incarnation: Incarnation(7), number: 300 }"#
+        );
+        fs::write(&path, &golden[1..]).unwrap();
+        assert!(file.load().is_err());
+        file.store(&attempt).unwrap();
+        assert_eq!(fs::read(path).unwrap(), golden);
+    }
+}

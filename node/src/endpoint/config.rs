@@ -18,7 +18,7 @@ use super::{
     hello::Hello,
     listener::listen,
     metrics::Traffic,
-    network::Network,
+    network::{Network, Sleepers},
     peers::Peers,
     secure::Tls,
     settings::Settings,
@@ -166,7 +166,7 @@ impl EndpointConfig {
             connector: Connector::new(listener, settings, traffic),
             whereabouts: Whereabouts::default(),
             budget: Budget::default(),
-            sleepers: Vec::new(),
+            sleepers: Sleepers::default(),
             upkeep_at: Instant::now(),
             have_wants_changed: false,
         };

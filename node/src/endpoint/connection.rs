@@ -9,7 +9,6 @@ use std::{
 };
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use ordercast_protocol::Framed;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::{
@@ -24,6 +23,7 @@ const HEADER_BYTES: usize = size_of::<u32>();
 /// Reads start small, so that an idle or unproven connection costs little, and double under load.
 const FIRST_READ_BYTES: usize = 1024;
 const MAX_READ_BYTES: usize = 256 * 1024;
+const LARGE_FRAME_BYTES: usize = MAX_READ_BYTES / 8;
 const PIECES_IN_A_WRITE: usize = 64;
 
 pub(super) struct Connection {
@@ -173,7 +173,7 @@ impl Connection {
             Some(cipher) => HEADER_BYTES..HEADER_BYTES + cipher.open(frame)?.len(),
             None => HEADER_BYTES..HEADER_BYTES + length,
         };
-        if length >= Framed::WORTH_SHARING {
+        if length >= LARGE_FRAME_BYTES {
             let frame = self.incoming.split_to(HEADER_BYTES + length).freeze();
             return Ok(Some(take(Inbound { bytes: &frame[content], buffer: Some(&frame) })));
         }

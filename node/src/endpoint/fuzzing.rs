@@ -13,6 +13,7 @@ use tokio::{
 };
 
 use super::{
+    Inbound,
     dial::Route,
     handshake::{self, Candidate, Progress},
     hello::{ChannelId, Hello, Offer, Plane, ProcessId, ReplicaTerms, Terms, Verdict},
@@ -193,7 +194,7 @@ async fn count_messages(Candidate { connection, other }: Candidate) -> usize {
     let mut read = |cx: &mut std::task::Context<'_>| -> io::Result<()> {
         let mut more = true;
         loop {
-            let mut take = |_, message: &[u8]| {
+            let mut take = |_, Inbound { bytes: message, .. }: Inbound<'_>| {
                 _ = codec::decode::<String>(message);
                 count += 1;
             };

@@ -1,4 +1,4 @@
-//! An endpoint's limits and times. `docs/operations.md` states them for operators.
+//! An endpoint's limits and times. `docs/limits.md` and `docs/operations.md` state them for operators.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ pub(super) const FRAME_BYTES: usize = 1024 * 1024;
 pub(super) const GREETING_BYTES: usize = 32 * 1024;
 /// What one group may have waiting for one peer on a short path. Beyond it messages are dropped, and
 /// sent again.
-pub(super) const QUEUE_BYTES: usize = 4 * 1024 * 1024;
+pub(crate) const QUEUE_BYTES: usize = 4 * 1024 * 1024;
 /// What may wait for one socket besides. Only a peer that talks and never reads gets this far.
 pub(super) const UNREAD_BYTES: usize = 7 * QUEUE_BYTES;
 /// The groups of one endpoint.

@@ -150,7 +150,9 @@ impl Link {
     /// Wire 1 has no such frames.
     pub(super) fn tell(&mut self, control: Control) {
         if self.connection.wire == Wire::One {
-        } else if self.connection.queued_bytes() > self.lanes.queue_limit() + limits::UNREAD_BYTES {
+        } else if (self.connection.queued_bytes().checked_sub(limits::UNREAD_BYTES))
+            .is_some_and(|beyond| beyond > self.lanes.queue_limit())
+        {
             self.fail(invalid("it does not read what it is sent"));
         } else if let Err(error) = self.connection.queue(|to| control.write(to)) {
             self.fail(error);

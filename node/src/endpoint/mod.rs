@@ -46,7 +46,7 @@ pub(crate) use self::{
     handshake::ask,
     hello::{Plane, ReplicaTerms, Terms, printable},
     latch::Latch,
-    limits::{FOUNDING_WAIT, Timeouts},
+    limits::{FOUNDING_WAIT, QUEUE_BYTES, Timeouts},
     refusal::{Refusal, invalid},
     settings::Settings,
     shortcut::Shortcut,

@@ -13,8 +13,7 @@ pub(super) struct Network {
     pub(super) connector: Connector,
     pub(super) whereabouts: Whereabouts,
     pub(super) budget: Budget,
-    /// Those who are to be woken once this round has written.
-    pub(super) sleepers: Vec<Waker>,
+    pub(super) sleepers: Sleepers,
     /// When the links and the targets are next looked at.
     pub(super) upkeep_at: Instant,
     /// Some group wants other addresses dialled than at the last upkeep.
@@ -29,5 +28,21 @@ impl Network {
 
     pub(super) fn note_new_wants(&mut self, now: Instant) {
         (self.have_wants_changed, self.upkeep_at) = (true, now);
+    }
+}
+
+/// Those who are to be woken once this round has written, or has panicked.
+#[derive(Default)]
+pub(super) struct Sleepers(pub(super) Vec<Waker>);
+
+impl Sleepers {
+    pub(super) fn wake(&mut self) {
+        self.0.drain(..).for_each(Waker::wake);
+    }
+}
+
+impl Drop for Sleepers {
+    fn drop(&mut self) {
+        self.wake();
     }
 }

@@ -20,7 +20,8 @@ use super::hello::ChannelId;
 
 /// What runs in rounds.
 pub(super) trait Rounds: Send {
-    fn make_ready(&mut self, group: ChannelId);
+    /// Gives false if the next round must be the task's own.
+    fn make_ready(&mut self, group: ChannelId) -> bool;
 
     /// `Ready` means that there is more to do.
     fn round(&mut self, cx: &mut Context<'_>) -> Poll<()>;
@@ -99,8 +100,10 @@ impl Shortcut {
         };
         let Ok(mut lent) = lent.try_lock() else { return false };
         let Lent { waker: Some(waker), rounds } = &mut *lent else { return false };
+        if !rounds.make_ready(*group) {
+            return false;
+        }
         let _entered = (runtime.enter(), span.enter());
-        rounds.make_ready(*group);
         let round = pin!(unconstrained(poll_fn(|cx| rounds.round(cx))));
         if round.poll(&mut Context::from_waker(waker)).is_ready() {
             waker.wake_by_ref();

@@ -8,7 +8,7 @@ use std::{
     future::poll_fn,
     io, mem,
     pin::Pin,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll},
     time::{Duration, Instant},
 };
 
@@ -156,7 +156,7 @@ impl Task {
             self.upkeep();
         }
         self.network.peers.flush(cx, self.now);
-        self.network.sleepers.drain(..).for_each(Waker::wake);
+        self.network.sleepers.wake();
         self.note_closed_links();
         // A handshake that a turn or the upkeep has started wakes nobody until it has been polled.
         more |= self.advance_handshakes(cx);
@@ -356,8 +356,10 @@ impl Task {
 
 /// It is `None` once the endpoint is over.
 impl Rounds for Option<Task> {
-    fn make_ready(&mut self, group: ChannelId) {
-        self.iter_mut().for_each(|task| task.groups.schedule.make_ready(group));
+    fn make_ready(&mut self, group: ChannelId) -> bool {
+        // After a pause the runtime must poll the sockets first, and only the task can wait for that.
+        let task = self.as_mut().filter(|task| task.now.elapsed() < PAUSE * 3 / 4);
+        task.map(|task| task.groups.schedule.make_ready(group)).is_some()
     }
 
     fn round(&mut self, cx: &mut Context<'_>) -> Poll<()> {

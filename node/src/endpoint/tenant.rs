@@ -137,7 +137,7 @@ impl Transport<'_> {
     /// not have to wait for that.
     #[inline]
     pub(crate) fn wake_after_writing(&mut self, sleepers: &mut Vec<Waker>) {
-        self.network.sleepers.append(sleepers);
+        self.network.sleepers.0.append(sleepers);
     }
 
     /// The round trip of the empty path to the farthest peer in this group that has been timed. The
@@ -148,7 +148,10 @@ impl Transport<'_> {
         let timed = processes().filter_map(|process| peers.link(process)?.lanes.round_trip());
         let longest = timed.max().unwrap_or_default();
         for process in processes() {
-            peers.link_mut(process).into_iter().for_each(|link| link.lanes.allow_for(longest));
+            peers
+                .link_mut(process)
+                .into_iter()
+                .for_each(|link| link.lanes.allow_for(self.lodging.channel.id, longest));
         }
         longest
     }

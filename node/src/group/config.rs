@@ -104,6 +104,11 @@ impl Config {
         self
     }
 
+    /// Adds each of these founders, as [`peer`](Self::peer) does.
+    pub fn peers(self, founders: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> Self {
+        founders.into_iter().fold(self, |config, (name, address)| config.peer(name, address))
+    }
+
     /// Enters a running group through the member at `address`. Give several in case one is down.
     ///
     /// A name may list any of the members, this one included, or none yet. So all can be started alike,
@@ -265,7 +270,8 @@ impl Config {
     }
 
     /// Says that the application has no state, so that this member is never the source of one.
-    /// Dropping a [`SnapshotRequest`](crate::SnapshotRequest) says the same, but later.
+    /// Dropping a [`SnapshotRequest`](crate::SnapshotRequest) says the same, but later. Such
+    /// requests still come, and the application drops them.
     pub fn stateless(mut self) -> Self {
         self.application.has_state = Some(false);
         self

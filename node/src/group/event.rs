@@ -159,6 +159,14 @@ impl fmt::Debug for SnapshotRequest {
     }
 }
 
+impl<T> Event<T> {
+    /// Whether this member may have missed messages that others delivered, or delivered some that they
+    /// never will. A cache that is invalidated by messages must forget everything here.
+    pub fn is_discontinuity(&self) -> bool {
+        matches!(self, Self::Snapshot { .. } | Self::Excluded | Self::Regrouped)
+    }
+}
+
 impl Event<Bytes> {
     #[inline(always)]
     pub(super) fn decode_delivery<T: DeserializeOwned>(

@@ -197,8 +197,8 @@ impl Outbox {
 
     #[cold]
     fn refuse(&mut self, encoded: Result<usize, CodecError>) -> SendError {
-        self.close_parcel();
-        self.open = BytesMut::new();
+        // The buffer may have grown to any size, and the earlier messages must not keep it alive.
+        self.open = self.open[..self.whole].into();
         let limit = self.max_message_bytes;
         encoded.map_or_else(SendError::Encode, |bytes| SendError::TooLarge { bytes, limit })
     }
@@ -246,6 +246,7 @@ mod tests {
                 if index % 5 == 0 {
                     let refusal = outbox.push(copy(&[9; 70_001]), || unreachable!());
                     assert_eq!(refusal, Err(SendError::TooLarge { bytes: 70_001, limit: 70_000 }));
+                    assert_eq!(outbox.open.capacity(), outbox.whole);
                 } else if index % 13 == 0 {
                     outbox.drain_into(&mut outgoing);
                 }

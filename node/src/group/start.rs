@@ -26,7 +26,7 @@ use super::{
         marker::Marker,
         storage::{Disk, NoDisk},
     },
-    handoff::{BACKLOG, Handoff, Load},
+    handoff::{BACKLOG, Handoff},
     init::Initiator,
     order::Order,
     receiver::Receiver,
@@ -36,7 +36,7 @@ use super::{
 use crate::{
     Address, Endpoint, StartError,
     datadir::{Claimant, Identity, Opened, PledgeFile, Resume, Spooler, Store},
-    endpoint::{Bound, FOUNDING_WAIT, Target, Tenancy, Terms, Timeouts},
+    endpoint::{Bound, FOUNDING_WAIT, QUEUE_BYTES, Target, Tenancy, Terms, Timeouts},
     error::{parse_name, require},
     random,
 };
@@ -46,9 +46,10 @@ const FAILURE_TIMEOUTS: RangeInclusive<Duration> =
     Duration::from_millis(200)..=Duration::from_secs(3600);
 /// Callers beyond this many wait their turn.
 const QUEUED_CALLS: usize = 64;
-/// Twice the layer's default bytes, so that each sync takes more. The largest window that follows
-/// from it still fits what a group may queue for a peer.
-const DURABLE_BUFFER: Load = Load { messages: 16_384, bytes: 1 << 20 };
+/// More than the layer's default, so that each sync takes more. A voter that is catching up has a window
+/// of three and a half times this, which must fit what a group may queue for a peer.
+const DURABLE_BUFFER_BYTES: usize = QUEUE_BYTES / 4;
+const DURABLE_BUFFER_MESSAGES: usize = 16_384;
 
 /// All that a member needs but its layer.
 struct Launch {
@@ -323,7 +324,7 @@ impl Config {
             let layer = Consensus::new(me, start, config, random(), Time::ZERO);
             return Ok(self.drive(layer, NoDisk, launch));
         };
-        config = config.buffer(DURABLE_BUFFER.messages, DURABLE_BUFFER.bytes).expect("not zero");
+        config = config.buffer(DURABLE_BUFFER_MESSAGES, DURABLE_BUFFER_BYTES).expect("not zero");
         let (name, group) = (me.name.clone(), launch.profile.group.clone());
         let after = self.after.map(|position| Resume { position, incarnation: None });
         let claimant = Claimant {

@@ -205,7 +205,10 @@ impl fmt::Display for Status {
         let Some(wait) = self.waits.first() else {
             return match &self.view {
                 Some(view) => write!(f, "in view {}, and waiting for nobody", view.id),
-                None => write!(f, "outside the group for {seconds:.1} s: no member has answered"),
+                None => write!(
+                    f,
+                    "outside the group for {seconds:.1} s: no member of it has answered, or none has founded it"
+                ),
             };
         };
         match (self.held_back, &self.view) {

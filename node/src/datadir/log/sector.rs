@@ -2,10 +2,10 @@
 //!
 //! A *commit* is what one sync makes durable. It starts a new sector, so no sector is written again
 //! once it holds anything that has been acknowledged. A disk writes a sector whole or not at all, in
-//! any order. A crash thus leaves some sectors of the last commit blank, and nothing else. Any sector
-//! that is neither blank nor right is damage, and so is a blank one before a later commit.
+//! any order. A crash thus leaves some sectors of the last commit unwritten, and nothing else. Any sector
+//! that is neither unwritten nor right is damage, and so is an unwritten one before a later commit.
 //!
-//! A *blank* sector is all zeros, or is a right one that an earlier segment has left in the file.
+//! An *unwritten* sector is all zeros, or is a right one that an earlier segment has left in the file.
 
 use std::ops::Range;
 
@@ -53,7 +53,7 @@ pub(super) fn encode<'a>(
     }
 }
 
-/// The sectors of the commit that this one belongs to, or `None` if it is blank.
+/// The sectors of the commit that this one belongs to, or `None` if it is unwritten.
 fn commit_of(
     segment: u64,
     number: u32,
@@ -71,7 +71,7 @@ fn commit_of(
     }
 }
 
-/// The whole commits in a segment's `file`. What follows them is blank, or one torn commit.
+/// The whole commits in a segment's `file`. What follows them is unwritten, or one torn commit.
 pub(super) fn scan(segment: u64, file: &[u8]) -> Result<Vec<Range<u32>>, Damage> {
     let (mut commits, mut end) = (Vec::new(), 0);
     // The commit that starts at `end`, and how many of its sectors have been seen.

@@ -13,7 +13,7 @@ use crate::datadir::{
 };
 
 /// A sync is quickest if the file need not grow. So a small commit that makes it grow is followed by
-/// blank sectors, as many as the file had, within these bounds. A large one would write all twice.
+/// unwritten sectors, as many as the file had, within these bounds. A large one would write all twice.
 const RUNWAY: Range<usize> = 4 << 10..1 << 20;
 const PAGE: usize = 4 << 10;
 const SMALL_COMMIT: usize = 64 << 10;

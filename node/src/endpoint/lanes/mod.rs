@@ -50,8 +50,6 @@ pub(super) struct Lanes {
     waiting: VecDeque<ChannelId>,
     /// `None` if the peer does not echo marks.
     window: Option<Window>,
-    /// The longest round trip that a group on this link has sized its window for.
-    allowed_for: Duration,
     buffer: WriteBuffer,
 }
 
@@ -59,6 +57,7 @@ struct Lane {
     theirs: ChannelId,
     queue: VecDeque<Bytes>,
     queued_bytes: usize,
+    limit: usize,
     /// What it has written since it last had nothing on its way, and the mark at the end of that.
     burst: (usize, u64),
 }
@@ -106,13 +105,14 @@ impl Lanes {
         self.window.as_ref().map(Window::quickest).filter(|it| *it < Duration::MAX)
     }
 
-    pub(super) fn allow_for(&mut self, round_trip: Duration) {
-        self.allowed_for = self.allowed_for.max(round_trip);
+    /// The group has sized its window for a path with this round trip.
+    pub(super) fn allow_for(&mut self, ours: ChannelId, round_trip: Duration) {
+        self.open.entry(ours).and_modify(|lane| lane.limit = limits::queue_bytes(round_trip));
     }
 
-    /// What one group may have waiting.
+    /// The most that any one group may have waiting.
     pub(super) fn queue_limit(&self) -> usize {
-        limits::queue_bytes(self.allowed_for)
+        self.open.values().map(|lane| lane.limit).fold(limits::QUEUE_BYTES, usize::max)
     }
 
     pub(super) fn is_open(&self, ours: ChannelId) -> bool {
@@ -123,7 +123,13 @@ impl Lanes {
     pub(super) fn open(&mut self, ours: ChannelId, theirs: ChannelId) -> bool {
         let is_new = self.open.get(&ours).is_none_or(|lane| lane.theirs != theirs);
         if is_new {
-            let lane = Lane { theirs, queue: VecDeque::new(), queued_bytes: 0, burst: (0, 0) };
+            let lane = Lane {
+                theirs,
+                queue: VecDeque::new(),
+                queued_bytes: 0,
+                limit: limits::QUEUE_BYTES,
+                burst: (0, 0),
+            };
             self.open.insert(ours, lane);
         }
         is_new
@@ -132,9 +138,7 @@ impl Lanes {
     /// Writes the group's last words, as far as there is room.
     pub(super) fn close(&mut self, ours: ChannelId, outlet: &mut impl Outlet) {
         let Some(mut lane) = self.open.remove(&ours) else { return };
-        while outlet.queued_bytes() < self.queue_limit()
-            && lane.take_turn(outlet, self.window.as_mut())
-        {}
+        while outlet.queued_bytes() < lane.limit && lane.take_turn(outlet, self.window.as_mut()) {}
     }
 
     /// `write` appends the frame, given the peer's number for the group.
@@ -145,20 +149,19 @@ impl Lanes {
         outlet: &mut impl Outlet,
         write: impl FnOnce(ChannelId, &mut WriteBuffer) -> io::Result<()>,
     ) -> Result<(), Dropped> {
-        let limit = self.queue_limit();
         // A group that has the link to itself can hold up nobody.
         let window = self.window.as_mut().filter(|_| self.open.len() > 1);
         let lane = self.open.get_mut(&ours).ok_or(Dropped::NoLink)?;
         let is_next = lane.queue.is_empty() && self.waiting.is_empty();
         if is_next && window.as_ref().is_none_or(|window| window.has_room()) {
-            if window.is_none() && outlet.queued_bytes() >= limit {
+            if window.is_none() && outlet.queued_bytes() >= lane.limit {
                 return Err(Dropped::QueueFull);
             }
             let bytes = outlet.put(|to| write(lane.theirs, to)).map_err(Dropped::Unfit)?;
             lane.count(bytes, window);
             return Ok(());
         }
-        if lane.queued_bytes >= limit {
+        if lane.queued_bytes >= lane.limit {
             return Err(Dropped::QueueFull);
         }
         if self.buffer.own().capacity() == 0 {

@@ -6,7 +6,7 @@ use super::{
     *,
 };
 use crate::endpoint::{
-    hello::{ChannelId, Offer},
+    hello::{ChannelId, Offer, Plane},
     limits,
     tests::{hello, name, terms},
 };
@@ -59,6 +59,17 @@ fn a_greeting_and_a_mark_have_the_bytes_of_wire_version_two() {
         \xa4\x64name\x61a\x67process\x07\x67address\x63h:1\x67attempt\x02";
     assert_eq!(written(|to| Wire::Two.write_greeting(&member(None), to)), golden[..]);
     assert_eq!(written(|to| Control::Mark(300).write(to)), b"\x05\xa1\x64mark\x19\x01\x2c"[..]);
+}
+
+#[test]
+fn an_offer_and_a_message_have_the_bytes_of_wire_version_two() {
+    let golden = b"\x01\xa9\x67channel\x03\x65group\x61g\x68group_id\x19\x01\x2c\x65order\x64vote\x64safe\xf5\
+        \x71max_message_bytes\x09\x68founders\x82\x61a\x61b\
+        \x68standing\xa3\x68group_id\x19\x01\x2c\x6bcan_deliver\xf5\x68replaces\x05\
+        \x66answer\x82\x04\xa2\x67refusal\x62no\x6bname_in_use\xf4";
+    assert_eq!(written(|to| offer().write(to)), golden[..]);
+    let message = two::addressed((ChannelId(300), Plane::Direct), &"hi");
+    assert_eq!(written(|to| one::write(&message, to)), b"\x07\xac\x02\x02hi"[..]);
 }
 
 /// What a later release might send: `edit` changes the fields of a map.

@@ -6,7 +6,7 @@ mod tests;
 use std::{collections::VecDeque, sync::Arc, task::Waker};
 
 use bytes::Bytes;
-use ordercast_protocol::{Batch, Broadcast, Event, Halt, Member, Name, Run, SendError, View};
+use ordercast_protocol::{Batch, Broadcast, Event, Halt, Name, Run, SendError, View};
 use ordercast_view::direct;
 use tokio::sync::oneshot;
 
@@ -287,14 +287,7 @@ impl Application {
             }
             Event::SpooledSnapshot { position, .. } => self.position = position.unwrap_or(0),
             Event::View(view) => {
-                match (names(&view.members), names(&view.observers)) {
-                    (members, none) if none.is_empty() => {
-                        tracing::info!("view {}: {members}", view.id)
-                    }
-                    (members, observers) => {
-                        tracing::info!("view {}: {members}; observers: {observers}", view.id)
-                    }
-                }
+                tracing::info!("{view}");
                 self.latest_view = Some(view.id);
                 return self.enter(Some(view));
             }
@@ -384,10 +377,6 @@ fn size(event: &direct::Event) -> usize {
         }
         _ => 0,
     }
-}
-
-fn names(members: &[Member]) -> String {
-    Vec::from_iter(members.iter().map(|member| member.name.as_str())).join(", ")
 }
 
 impl Drop for Application {

@@ -120,7 +120,7 @@ impl NodeFlags {
             .stop_at_gap(self.stop_at_gap)
             .stateless()
             .max_message_bytes(self.max_message_bytes);
-        config = self.peers.iter().fold(config, |config, (name, at)| config.peer(name, at));
+        config = config.peers(self.peers.clone());
         config = self.join.iter().fold(config, Config::join);
         config = self.found_once.iter().fold(config, Config::found_once);
         config = self

@@ -49,4 +49,5 @@ pub use ordercast_clock as clock;
 pub use ordercast_protocol as protocol;
 pub use packed::Packed;
 pub use reliable::{Packet, Reliable};
+#[doc(hidden)]
 pub use sharing::sharing;

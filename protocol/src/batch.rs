@@ -1,8 +1,13 @@
 //! Many deliveries in one value, for a driver that passes them on to another task or thread.
 
+use core::hint::black_box;
+
 use bytes::Bytes;
 
 use crate::{Delivery, Framing, Run};
+
+/// Lengths that are closer than this lie on lines that the processor fetches ahead by itself.
+const FAR_APART_BYTES: usize = 256;
 
 /// Messages of one sender that follow each other in the order. Iterating slices them off.
 #[derive(Debug, Clone)]
@@ -17,6 +22,11 @@ pub struct Batch<S = Run> {
 impl<S> Batch<S> {
     /// `first` has the numbers of the first message, and as its payload all `len` of them.
     pub fn new(first: Delivery<Bytes, S>, len: usize, framing: Framing) -> Self {
+        // On a long path the bytes have left the cache, and each length would be a miss that waits for
+        // the one before. Loads at the mean distance overlap, and bring most of them in.
+        if let Some(stride @ FAR_APART_BYTES..) = first.payload.len().checked_div(len) {
+            black_box(first.payload.iter().step_by(stride).fold(0, |all, byte| all ^ byte));
+        }
         Self { first, len, taken: (0, 0), framing }
     }
 

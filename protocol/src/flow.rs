@@ -17,6 +17,7 @@ pub const WINDOW_GROWTH_BYTES: usize = 32 << 20;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Estimates how many bytes a path holds: its bandwidth-delay product.
+#[doc(hidden)]
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Pipe {
     round_trip: Duration,

@@ -74,10 +74,13 @@ pub use timestamp::Timestamp;
 
 /// For code that runs a machine on a layer. An application needs none of it.
 pub mod driver {
+    #[doc(hidden)]
+    pub use crate::codec::{
+        compact::{decode, decode_flat, encode, encode_flat},
+        decode_with, encode_with,
+    };
     pub use crate::{
         bookmarks::Saved,
-        codec::compact::{decode, decode_flat, encode, encode_flat},
-        codec::{decode_with, encode_with},
         draft::Draft,
         error::Stop,
         plain::Follower,

@@ -55,7 +55,7 @@ impl Model {
     /// Draws a write such as consensus makes, and applies it.
     fn write(&mut self, dice: &mut Dice) -> Write {
         let mut bytes = |longest: u64| {
-            // Zeros must not pass for a blank sector.
+            // Zeros must not pass for an unwritten sector.
             let byte = dice.below(3) as u8 * 100;
             Bytes::from(vec![byte; dice.below(longest) as usize])
         };
@@ -244,48 +244,46 @@ fn the_rest_of_a_long_torn_commit_does_not_follow_a_short_one_in_its_place() {
     };
     let mut log = open(&volume).unwrap();
     log.write(write(0, 10)).and_then(|()| log.write(write(1, 50_000))).unwrap();
-    let access = crate::datadir::volume::Access::Write;
-    let mut file = volume.volume().require(&log.entries.segments[0].held.name, access).unwrap();
-    file.write_at(SECTOR as u64, &[0; SECTOR]).unwrap();
+    overwrite(&log.entries.segments[0], SECTOR, &[0; SECTOR]);
     open(&volume).unwrap().write(write(1, 20)).unwrap();
     assert_eq!(Model::of(&volume).unwrap().entries, [entry(10), entry(20)]);
 }
 
-#[test]
-fn damage_after_the_start_is_found_before_an_entry_is_used() {
-    let volume = empty();
-    let mut log = open(&volume).unwrap();
+fn overwrite(segment: &Segment, offset: usize, bytes: &[u8]) {
+    let Held { volume, name, .. } = &*segment.held;
+    let mut file = volume.require(name, crate::datadir::volume::Access::Write).unwrap();
+    file.write_at(offset as u64, bytes).unwrap();
+}
+
+/// Each of its 40 commits has `entry`.
+fn of_several_segments(entry: &Bytes) -> Log {
+    let mut log = open(&empty()).unwrap();
     for keep in 0..40 {
-        let entries = vec![Bytes::from(vec![7; 400])];
+        let entries = vec![entry.clone()];
         log.write(Write { state: Bytes::new(), snapshot: None, keep, entries }.into()).unwrap();
     }
+    assert!(log.entries.segments.len() > 1);
+    log
+}
+
+#[test]
+fn damage_after_the_start_is_found_before_an_entry_is_used() {
+    let mut log = of_several_segments(&vec![7; 400].into());
     for segment in log.entries.segments.clone() {
         let Extent { first, .. } = segment.extent;
         assert_eq!(log.entries.read(first..=first, 1).unwrap().len(), 1);
-        let mut file = volume
-            .volume()
-            .require(&segment.held.name, crate::datadir::volume::Access::Write)
-            .unwrap();
-        file.write_at(100, &[8]).unwrap();
+        overwrite(&segment, 100, &[8]);
         assert!(matches!(log.entries.read(first..=first, 1), Err(StoreFault::Damaged(_))));
     }
 }
 
 #[test]
 fn an_entry_that_this_process_wrote_is_read_without_the_rest_of_its_segment() {
-    let volume = empty();
-    let mut log = open(&volume).unwrap();
     let entry = Bytes::from(vec![7; 400]);
-    for keep in 0..40 {
-        let entries = vec![entry.clone()];
-        log.write(Write { state: Bytes::new(), snapshot: None, keep, entries }.into()).unwrap();
-    }
-    let oldest = log.entries.segments[0].clone();
-    assert!(log.entries.segments.len() > 1 && oldest.extent.sectors > 2);
+    let mut log = of_several_segments(&entry);
+    assert!(log.entries.segments[0].extent.sectors > 2);
     // Whatever read the second commit would be refused.
-    let access = crate::datadir::volume::Access::Write;
-    let mut file = volume.volume().require(&oldest.held.name, access).unwrap();
-    file.write_at(SECTOR as u64 + 100, &[8]).unwrap();
+    overwrite(&log.entries.segments[0], SECTOR + 100, &[8]);
     assert_eq!(log.entries.read(1..=1, 1).unwrap(), [entry]);
     assert!(matches!(log.entries.read(2..=2, 1), Err(StoreFault::Damaged(_))));
 }

@@ -150,7 +150,10 @@ impl Tally {
     fn add(&mut self, delivery: &Delivery<impl Message>) -> Outcome {
         let id = delivery.sender.id.0;
         id.hash(&mut self.order);
-        match self.runs.iter_mut().find(|(run, _)| *run == id) {
+        // The sender of the last message goes first, so that a large group does not slow the search.
+        let at = self.runs.iter().position(|(run, _)| *run == id);
+        at.filter(|at| *at > 0).into_iter().for_each(|at| self.runs.swap(0, at));
+        match at.map(|_| &mut self.runs[0]) {
             Some((_, latest)) if *latest + 1 == delivery.seq => *latest += 1,
             None if delivery.seq == 1 => self.runs.push((id, 1)),
             _ => return Err(Failure::failed(format!("out of sender order: {delivery:?}"))),

@@ -46,15 +46,19 @@ fn a_follower_waits_for_both_disks() {
 fn a_follower_does_not_conclude_anything_about_an_entry_of_an_earlier_term() {
     let mut cluster = risen("abc");
     hold_back(&mut cluster, &["Ack", "LeaderHolds"]);
+    cluster.cut('a', 'c');
     cluster.send('a', "x");
+    // With this behind it, the entry travels ahead of the one that opens the next term.
+    cluster.send('a', vec![0; 300_000]);
     cluster.run(10 * MS);
     cluster.kill('a');
     hold_back(&mut cluster, &["Term("]);
     cluster.until(|cluster| cluster.leaders().len() == 1);
     cluster.run(300 * MS);
     assert_eq!(delivered(&cluster), [0, 0]);
+    assert_eq!(cluster.node('c').storage.load().unwrap().last(), 1);
     hold_back(&mut cluster, &[]);
-    assert_eq!(cluster.agree("bc", 1), ["x"]);
+    assert_eq!(cluster.agree("bc", 2)[0], "x");
 }
 
 #[test]

@@ -82,13 +82,13 @@ fn a_deposed_leader_grants_no_read() {
 
 #[test]
 fn a_new_leader_grants_no_read_until_it_knows_what_is_committed() {
-    let mut cluster = risen("abc");
-    cluster.sim.filter(|_, _, message| !format!("{message:?}").contains("LeaderHolds"));
+    // Among three, the read would wait for all that the leader has sent in any case.
+    let mut cluster = risen("abcde");
     cluster.send('a', "x");
-    cluster.step(1);
-    cluster.until(|cluster| cluster.node('c').storage.load().unwrap().last() == 1);
-    cluster.cut('a', 'b');
-    cluster.cut('a', 'c');
+    cluster.until(|it| {
+        "bcde".chars().all(|member| it.node(member).storage.load().unwrap().last() == 1)
+    });
+    "bcde".chars().for_each(|member| cluster.cut('a', member));
     cluster.until(|cluster| cluster.node('a').state.len() == 1);
     cluster.kill('a');
     // The term's first entry never arrives, though all else does.

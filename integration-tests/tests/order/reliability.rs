@@ -35,12 +35,14 @@ fn in_a_large_group_it_reaches_all_with_few_offers_from_each() {
     stage.pass(A, B);
     (2..40).for_each(|member| drop(stage.sim.take(&A, &MemberId(member))));
     stage.sim.crash(&A);
+    stage.wait(Duration::from_millis(600));
+    let offered = (2..40).filter(|member| !stage.sim.take(&B, &MemberId(*member)).is_empty());
+    assert_eq!(offered.count(), 4);
     stage.sim.release_all();
     while stage.logs.iter().any(Vec::is_empty) {
         assert!(stage.sim.now().since(Time::ZERO) < Duration::from_secs(5), "{:?}", stage.logs);
         stage.wait(Duration::from_millis(10));
     }
-    assert!(stage.sim.tally().sent < 40 * 40, "{:?}", stage.sim.tally());
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Frames over one TCP connection, written and read in batches.
 
 use std::{
+    collections::VecDeque,
     future::poll_fn,
     io::{self, IoSlice},
+    mem,
     net::IpAddr,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
@@ -24,6 +26,8 @@ const HEADER_BYTES: usize = size_of::<u32>();
 const FIRST_READ_BYTES: usize = 1024;
 const MAX_READ_BYTES: usize = 256 * 1024;
 const LARGE_FRAME_BYTES: usize = MAX_READ_BYTES / 8;
+/// About a send buffer.
+const SPENT_BUFFERS: usize = 8;
 const PIECES_IN_A_WRITE: usize = 64;
 
 pub(super) struct Connection {
@@ -34,6 +38,8 @@ pub(super) struct Connection {
     stream: Box<dyn Stream>,
     cipher: Option<Cipher>,
     incoming: BytesMut,
+    /// Earlier buffers, oldest first. One is free again once its frames have been dropped.
+    spent: VecDeque<BytesMut>,
     outgoing: WriteBuffer,
     /// TLS may hold back bytes that it has taken.
     is_flushed: bool,
@@ -59,7 +65,18 @@ impl Connection {
         // The group key seals each frame where it lies.
         let (incoming, outgoing) = (BytesMut::new(), WriteBuffer::new(cipher.is_none()));
         let (host, is_flushed, read_bytes) = (host.to_canonical(), true, FIRST_READ_BYTES);
-        Self { wire, host, proof, stream, cipher, incoming, outgoing, is_flushed, read_bytes }
+        Self {
+            wire,
+            host,
+            proof,
+            stream,
+            cipher,
+            incoming,
+            spent: VecDeque::new(),
+            outgoing,
+            is_flushed,
+            read_bytes,
+        }
     }
 
     /// Bytes that the socket has not taken yet.
@@ -67,7 +84,9 @@ impl Connection {
         self.outgoing.remaining()
     }
 
+    /// Gives back the memory that a burst has taken.
     pub(super) fn shrink(&mut self) {
+        self.spent.clear();
         self.outgoing.shrink();
     }
 
@@ -141,12 +160,8 @@ impl Connection {
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        self.make_room();
         let room = &mut self.incoming;
-        // While earlier frames are kept, their buffer is used up before the next is begun.
-        if !room.try_reclaim(self.read_bytes) && room.capacity() - room.len() < self.read_bytes / 8
-        {
-            room.reserve(self.read_bytes);
-        }
         let wanted = self.read_bytes.min(room.capacity() - room.len());
         // Tokio knows whether the socket is readable, so a quiet link costs no system call.
         let bytes = ready!(pin!(self.stream.read_buf(&mut room.limit(wanted))).poll(cx))?;
@@ -154,6 +169,28 @@ impl Connection {
             self.read_bytes = MAX_READ_BYTES.min(2 * bytes);
         }
         Poll::Ready(if bytes == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(bytes) })
+    }
+
+    /// While earlier frames are kept, their buffer is used up before the next is begun. Buffers go round,
+    /// since the allocator would give their pages back, and each would fault again.
+    fn make_room(&mut self) {
+        let Self { incoming: room, spent, read_bytes, .. } = self;
+        if room.try_reclaim(*read_bytes) || room.capacity() - room.len() >= *read_bytes / 8 {
+            return;
+        }
+        if *read_bytes < MAX_READ_BYTES || room.len() > MAX_READ_BYTES / 2 {
+            return room.reserve(*read_bytes);
+        }
+        let free = spent.iter_mut().position(|buffer| buffer.try_reclaim(MAX_READ_BYTES));
+        let next = free.and_then(|index| spent.remove(index));
+        let mut next = next.unwrap_or_else(|| BytesMut::with_capacity(MAX_READ_BYTES));
+        next.extend_from_slice(room);
+        room.clear();
+        // The application may keep a message for good, and so its buffer.
+        if spent.len() == SPENT_BUFFERS {
+            spent.pop_front();
+        }
+        spent.push_back(mem::replace(room, next));
     }
 
     /// Gives the next whole frame to `take`. One that claims over `limit` is refused by its header.

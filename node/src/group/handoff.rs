@@ -237,13 +237,13 @@ impl Handoff {
     }
 
     /// Whether this send counts against tokio's budget. If each did, a busy sender would be stopped
-    /// before a buffer is a quarter full, and small writes would cost more than its messages.
+    /// before a buffer is half full, and small writes would cost more than its messages.
     #[inline]
     pub(crate) fn is_send_charged(&self) -> bool {
         // Senders that race may lose a count, which does no harm.
         let sends = self.sends.load(Relaxed).wrapping_add(1);
         self.sends.store(sends, Relaxed);
-        sends.is_multiple_of(4)
+        sends.is_multiple_of(8)
     }
 
     /// Lets `put` append a message, or gives `None` and a `ticket` to try again with if the outbox is

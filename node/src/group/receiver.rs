@@ -154,7 +154,10 @@ impl<T> Receiver<T> {
         if !(self.has_delivery() && self.pace.is_up_to_date()) {
             return self.poll_slowly(cx);
         }
-        ready!(poll_proceed(cx)).made_progress();
+        // A yield takes a system call, which costs as much as dozens of small deliveries.
+        if self.delivery.as_ref().is_some_and(|delivery| delivery.seq.is_multiple_of(2)) {
+            ready!(poll_proceed(cx)).made_progress();
+        }
         self.is_busy = true;
         Poll::Ready(Ok(Next::Delivery))
     }

@@ -22,6 +22,16 @@ impl Framing {
         }
     }
 
+    /// Writes `length`, which must fit, at the start of `frame`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn write_length(self, frame: &mut [u8], length: usize) {
+        match self {
+            Self::Short => frame[..2].copy_from_slice(&(length as u16).to_le_bytes()),
+            Self::Long => frame[..4].copy_from_slice(&(length as u32).to_le_bytes()),
+        }
+    }
+
     /// The length that `bytes` start with.
     #[inline(always)]
     pub(crate) fn length(self, bytes: &[u8]) -> Option<usize> {

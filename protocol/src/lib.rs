@@ -63,6 +63,8 @@ pub mod keys;
 mod level;
 mod member;
 mod office;
+#[doc(hidden)]
+pub mod parcel;
 mod payload;
 mod protocol;
 pub mod spool;

@@ -1,54 +1,35 @@
 //! What the application has asked for and not yet got back. It outlives views.
 
-use std::collections::VecDeque;
-
 use bytes::Bytes;
 use ordercast_causal::{Chunk, Packed};
-use ordercast_protocol::{Broadcast, Event, Framed, SendError, Stack, keys::MessageKey};
+use ordercast_protocol::parcel::{Manner, Parcel, Parcels};
+use ordercast_protocol::{Broadcast, Event, Framed, SendError, Stack};
 
 use crate::numbered::Remainder;
 
 /// The stack limits their bytes. This limits what tiny messages cost beyond their bytes.
-const MAX_ENTRIES: usize = 32_768;
+const MAX_PARCELS: usize = 32_768;
 /// Framed messages cost nothing more, until each becomes an event that says it is unconfirmed.
-const MAX_MESSAGES: usize = 8 * MAX_ENTRIES;
+const MAX_MESSAGES: usize = 8 * MAX_PARCELS;
 
-/// What one call has sent.
-#[derive(Debug, Clone)]
-enum Own {
-    One(Bytes, Kind),
-    Many(Framed),
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Kind {
-    Plain,
-    CausalOnly,
-    Keyed(MessageKey),
-}
-
-impl Kind {
-    #[inline]
-    fn send(
-        self,
-        stack: &mut Packed<impl Stack<Payload = Chunk>>,
-        payload: Bytes,
-    ) -> Result<(), SendError<Bytes>> {
-        match self {
-            Self::Plain => stack.broadcast(payload),
-            Self::CausalOnly => stack.send_causal_only(payload),
-            Self::Keyed(key) => stack.send_keyed(key, payload),
-        }
+#[inline]
+fn send(
+    stack: &mut Packed<impl Stack<Payload = Chunk>>,
+    payload: Bytes,
+    manner: Manner,
+) -> Result<(), SendError<Bytes>> {
+    match manner {
+        Manner::Plain => stack.broadcast(payload),
+        Manner::CausalOnly => stack.send_causal_only(payload),
+        Manner::Keyed(key) => stack.send_keyed(key, payload),
     }
 }
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Outstanding {
-    /// Own undelivered messages, oldest first, and how many of these entries the current stack has.
-    entries: VecDeque<Own>,
-    handed: usize,
-    messages: usize,
-    /// The same for barriers.
+    /// Own undelivered messages.
+    parcels: Parcels,
+    /// The barriers that have not been passed, and how many of them the current stack has.
     barriers: usize,
     marked: usize,
 }
@@ -57,8 +38,8 @@ impl Outstanding {
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
         // A barrier takes the next room, or a sender that never pauses would take it all.
-        let is_overtaking = self.handed < self.entries.len() || self.marked < self.barriers;
-        !is_overtaking && self.handed < MAX_ENTRIES && self.messages < MAX_MESSAGES
+        let is_overtaking = self.parcels.waiting().is_some() || self.marked < self.barriers;
+        !is_overtaking && self.parcels.handed() < MAX_PARCELS && self.len() < MAX_MESSAGES
     }
 
     #[inline]
@@ -66,9 +47,9 @@ impl Outstanding {
         &mut self,
         stack: &mut Packed<impl Stack<Payload = Chunk>>,
         payload: Bytes,
-        kind: Kind,
+        manner: Manner,
     ) -> Result<(), SendError<Bytes>> {
-        kind.send(stack, payload.clone()).map(|()| self.push(1, Own::One(payload, kind)))
+        send(stack, payload.clone(), manner).map(|()| self.keep(Parcel::One(payload, manner)))
     }
 
     pub(crate) fn send_framed(
@@ -76,14 +57,13 @@ impl Outstanding {
         stack: &mut Packed<impl Stack<Payload = Chunk>>,
         messages: Framed,
     ) -> Result<(), SendError<Framed>> {
-        stack.send_framed(messages.clone()).map(|()| self.push(messages.len(), Own::Many(messages)))
+        stack.send_framed(messages.clone()).map(|()| self.keep(Parcel::Many(messages)))
     }
 
     #[inline]
-    fn push(&mut self, messages: usize, entry: Own) {
-        self.entries.push_back(entry);
-        self.handed += 1;
-        self.messages += messages;
+    fn keep(&mut self, handed: Parcel) {
+        self.parcels.push(handed);
+        self.parcels.hand_over();
     }
 
     pub(crate) fn add_barrier(&mut self) {
@@ -92,12 +72,12 @@ impl Outstanding {
 
     /// Hands the stack what an earlier one did not deliver, and any new barriers.
     pub(crate) fn feed(&mut self, stack: &mut Packed<impl Stack<Payload = Chunk>>) {
-        let mut is_taken = |next: &Own| match next.clone() {
-            Own::One(payload, kind) => kind.send(stack, payload).is_ok(),
-            Own::Many(messages) => stack.send_framed(messages).is_ok(),
+        let mut is_taken = |next: &Parcel| match next.clone() {
+            Parcel::One(payload, manner) => send(stack, payload, manner).is_ok(),
+            Parcel::Many(messages) => stack.send_framed(messages).is_ok(),
         };
-        while self.entries.get(self.handed).is_some_and(&mut is_taken) {
-            self.handed += 1;
+        while self.parcels.waiting().is_some_and(&mut is_taken) {
+            self.parcels.hand_over();
         }
         while self.marked < self.barriers && stack.mark() {
             self.marked += 1;
@@ -116,20 +96,8 @@ impl Outstanding {
 
     /// Accounts for so many own deliveries of the current stack.
     #[inline]
-    pub(crate) fn settle_messages(&mut self, mut count: usize) {
-        self.messages -= count;
-        while count > 0 {
-            if let Own::Many(messages) = &mut self.entries[0] {
-                count -= messages.discard(count);
-                if messages.len() > 0 {
-                    return;
-                }
-            } else {
-                count -= 1;
-            }
-            self.entries.pop_front();
-            self.handed -= 1;
-        }
+    pub(crate) fn settle_messages(&mut self, count: usize) {
+        self.parcels.settle(count);
     }
 
     /// Accounts for a closed stack. What is not in its cut was delivered by no member that goes on,
@@ -137,22 +105,18 @@ impl Outstanding {
     pub(crate) fn carry_over(&mut self, remainder: &Remainder) {
         self.settle_messages(remainder.own_messages);
         self.barriers -= remainder.barriers;
-        (self.handed, self.marked) = (0, 0);
+        self.parcels.take_back();
+        self.marked = 0;
     }
 
     /// Gives up on the messages, whose outcome is unknown. Barriers wait for the next view.
     pub(crate) fn abandon(&mut self) -> impl Iterator<Item = Bytes> {
-        (self.handed, self.marked, self.messages) = (0, 0, 0);
-        self.entries.drain(..).flat_map(|entry| {
-            let (one, many) = match entry {
-                Own::One(payload, _) => (Some(payload), None),
-                Own::Many(messages) => (None, Some(messages)),
-            };
-            one.into_iter().chain(many.into_iter().flatten())
-        })
+        self.marked = 0;
+        self.parcels.drain().flat_map(Parcel::into_messages)
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.messages
+        self.parcels.messages()
     }
 }

@@ -408,7 +408,7 @@ impl Handoff {
     /// Empties the outbox into `outstanding`, which has the own messages that have not come back.
     pub(crate) fn take_outbox(&self, outstanding: &mut Outgoing) {
         let mut state = self.lock();
-        state.is_awaiting_own = state.outbox.len() > 0 || !outstanding.parcels.is_empty();
+        state.is_awaiting_own = state.outbox.len() > 0 || outstanding.parcels.messages() > 0;
         if state.outbox.len() > 0 {
             state.outbox.drain_into(outstanding);
             state.uncalled.pop_first();

@@ -9,6 +9,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use ordercast_protocol::{
     Framed, Framing,
     keys::{MessageKey, Repeat},
+    parcel::{Manner, Parcel, Parcels},
 };
 use tokio::sync::oneshot;
 
@@ -24,20 +25,6 @@ const MOST_BYTES: usize = 2 * PARCEL_BYTES;
 /// "unconfirmed".
 pub(crate) type Claimant = oneshot::Sender<Result<Option<u64>, Repeat>>;
 
-/// What the layer is given in one call.
-#[derive(Clone)]
-pub(crate) enum Parcel {
-    Many(Framed),
-    One(Bytes, Option<Manner>),
-}
-
-/// How a message is sent, if not plainly in the group's order.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Manner {
-    CausalOnly,
-    Keyed(MessageKey),
-}
-
 /// What a sender asks for one message.
 pub(crate) enum Wish {
     /// To be told its position.
@@ -49,7 +36,7 @@ pub(crate) enum Wish {
 /// Own messages, with the claims on those at some indices.
 #[derive(Default)]
 pub(crate) struct Outgoing {
-    pub(crate) parcels: VecDeque<Parcel>,
+    pub(crate) parcels: Parcels,
     pub(crate) claims: VecDeque<(u64, Claimant)>,
 }
 
@@ -66,27 +53,6 @@ pub(crate) struct Outbox {
     messages: usize,
     bytes: usize,
     accepted: u64,
-}
-
-impl Parcel {
-    pub(crate) fn messages(&self) -> usize {
-        if let Self::Many(messages) = self { messages.len() } else { 1 }
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        match self {
-            Self::Many(messages) => messages.bytes().len(),
-            Self::One(message, _) => message.len(),
-        }
-    }
-
-    pub(crate) fn into_messages(self) -> impl Iterator<Item = Bytes> {
-        let (many, one) = match self {
-            Self::Many(messages) => (Some(messages), None),
-            Self::One(message, _) => (None, Some(message)),
-        };
-        many.into_iter().flatten().chain(one)
-    }
 }
 
 impl Outbox {
@@ -138,10 +104,7 @@ impl Outbox {
             self.set_apart(manner);
         }
         if let Some(frame) = self.open.get_mut(self.whole..).filter(|frame| !frame.is_empty()) {
-            match self.framing {
-                Framing::Short => frame[..2].copy_from_slice(&(bytes as u16).to_le_bytes()),
-                _ => frame[..4].copy_from_slice(&(bytes as u32).to_le_bytes()),
-            }
+            self.framing.write_length(frame, bytes);
         }
         self.whole = self.open.len();
         self.count(prefix + bytes);
@@ -155,13 +118,13 @@ impl Outbox {
         }
         self.close_parcel();
         self.count(message.len());
-        self.closed.parcels.push_back(Parcel::One(message, None));
+        self.closed.parcels.push(Parcel::One(message, Manner::Plain));
         Ok(())
     }
 
     pub(super) fn drain_into(&mut self, outgoing: &mut Outgoing) {
         self.close_parcel();
-        outgoing.parcels.append(&mut self.closed.parcels);
+        self.closed.parcels.drain().for_each(|parcel| outgoing.parcels.push(parcel));
         outgoing.claims.append(&mut self.closed.claims);
         (self.messages, self.bytes) = (0, 0);
     }
@@ -191,7 +154,8 @@ impl Outbox {
             // What follows must not keep a large buffer alive.
             let mut message = if is_large { mem::take(&mut self.open) } else { self.open.split() };
             message.advance(self.framing.prefix_bytes());
-            self.closed.parcels.push_back(Parcel::One(message.freeze(), manner));
+            let manner = manner.unwrap_or(Manner::Plain);
+            self.closed.parcels.push(Parcel::One(message.freeze(), manner));
         }
     }
 
@@ -213,7 +177,7 @@ impl Outbox {
         if self.whole > 0 {
             let bytes = self.open.split_to(mem::take(&mut self.whole)).freeze();
             let messages = Framed::new(bytes, self.framing).expect("each length was written here");
-            self.closed.parcels.push_back(Parcel::Many(messages));
+            self.closed.parcels.push(Parcel::Many(messages));
         }
     }
 }
@@ -253,9 +217,10 @@ mod tests {
             }
             outbox.drain_into(&mut outgoing);
             let fits = |it: &Parcel| matches!(it, Parcel::One(..)) || it.bytes() <= PARCEL_BYTES;
-            assert!(outgoing.parcels.iter().all(fits));
-            assert!(outgoing.parcels.iter().any(|parcel| parcel.messages() > 2));
-            assert!(outgoing.parcels.into_iter().flat_map(Parcel::into_messages).eq(sent.clone()));
+            let parcels = Vec::from_iter(outgoing.parcels.drain());
+            assert!(parcels.iter().all(fits));
+            assert!(parcels.iter().any(|parcel| parcel.messages() > 2));
+            assert!(parcels.into_iter().flat_map(Parcel::into_messages).eq(sent.clone()));
         }
     }
 }

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use ordercast_causal::{Chunk, Packed};
 use ordercast_protocol::founding::{Founding, Origin};
 use ordercast_protocol::keys::MessageKey;
+use ordercast_protocol::parcel::Manner;
 use ordercast_protocol::spool::Blob;
 use ordercast_protocol::standing::{Rivalry, Standing};
 use ordercast_protocol::{
@@ -28,7 +29,7 @@ use crate::decision::Decision;
 use crate::entrance::Entrance;
 use crate::message::{Body, InView, Outbox};
 use crate::numbered::Numbered;
-use crate::outstanding::{Kind, Outstanding};
+use crate::outstanding::Outstanding;
 use crate::repeats::Repeats;
 use crate::transfer::{Download, Offer};
 use crate::{Config, Message};
@@ -156,9 +157,9 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     }
 
     #[inline]
-    fn send(&mut self, payload: Bytes, kind: Kind) -> Result<(), SendError<Bytes>> {
+    fn send(&mut self, payload: Bytes, manner: Manner) -> Result<(), SendError<Bytes>> {
         match self.admit(payload.len()) {
-            Ok((outstanding, stack)) => outstanding.send(stack, payload, kind),
+            Ok((outstanding, stack)) => outstanding.send(stack, payload, manner),
             Err(refusal) => Err(refusal.map(|()| payload)),
         }
     }
@@ -312,7 +313,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Broadcast for Views<L> {
 
     #[inline]
     fn broadcast(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
-        self.send(payload, Kind::Plain)
+        self.send(payload, Manner::Plain)
     }
 
     // An event is 11 words. Copying it from call to call costs more than all else on this path.
@@ -446,14 +447,14 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
         if !L::CAUSAL_ONLY || is_too_low {
             return Err(SendError::Unsupported(payload));
         }
-        self.send(payload, Kind::CausalOnly)
+        self.send(payload, Manner::CausalOnly)
     }
 
     fn broadcast_keyed(&mut self, key: MessageKey, payload: Bytes) -> Result<(), SendError<Bytes>> {
         if !L::TOTAL || self.open && self.level < Level::SECOND {
             return Err(SendError::Unsupported(payload));
         }
-        self.send(payload, Kind::Keyed(key))
+        self.send(payload, Manner::Keyed(key))
     }
 
     fn broadcast_framed(&mut self, messages: Framed) -> Result<(), SendError<Framed>> {

@@ -6,21 +6,21 @@ mod tests;
 use std::{collections::VecDeque, sync::Arc, task::Waker};
 
 use bytes::Bytes;
+use ordercast_protocol::parcel::Parcel;
 use ordercast_protocol::{Batch, Broadcast, Event, Halt, Name, Run, SendError, View};
 use ordercast_view::direct;
 use tokio::sync::oneshot;
 
 use crate::group::handoff::{Arrival, Handoff, Load, RawEvent};
-use crate::group::outbox::{Claimant, Outgoing, Parcel};
+use crate::group::outbox::{Claimant, Outgoing};
 use crate::{RecvError, group::metrics::Ordering};
 
 /// The driver's end of the [`Handoff`], and what it has learned from the events that passed.
 pub(super) struct Application {
     pub(super) handoff: Arc<Handoff>,
     pub(super) metrics: Ordering,
-    /// Own messages that have not come back. The layer has taken the first `in_layer` parcels.
+    /// Own messages that have not come back.
     outstanding: Outgoing,
-    in_layer: usize,
     /// What the layer has taken since the driver last looked.
     pub(super) fed_bytes: usize,
     /// Own messages come back in the order they were sent, so counting them pairs them with claims.
@@ -58,7 +58,6 @@ impl Application {
             handoff,
             metrics,
             outstanding: Outgoing::default(),
-            in_layer: 0,
             fed_bytes: 0,
             returned: 0,
             at_gap: false,
@@ -90,7 +89,12 @@ impl Application {
 
     /// Whether the last [`feed`](Self::feed) left messages that the layer did not take.
     pub(super) fn is_refused(&self) -> bool {
-        self.in_layer < self.outstanding.parcels.len()
+        self.outstanding.parcels.waiting().is_some()
+    }
+
+    /// Whether every own message that the layer took has come back.
+    fn is_layer_empty(&self) -> bool {
+        self.outstanding.parcels.handed() == 0
     }
 
     /// Gives the layer what it will take of one outbox. Returns whether the layer took any.
@@ -105,13 +109,13 @@ impl Application {
             self.handoff.take_outbox(&mut self.outstanding);
         }
         let (mut fed, mut bytes) = (0, 0);
-        while let Some(next) = self.outstanding.parcels.get(self.in_layer) {
+        while let Some(next) = self.outstanding.parcels.waiting() {
             match hand(next.clone()) {
                 Ok(()) => (fed, bytes) = (fed + next.messages(), bytes + next.bytes()),
-                Err(SendError::Unsupported(())) if self.in_layer == 0 => return self.refuse(),
+                Err(SendError::Unsupported(())) if self.is_layer_empty() => return self.refuse(),
                 Err(_) => break,
             }
-            self.in_layer += 1;
+            self.outstanding.parcels.hand_over();
         }
         self.fed_bytes = self.fed_bytes.saturating_add(bytes);
         if fed > 0 {
@@ -124,14 +128,14 @@ impl Application {
     /// entered another group, of a lower level.
     #[cold]
     fn refuse(&mut self) -> bool {
-        let Some(Parcel::One(message, _)) = self.outstanding.parcels.front() else {
+        let Some(Parcel::One(message, _)) = self.outstanding.parcels.waiting() else {
             unreachable!("the outbox frames messages as the layer does")
         };
         if !self.handoff.inbox().fits_inbox() {
             return false;
         }
         let event = Event::Unconfirmed(message.clone());
-        self.in_layer = 1;
+        self.outstanding.parcels.hand_over();
         let bytes = self.note_change(&event);
         self.ready.push_back(Arrival::Layer(event));
         self.handoff.publish(&mut self.ready, Load { messages: 1, bytes }, true);
@@ -150,7 +154,7 @@ impl Application {
         while load.fits_inbox() && !self.has_left {
             let event = layer.poll_event();
             // The layer's messages are older than the queued ones, so they all come back first.
-            if self.at_gap && self.in_layer == 0 && !matches!(event, Some(Event::Unsettled(_))) {
+            if self.at_gap && self.is_layer_empty() && !matches!(event, Some(Event::Unsettled(_))) {
                 let Load { messages, bytes } = self.hand_back();
                 load = Load { messages: load.messages + messages, bytes: load.bytes + bytes };
             }
@@ -324,14 +328,14 @@ impl Application {
     #[cold]
     fn hand_back(&mut self) -> Load {
         let mut load = Load::default();
-        for message in self.outstanding.parcels.drain(..).flat_map(Parcel::into_messages) {
+        for message in self.outstanding.parcels.drain().flat_map(Parcel::into_messages) {
             load = Load { messages: load.messages + 1, bytes: load.bytes + message.len() };
             self.ready.push_back(Arrival::Layer(Event::Unconfirmed(message)));
         }
         self.metrics.unconfirmed.increment(load.messages as u64);
         self.returned += load.messages as u64;
         self.outstanding.claims.clear();
-        (self.in_layer, self.at_gap) = (0, false);
+        self.at_gap = false;
         load
     }
 
@@ -342,20 +346,9 @@ impl Application {
     }
 
     /// So many of the oldest own messages have come back.
-    fn forget(&mut self, mut count: usize) {
+    fn forget(&mut self, count: usize) {
         self.returned += count as u64;
-        while count > 0 {
-            match &mut self.outstanding.parcels[0] {
-                Parcel::Many(messages) if messages.len() > count => {
-                    count -= messages.discard(count)
-                }
-                whole => {
-                    count -= whole.messages();
-                    self.outstanding.parcels.pop_front();
-                    self.in_layer -= 1;
-                }
-            }
-        }
+        self.outstanding.parcels.settle(count);
     }
 
     /// Hands back what a failed layer held or no layer took, and ends the stream of events.

@@ -24,6 +24,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use ordercast_protocol::parcel::{Manner, Parcel};
 use ordercast_protocol::{Group, Level, Name, SendError, Time, Transmit, Versioned};
 use ordercast_total::causal::sharing;
 use serde::{Serialize, de::DeserializeOwned};
@@ -42,14 +43,8 @@ use self::{
     usage::Usage,
 };
 use super::{
-    bulletin::Bulletin,
-    call::Call,
-    handoff::Handoff,
-    init::Initiator,
-    metrics::Ordering,
-    order::Order,
-    outbox::{Manner, Parcel},
-    sources::Search,
+    bulletin::Bulletin, call::Call, handoff::Handoff, init::Initiator, metrics::Ordering,
+    order::Order, sources::Search,
 };
 use crate::{
     RecvError, codec,
@@ -498,9 +493,9 @@ fn hand(layer: &mut impl Group<Payload = Bytes>, parcel: Parcel) -> Result<(), S
         Parcel::Many(messages) => {
             return layer.broadcast_framed(messages).map_err(|it| it.map(drop));
         }
-        Parcel::One(message, None) => layer.broadcast(message),
-        Parcel::One(message, Some(Manner::CausalOnly)) => layer.broadcast_causal_only(message),
-        Parcel::One(message, Some(Manner::Keyed(key))) => layer.broadcast_keyed(key, message),
+        Parcel::One(message, Manner::Plain) => layer.broadcast(message),
+        Parcel::One(message, Manner::CausalOnly) => layer.broadcast_causal_only(message),
+        Parcel::One(message, Manner::Keyed(key)) => layer.broadcast_keyed(key, message),
     };
     handed.map_err(|refusal| refusal.map(drop))
 }

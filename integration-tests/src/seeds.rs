@@ -17,7 +17,7 @@ pub fn sweep(count: u64, run: impl Fn(u64) -> Result<Outcome, Failure>) -> Optio
         println!("{:?}", outcome.unwrap());
         return None;
     }
-    let (passed, failed): (Vec<_>, Vec<_>) = seeds(count).map(run).partition(Result::is_ok);
+    let (passed, failed): (Vec<_>, Vec<_>) = chosen(count).map(run).partition(Result::is_ok);
     let failed: Vec<_> = failed.into_iter().filter_map(Result::err).collect();
     assert!(failed.is_empty(), "{} failed: {:#?}", failed.len(), &failed[..failed.len().min(4)]);
     Some(passed.into_iter().flatten().collect())
@@ -25,7 +25,7 @@ pub fn sweep(count: u64, run: impl Fn(u64) -> Result<Outcome, Failure>) -> Optio
 
 /// Like [`sweep`], for a run that panics when it fails.
 pub fn each(count: u64, mut run: impl FnMut(u64)) {
-    for seed in variable("ORDERCAST_SEED").map_or(seeds(count), |seed| seed..seed + 1) {
+    for seed in chosen(count) {
         let has_passed = catch_unwind(AssertUnwindSafe(|| run(seed))).is_ok();
         assert!(has_passed, "seed {seed} failed");
     }
@@ -38,8 +38,11 @@ pub fn reached(outcomes: &[Outcome], what: &str, count: fn(&Outcome) -> usize) {
     assert!(total > 0, "no run had any {what}");
 }
 
-/// `ORDERCAST_FIRST_SEED` lets a long campaign be run in parts.
-fn seeds(count: u64) -> std::ops::Range<u64> {
+/// The seeds to run. `ORDERCAST_FIRST_SEED` lets a long campaign be run in parts.
+pub fn chosen(count: u64) -> std::ops::Range<u64> {
+    if let Some(seed) = variable("ORDERCAST_SEED") {
+        return seed..seed + 1;
+    }
     let first = variable("ORDERCAST_FIRST_SEED").unwrap_or(0);
     first..first.saturating_add(variable("ORDERCAST_SEEDS").unwrap_or(count))
 }

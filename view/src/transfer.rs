@@ -7,9 +7,10 @@
 //! From level 2 on, the state travels behind a *head*: a length in four bytes, and the group's
 //! [`Repeats`].
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
+use ordercast_protocol::flow::Pipe;
 use ordercast_protocol::spool::{Blob, Incoming, Spool};
 use ordercast_protocol::{Level, MAX_MEMBERS, Name, Time, Transfer};
 
@@ -18,7 +19,11 @@ use crate::repeats::Repeats;
 
 const PART_BYTES: u64 = 128 << 10;
 /// The next part is asked for while one is on its way, so that the link does not stand idle.
-const PARTS_IN_FLIGHT: u64 = 2;
+const FEWEST_IN_FLIGHT: u64 = 2;
+/// On a long path, the window grows to twice what the path holds, but to no more parts than this.
+/// A donor sends them all at once, so they must fit its queue for the link.
+const MOST_IN_FLIGHT: u64 = 24;
+const MOST_REQUESTS: usize = MAX_MEMBERS * MOST_IN_FLIGHT as usize;
 /// The wait for a part grows to at most this many times the shortest.
 const MOST_BACKOFF: u32 = 160;
 /// More than a full table of keys takes.
@@ -58,13 +63,14 @@ impl Offer {
         let size = self.state.as_ref().map(|state| self.head.len() as u64 + state.size());
         let exists = entry == self.entry && Some(offset) <= size;
         let request = (from.clone(), offset);
-        let has_room = self.requests.len() < MAX_MEMBERS * PARTS_IN_FLIGHT as usize;
+        let waiting = self.requests.iter().filter(|(to, _)| to == from).count() as u64;
+        let has_room = waiting < MOST_IN_FLIGHT && self.requests.len() < MOST_REQUESTS;
         if exists && has_room && !self.requests.contains(&request) {
             self.requests.push(request);
         }
     }
 
-    /// Answers the requests whose parts are at hand. A joiner takes parts only in order.
+    /// Answers the requests whose parts are at hand, in order: a joiner of version 0.1 takes no other.
     pub(crate) fn serve<M>(&mut self, mut send: impl FnMut(&Name, InView<M>)) {
         let (Some(state), entry, mut held_up) = (&self.state, self.entry, Vec::new()) else {
             return;
@@ -72,8 +78,11 @@ impl Offer {
         let size = self.head.len() as u64 + state.size();
         self.requests.retain(|(to, offset)| {
             let (offset, end) = (*offset, size.min(offset + PART_BYTES));
-            let bytes = state.read_behind(&self.head, offset..end);
-            let Some(bytes) = bytes.filter(|_| !held_up.contains(to)) else {
+            // To ask the spool for a whole window would push the next part out of its cache.
+            if held_up.contains(to) {
+                return true;
+            }
+            let Some(bytes) = state.read_behind(&self.head, offset..end) else {
                 held_up.push(to.clone());
                 return true;
             };
@@ -99,6 +108,7 @@ pub(crate) struct Download {
     pub(crate) backlog: usize,
     /// The offset up to which parts have been asked for.
     requested: u64,
+    pipe: Pipe,
     /// When the last part came, how long to wait for the next, and the least to wait.
     progressed: Time,
     wait: Duration,
@@ -124,12 +134,17 @@ impl Download {
             received: Received::default(),
             backlog: 0,
             requested: 0,
+            pipe: Pipe::default(),
             progressed: now,
             wait: shortest,
             shortest,
             turns: 0,
             has_news: false,
         }
+    }
+
+    pub(crate) fn set_round_trip(&mut self, round_trip: Duration) {
+        self.pipe.set_round_trip(round_trip);
     }
 
     /// Asks for what is due. `donors` are the members in contact that may have the state.
@@ -146,7 +161,7 @@ impl Download {
         let (entry, held) = (self.entry, self.received.size());
         let fetch = |offset| InView::Fetch { entry, offset };
         if self.due <= now {
-            self.due = now + self.wait;
+            self.due = self.deadline(now);
             self.turns += 1;
             let in_turn = self.turns.checked_rem(donors.len()).map(|index| donors[index]);
             if let Some(donor) = self.donor.as_ref().or(in_turn) {
@@ -158,8 +173,12 @@ impl Download {
         let has_news = std::mem::take(&mut self.has_news);
         let Some(donor) = self.donor.as_ref().filter(|_| has_news) else { return };
         self.requested = self.requested.max(held);
-        while self.requested < held + PARTS_IN_FLIGHT * PART_BYTES {
-            send(donor, fetch(self.requested));
+        self.pipe.advance(now);
+        let growth = self.pipe.window_growth(2) as u64 / PART_BYTES;
+        while self.requested < held + MOST_IN_FLIGHT.min(FEWEST_IN_FLIGHT + growth) * PART_BYTES {
+            if !self.received.early.contains_key(&self.requested) {
+                send(donor, fetch(self.requested));
+            }
             self.requested += PART_BYTES;
         }
     }
@@ -173,25 +192,41 @@ impl Download {
         self.due = now;
     }
 
-    /// Takes a part, if it is the next one and the spool has room. Otherwise it counts as lost.
+    /// Takes a part, and says whether the state is now whole. One that is ahead of its turn waits,
+    /// as does one for which the spool has no room yet.
     pub(crate) fn accept(
         &mut self,
         now: Time,
         from: &Name,
         (entry, offset): (u64, u64),
-        bytes: &[u8],
+        part: Part,
         spool: Option<&Spool>,
     ) -> bool {
-        let is_next = entry == self.entry
-            && offset == self.received.size()
-            && self.donor.get_or_insert_with(|| from.clone()) == from
-            && self.received.append(bytes, self.level, spool);
-        if is_next {
+        let held = self.received.size();
+        let is_in_window = (held..held + MOST_IN_FLIGHT * PART_BYTES).contains(&offset)
+            && (offset - held).is_multiple_of(PART_BYTES);
+        if entry == self.entry && offset == held {
+            self.donor.get_or_insert_with(|| from.clone());
+        }
+        if entry != self.entry || !is_in_window || !self.is_from(from) {
+            return false;
+        }
+        self.received.early.insert(offset, part);
+        while let Some(Part { bytes, is_last }) = self.received.append_next(self.level, spool) {
+            self.pipe.count(bytes.len() as u64);
             let took = now.since(std::mem::replace(&mut self.progressed, now));
             self.wait = self.bounded((self.wait * 3 / 4).max(took * 3));
-            (self.due, self.has_news) = (now + self.wait, true);
+            (self.due, self.has_news) = (self.deadline(now), true);
+            if is_last {
+                return true;
+            }
         }
-        is_next
+        false
+    }
+
+    /// The parts of one window come close together, and the next ones only a round trip later.
+    fn deadline(&self, now: Time) -> Time {
+        now + self.wait + self.pipe.round_trip()
     }
 
     fn bounded(&self, wait: Duration) -> Duration {
@@ -204,7 +239,7 @@ impl Download {
 
     /// Takes what has come. If its head is malformed, the download starts over.
     pub(crate) fn finish(&mut self) -> Option<(Repeats, Blob)> {
-        let Received { head, state } = std::mem::take(&mut self.received);
+        let Received { head, state, .. } = std::mem::take(&mut self.received);
         self.donor = None;
         let repeats = match self.level >= Level::SECOND {
             true => Repeats::decode(head.get(size_of::<u32>()..)?)?,
@@ -214,15 +249,35 @@ impl Download {
     }
 }
 
+#[derive(Debug, Clone)]
+pub(crate) struct Part {
+    pub(crate) bytes: Bytes,
+    pub(crate) is_last: bool,
+}
+
 #[derive(Debug, Clone, Default)]
 struct Received {
     head: Vec<u8>,
     state: Incoming,
+    /// The parts that have not been appended yet, by offset.
+    early: BTreeMap<u64, Part>,
 }
 
 impl Received {
     fn size(&self) -> u64 {
         self.head.len() as u64 + self.state.size()
+    }
+
+    /// Appends the part whose turn it is, if that has come and fits, and gives it.
+    fn append_next(&mut self, level: Level, spool: Option<&Spool>) -> Option<Part> {
+        let offset = self.size();
+        let part = self.early.get(&offset)?.clone();
+        self.append(&part.bytes, level, spool).then_some(())?;
+        // Only a part of the wrong size leaves others out of step, and those would never be taken.
+        let held = self.size();
+        let is_due = |at: u64| at > offset && at >= held && (at - held).is_multiple_of(PART_BYTES);
+        self.early.retain(|at, _| is_due(*at));
+        Some(part)
     }
 
     /// The first bytes of a state always fit, so a part is taken whole or not at all.

@@ -67,9 +67,7 @@ fn run(seed: u64, strategies: &[Strategy]) -> u64 {
 }
 
 pub(crate) fn seeds() -> Range<u64> {
-    let number = |name| std::env::var(name).ok().map(|text| text.trim().parse().unwrap());
-    let seeds = 0..number("ORDERCAST_SEEDS").unwrap_or(100);
-    number("ORDERCAST_SEED").map_or(seeds, |seed| seed..seed + 1)
+    ordercast_integration_tests::seeds::chosen(100)
 }
 
 #[test]

@@ -259,6 +259,10 @@ fn take_events(
             Event::Snapshot { state, .. } => {
                 application.state = text(&state).lines().map(String::from).collect()
             }
+            Event::SpooledSnapshot { state, .. } => {
+                let state = state.read(0..state.size()).unwrap();
+                application.state = text(&state).lines().map(String::from).collect()
+            }
             Event::Unconfirmed(line) => application.unconfirmed.push(text(&line)),
             Event::Unsettled(line) => application.unsettled.push(text(&line)),
             Event::Halted(reason) => application.halt = Some(reason),

@@ -13,3 +13,4 @@ mod operations;
 mod partitions;
 mod slow_links;
 mod state;
+mod transfers;

@@ -301,8 +301,11 @@ impl Applications {
 }
 
 fn payload(id: Id, size: usize) -> Bytes {
-    let filler = (ID_BYTES..size).map(|at| (at * 31 + id) as u8);
-    (id as u32).to_le_bytes().into_iter().chain(filler).collect()
+    let filler =
+        (0..size.max(ID_BYTES)).map(|at| (at as u8).wrapping_mul(31).wrapping_add(id as u8));
+    let mut bytes = Vec::from_iter(filler);
+    bytes[..ID_BYTES].copy_from_slice(&(id as u32).to_le_bytes());
+    bytes.into()
 }
 
 /// Gives `None` if a length does not fit.

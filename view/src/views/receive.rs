@@ -8,6 +8,7 @@ use ordercast_protocol::{
 
 use super::{Phase, Views};
 use crate::message::{Entry, InView};
+use crate::transfer::Part;
 
 /// The name that the driver vouches for, and the incarnation that the message states.
 type Sender<'a> = (&'a Name, Incarnation);
@@ -146,9 +147,8 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             InView::Fetch { entry, offset } => self.serve_part(from, entry, offset),
             InView::Part { entry, offset, last, bytes } => {
                 let (download, spool) = (self.download.as_mut(), self.config.spool.as_ref());
-                if download.is_some_and(|it| it.accept(now, &name, (entry, offset), &bytes, spool))
-                    && last
-                {
+                let part = Part { bytes, is_last: last };
+                if download.is_some_and(|it| it.accept(now, &name, (entry, offset), part, spool)) {
                     self.finish_download();
                 }
             }

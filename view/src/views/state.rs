@@ -110,6 +110,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             donors.retain(|&id| !peers.get(id).has_no_state || download.is_from(current.name(id)));
         }
         let donors: Vec<_> = donors.into_iter().map(|id| current.name(id)).collect();
+        download.set_round_trip(self.round_trip);
         download.request(now, &donors, |to, ask| self.outbox.within(to, current.address(), ask));
         Some(download.due)
     }

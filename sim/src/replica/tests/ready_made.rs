@@ -9,6 +9,7 @@ use ordercast_replica::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::seeds;
 use crate::replica::{Campaign, Dice};
 
 fn term(dice: &mut Dice) -> Duration {
@@ -143,7 +144,7 @@ fn the_map_compares_sets_and_expires_as_its_model_and_its_changes_rebuild_it() {
     })
     .invariant("it agrees with its model", |map| !map.differs)
     .compare_with_eq()
-    .run(0..30)
+    .run(seeds(30))
     .unwrap();
 }
 
@@ -215,6 +216,6 @@ fn locks_pass_on_in_turn_only_when_released_or_at_the_end_of_a_lease_and_tokens_
     })
     .invariant("they agree with their model", |locks| !locks.differs)
     .compare_with_eq()
-    .run(0..30)
+    .run(seeds(30))
     .unwrap();
 }

@@ -5,26 +5,19 @@ mod checks;
 mod digests;
 mod leases;
 
-use std::{ops::Range, time::Duration};
+use std::time::Duration;
 
 use self::{
     checks::Run,
     leases::{Leases, Take, campaign},
 };
+use super::seeds;
 use crate::replica::{
     code::Code,
     plan::{self, Step},
     transcript,
     world::World,
 };
-
-fn seeds(count: u64) -> Range<u64> {
-    let number = |name| std::env::var(name).ok().map(|it| it.parse::<u64>().expect(name));
-    match number("ORDERCAST_SEED") {
-        Some(seed) => seed..seed + 1,
-        None => 0..number("ORDERCAST_SEEDS").unwrap_or(count),
-    }
-}
 
 /// Panics with the seeds that fail, and the story of the first.
 fn each_seed<'a>(count: u64, mut run: impl FnMut(u64) -> (World<'a>, Result<(), String>)) {

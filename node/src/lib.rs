@@ -58,6 +58,7 @@ pub mod gossip;
 mod group;
 mod key;
 mod labels;
+mod recycler;
 
 pub use address::{Address, Exposed, InvalidAddress};
 pub use bytes::Bytes;

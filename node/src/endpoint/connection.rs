@@ -1,10 +1,8 @@
 //! Frames over one TCP connection, written and read in batches.
 
 use std::{
-    collections::VecDeque,
     future::poll_fn,
     io::{self, IoSlice},
-    mem,
     net::IpAddr,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
@@ -20,6 +18,7 @@ use super::{
     wire::Wire,
     write_buffer::WriteBuffer,
 };
+use crate::recycler::Recycler;
 
 const HEADER_BYTES: usize = size_of::<u32>();
 /// Reads start small, so that an idle or unproven connection costs little, and double under load.
@@ -38,8 +37,7 @@ pub(super) struct Connection {
     stream: Box<dyn Stream>,
     cipher: Option<Cipher>,
     incoming: BytesMut,
-    /// Earlier buffers, oldest first. One is free again once its frames have been dropped.
-    spent: VecDeque<BytesMut>,
+    pub(super) spent: Recycler<MAX_READ_BYTES, SPENT_BUFFERS>,
     outgoing: WriteBuffer,
     /// TLS may hold back bytes that it has taken.
     is_flushed: bool,
@@ -72,7 +70,7 @@ impl Connection {
             stream,
             cipher,
             incoming,
-            spent: VecDeque::new(),
+            spent: Recycler::default(),
             outgoing,
             is_flushed,
             read_bytes,
@@ -86,7 +84,6 @@ impl Connection {
 
     /// Gives back the memory that a burst has taken.
     pub(super) fn shrink(&mut self) {
-        self.spent.clear();
         self.outgoing.shrink();
     }
 
@@ -171,8 +168,7 @@ impl Connection {
         Poll::Ready(if bytes == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(bytes) })
     }
 
-    /// While earlier frames are kept, their buffer is used up before the next is begun. Buffers go round,
-    /// since the allocator would give their pages back, and each would fault again.
+    /// While earlier frames are kept, their buffer is used up before the next is begun.
     fn make_room(&mut self) {
         let Self { incoming: room, spent, read_bytes, .. } = self;
         if room.try_reclaim(*read_bytes) || room.capacity() - room.len() >= *read_bytes / 8 {
@@ -181,16 +177,7 @@ impl Connection {
         if *read_bytes < MAX_READ_BYTES || room.len() > MAX_READ_BYTES / 2 {
             return room.reserve(*read_bytes);
         }
-        let free = spent.iter_mut().position(|buffer| buffer.try_reclaim(MAX_READ_BYTES));
-        let next = free.and_then(|index| spent.remove(index));
-        let mut next = next.unwrap_or_else(|| BytesMut::with_capacity(MAX_READ_BYTES));
-        next.extend_from_slice(room);
-        room.clear();
-        // The application may keep a message for good, and so its buffer.
-        if spent.len() == SPENT_BUFFERS {
-            spent.pop_front();
-        }
-        spent.push_back(mem::replace(room, next));
+        spent.renew(room);
     }
 
     /// Gives the next whole frame to `take`. One that claims over `limit` is refused by its header.

@@ -167,7 +167,9 @@ impl Link {
         self.lanes.close(channel, &mut self.connection);
     }
 
-    pub(super) fn keep_alive(&mut self, now: Instant) -> io::Result<()> {
+    /// Gives back spare buffers, and sends a keepalive if nothing else has gone lately.
+    pub(super) fn keep_up(&mut self, now: Instant) -> io::Result<()> {
+        self.connection.spent.review(self.lanes.round_trip().unwrap_or_default());
         if now - self.used >= limits::UPKEEP / 2 && self.connection.queued_bytes() == 0 {
             self.used = now;
             self.connection.shrink();

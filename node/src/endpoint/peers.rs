@@ -242,7 +242,7 @@ impl Peers {
                     return Err(io::Error::new(io::ErrorKind::TimedOut, "it has gone silent"));
                 }
                 link.connection.proof.renew(now, own).map_err(io::Error::other)?;
-                link.keep_alive(now)
+                link.keep_up(now)
             });
         }
         let memory = limits::MEMORY.max(timeouts.dead);

@@ -11,6 +11,7 @@ use std::{
         atomic::{AtomicU8, Ordering::Relaxed},
     },
     task::{Context, Poll, Waker},
+    time::Duration,
 };
 
 use bytes::{Bytes, BytesMut};
@@ -199,7 +200,8 @@ fn wake(waker: Option<Waker>, state: MutexGuard<'_, State>) {
 /// The application's side.
 impl Handoff {
     pub(crate) fn new(
-        (framing, max_message_bytes): (Framing, usize),
+        framing: Framing,
+        max_message_bytes: usize,
         has_state: Option<bool>,
         stop_at_gap: bool,
         direct: Direct,
@@ -251,7 +253,8 @@ impl Handoff {
     #[inline]
     pub(crate) fn offer<'a>(
         &'a self,
-        (ticket, may_drive): (&mut Option<Ticket<'a>>, bool),
+        ticket: &mut Option<Ticket<'a>>,
+        may_drive: bool,
         put: impl FnOnce(&mut Outbox) -> Result<(), SendError>,
     ) -> Option<Result<(), SendError>> {
         let mut guard = self.lock();
@@ -296,7 +299,7 @@ impl Handoff {
     /// Appends a message that is within the limit, unless the outbox is full or closed.
     pub(crate) fn try_offer_raw(&self, message: &[u8]) -> bool {
         let put = |outbox: &mut Outbox| outbox.push(copy(message), || None);
-        matches!(self.offer((&mut None, false), put), Some(Ok(())))
+        matches!(self.offer(&mut None, false, put), Some(Ok(())))
     }
 
     pub(crate) fn resume(&self) {
@@ -415,6 +418,10 @@ impl Handoff {
             drop(state);
             self.room.notify_waiters();
         }
+    }
+
+    pub(crate) fn review_buffers(&self, round_trip: Duration) {
+        self.lock().outbox.review_buffers(round_trip);
     }
 
     /// Refuses the sends that wait now, and all others until the application resumes.

@@ -3,7 +3,7 @@
 //! They are encoded straight into the form in which the layer sends them. So a small message is written
 //! once, and from there on only whole buffers are counted and passed along.
 
-use std::{collections::VecDeque, mem};
+use std::{collections::VecDeque, mem, time::Duration};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use ordercast_protocol::{
@@ -13,7 +13,7 @@ use ordercast_protocol::{
 };
 use tokio::sync::oneshot;
 
-use crate::{CodecError, SendError};
+use crate::{CodecError, SendError, recycler::Recycler};
 
 /// The most that every layer sends in one piece.
 pub(super) const PARCEL_BYTES: usize = 63 << 10;
@@ -45,6 +45,7 @@ pub(crate) struct Outbox {
     max_message_bytes: usize,
     closed: Outgoing,
     open: BytesMut,
+    spent: Recycler<PARCEL_BYTES, 0>,
     /// How much of `open` is whole messages. A failed encoding may leave more.
     whole: usize,
     /// What the last message took, which is the best guess for the next.
@@ -57,12 +58,13 @@ pub(crate) struct Outbox {
 
 impl Outbox {
     pub(crate) fn new(framing: Framing, max_message_bytes: usize) -> Self {
-        let (closed, open, whole, expected, messages, bytes, accepted) = Default::default();
+        let (closed, open, spent, whole, expected, messages, bytes, accepted) = Default::default();
         Self {
             framing,
             max_message_bytes,
             closed,
             open,
+            spent,
             whole,
             expected,
             messages,
@@ -129,6 +131,11 @@ impl Outbox {
         (self.messages, self.bytes) = (0, 0);
     }
 
+    /// See [`Recycler::review`].
+    pub(super) fn review_buffers(&mut self, round_trip: Duration) {
+        self.spent.review(round_trip);
+    }
+
     #[inline]
     fn count(&mut self, bytes: usize) {
         self.messages += 1;
@@ -170,7 +177,7 @@ impl Outbox {
     #[cold]
     fn renew(&mut self) {
         self.close_parcel();
-        self.open = BytesMut::with_capacity(PARCEL_BYTES);
+        self.spent.renew(&mut self.open);
     }
 
     fn close_parcel(&mut self) {

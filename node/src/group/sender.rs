@@ -80,7 +80,7 @@ impl<T: Serialize> Sender<T> {
     pub fn try_send(&self, message: &T) -> Result<(), SendError> {
         let encode = |buffer: &mut BytesMut| codec::encode(message, buffer);
         let put = |outbox: &mut Outbox| outbox.push(encode, || None);
-        self.handoff.offer((&mut None, false), put).unwrap_or(Err(SendError::Full))
+        self.handoff.offer(&mut None, false, put).unwrap_or(Err(SendError::Full))
     }
 
     /// Like [`send`](Self::send), and gives a [`Receipt`] to await the message's position with.
@@ -206,7 +206,7 @@ impl<T> Sender<T> {
             consume_budget().await;
         }
         let mut ticket = None;
-        match self.handoff.offer((&mut ticket, true), &mut put) {
+        match self.handoff.offer(&mut ticket, true, &mut put) {
             // Passing the outcome on whole would copy all the room that an error takes.
             Some(Ok(())) => return Ok(()),
             Some(refusal) => return refusal,
@@ -215,7 +215,7 @@ impl<T> Sender<T> {
         loop {
             // This hears of all room made from here on, though it has not been polled.
             let room = self.handoff.room.notified();
-            match self.handoff.offer((&mut ticket, true), &mut put) {
+            match self.handoff.offer(&mut ticket, true, &mut put) {
                 Some(outcome) => return outcome,
                 None => room.await,
             }

@@ -90,8 +90,7 @@ impl Config {
         let (has_state, stop_at_gap) = (self.application.has_state, self.application.stop_at_gap);
         let direct = self.direct(endpoint.name())?;
         let framing = if self.order == Order::Consensus { Framing::Short } else { Framing::Long };
-        let handoff =
-            Handoff::new((framing, self.max_message_bytes), has_state, stop_at_gap, direct);
+        let handoff = Handoff::new(framing, self.max_message_bytes, has_state, stop_at_gap, direct);
         let (call, calls) = mpsc::channel(QUEUED_CALLS);
         let (call, (marker, prohibition)) = (Calls(call), self.leave_to_found().await?);
         let (profile, founders) =

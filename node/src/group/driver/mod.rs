@@ -455,7 +455,9 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
     fn upkeep(&mut self, transport: &mut Transport<'_>) {
         let identity = (self.layer.group_id(), self.layer.standing());
         transport.set_level(self.layer.level());
-        self.layer.set_round_trip(transport.review_round_trip());
+        let round_trip = transport.review_round_trip();
+        self.layer.set_round_trip(round_trip);
+        self.application.handoff.review_buffers(round_trip);
         if let Some(search) = &mut self.search {
             search.set_urgent(!identity.1.is_some_and(|standing| standing.can_deliver));
             search.take_news().into_iter().for_each(|found| transport.set_discovered(found));

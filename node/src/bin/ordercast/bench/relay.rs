@@ -33,16 +33,22 @@ pub(super) fn to(target: SocketAddr, round_trip: Duration) -> io::Result<SocketA
 fn carry(mut from: TcpStream, mut to: TcpStream, delay: Duration) -> io::Result<()> {
     to.set_nodelay(true)?;
     let (depart, arrivals) = mpsc::sync_channel::<(Instant, Vec<u8>)>(READS);
+    // A real link costs the members no page faults, so the copies go round.
+    let (give_back, spent) = mpsc::channel::<Vec<u8>>();
     thread::Builder::new().spawn(move || {
         let mut buffer = vec![0; READ_BYTES];
-        while let Ok(length @ 1..) = from.read(&mut buffer)
-            && depart.send((Instant::now() + delay, buffer[..length].to_vec())).is_ok()
-        {}
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            let (due, mut copy) = (Instant::now() + delay, spent.try_recv().unwrap_or_default());
+            buffer[..length].clone_into(&mut copy);
+            if depart.send((due, copy)).is_err() {
+                break;
+            }
+        }
     })?;
     thread::Builder::new().spawn(move || {
         _ = arrivals.into_iter().try_for_each(|(due, bytes)| {
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            to.write_all(&bytes)
+            to.write_all(&bytes).map(|()| _ = give_back.send(bytes))
         });
         _ = to.shutdown(Shutdown::Write);
     })?;

@@ -75,7 +75,7 @@ impl Node {
     fn new(stop_at_gap: bool) -> Self {
         let (name, calls): (Name, _) = ("a".parse().unwrap(), tokio::sync::mpsc::channel(1).0);
         let direct = direct::Direct::new(name.clone(), ordercast_view::Config::default(), 1);
-        let handoff = Handoff::new((Framing::Long, 1 << 20), None, stop_at_gap, direct);
+        let handoff = Handoff::new(Framing::Long, 1 << 20, None, stop_at_gap, direct);
         Self {
             layer: Script::default(),
             application: Application::new(handoff.clone(), Ordering::register(&name, &name, false)),

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Above the first level, a snapshot starts with this and its level. It is the encoding of
-/// `u64::MAX`, which is no term, so version 0.1 refuses such a snapshot.
+/// `u64::MAX`, which is no term, so version 0.1.0 refuses such a snapshot.
 const LEVEL_MARK: [u8; 10] = [0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x01];
 /// With idempotency keys it starts with this, which is `u64::MAX - 1`, and their table ends its head.
 const KEYS_MARK: [u8; 10] = [0xfe, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x01];

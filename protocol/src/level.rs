@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub struct Level(pub u16);
 
 impl Level {
-    /// The level of version 0.1, which knows nothing of levels.
+    /// The level of version 0.1.0, which knows nothing of levels.
     pub const FIRST: Self = Self(1);
     /// It adds machines, causal-only and direct messages, requests, observers and appointments.
     pub const SECOND: Self = Self(2);

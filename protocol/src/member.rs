@@ -183,7 +183,7 @@ impl GroupId {
     /// The id of a group that is founded when the calendar shows `since_1970`.
     ///
     /// From the top it has 7 ones, 33 bits of seconds, and 24 of `random`. The ones make it all but
-    /// certain that a group whose id is wholly random, as those of version 0.1 are, counts as older.
+    /// certain that a group whose id is wholly random, as those of version 0.1.0 are, counts as older.
     pub fn founded_at(since_1970: Duration, random: u64) -> Self {
         let seconds = since_1970.as_secs().min((1 << 33) - 1);
         Self(0x7f << 57 | seconds << 24 | random & 0xff_ffff)

@@ -240,7 +240,7 @@ impl<M: Machine> Applier<M> {
     pub(crate) fn vetter(
         &self,
     ) -> impl FnMut(&Event<Bytes, Run>) -> Result<(), Stop> + Clone + use<M> {
-        // Only version 0.1 stored a log with no snapshot before it. A machine that resumes skips its.
+        // Only version 0.1.0 stored a log with no snapshot before it. A machine that resumes skips its.
         let mut version = if self.state.position > 0 { self.state.version } else { 0 };
         let skipped = self.skipped.clone();
         move |event| match event {

@@ -19,7 +19,7 @@ pub(crate) struct Decision {
     /// Those of them that are in the next view. The others leave, or are removed.
     pub(crate) stayers: Vec<MemberId>,
     pub(crate) joiners: Vec<Member>,
-    /// The level of the next view, if that is higher. It travels after the fields of version 0.1.
+    /// The level of the next view, if that is higher. It travels after the fields of version 0.1.0.
     #[serde(skip)]
     pub(crate) rise: Option<Level>,
 }
@@ -42,7 +42,7 @@ impl Decision {
     /// Adds a rise from `level`, if every name in this view or the next allows one.
     ///
     /// Members that are dropped count too. They may learn the decision and pass it on, and one of
-    /// version 0.1 would pass it on without the rise. Only a process whose name a joiner takes does
+    /// version 0.1.0 would pass it on without the rise. Only a process whose name a joiner takes does
     /// not count, and [its word](Self::replaces) is not taken.
     pub(crate) fn with_rise(
         self,

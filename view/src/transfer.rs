@@ -70,7 +70,7 @@ impl Offer {
         }
     }
 
-    /// Answers the requests whose parts are at hand, in order: a joiner of version 0.1 takes no other.
+    /// Answers the requests whose parts are at hand. Version 0.1.0 takes them only in order.
     pub(crate) fn serve<M>(&mut self, mut send: impl FnMut(&Name, InView<M>)) {
         let (Some(state), entry, mut held_up) = (&self.state, self.entry, Vec::new()) else {
             return;

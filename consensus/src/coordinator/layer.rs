@@ -222,7 +222,7 @@ impl Group for Consensus {
 
     fn barrier(&mut self) -> bool {
         self.needs_advance = true;
-        // Version 0.1 knows only the marker that goes through the log.
+        // Version 0.1.0 knows only the marker that goes through the log.
         match self.cx.level() >= Level::SECOND {
             true => self.reads.push(),
             false => self.proposals.push_barrier(),

@@ -50,7 +50,7 @@ impl KnownOrigin {
     }
 
     /// The answer to a request to join has the origin, but it may have been lost. A group that was
-    /// founded by version 0.1 has none to tell, so the asking ends.
+    /// founded by version 0.1.0 has none to tell, so the asking ends.
     pub(super) fn ask(&mut self, cx: &mut Context, leader: &Name) {
         if self.queries < MOST_QUERIES && !self.is_known() {
             self.queries += 1;

@@ -1,7 +1,7 @@
 //! The stored and sent form of a [`Configuration`].
 //!
-//! Without observers it has the four fields of version 0.1. With them, the top bit of the view is
-//! set and two more fields follow. No view is that high, so version 0.1 refuses that form.
+//! Without observers it has the four fields of version 0.1.0. With them, the top bit of the view is
+//! set and two more fields follow. No view is that high, so version 0.1.0 refuses that form.
 
 use std::fmt;
 

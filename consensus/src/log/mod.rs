@@ -50,7 +50,7 @@ pub(crate) enum Body {
     #[serde(rename = "Roster")]
     Configuration(Box<Configuration>),
     Batch(Batch),
-    /// The group rises to this level. Version 0.1 cannot read it.
+    /// The group rises to this level. Version 0.1.0 cannot read it.
     Level(Level),
 }
 
@@ -77,7 +77,7 @@ impl Body {
         }
     }
 
-    /// Whether version 0.1 could not read it.
+    /// Whether version 0.1.0 could not read it.
     pub(crate) fn is_beyond_first_level(&self) -> bool {
         match self {
             Self::Configuration(configuration) => configuration.has_observers(),

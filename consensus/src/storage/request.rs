@@ -36,7 +36,7 @@ pub struct Write {
 
 impl Write {
     /// The level that a member must allow to read the storage once this is written. Storage that
-    /// has a format of its own raises that first. Version 0.1 can read only [`Level::FIRST`].
+    /// has a format of its own raises that first. Version 0.1.0 can read only [`Level::FIRST`].
     pub fn level(&self) -> Level {
         split_level(&self.state).map_or(Level::FIRST, |(level, _)| level)
     }

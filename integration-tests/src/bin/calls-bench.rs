@@ -1,7 +1,7 @@
 //! Times the calls of three replicas, each in a process of its own, and prints JSON. They are durable,
 //! unless the argument names an order to use in memory.
 //!
-//! It uses only what version 0.1 has, so that `peers/durable.py` can build it against that too.
+//! It uses only what version 0.1.0 has, so that `peers/durable.py` can build it against that too.
 
 use std::{
     error::Error,

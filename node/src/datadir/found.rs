@@ -3,7 +3,7 @@
 //! A migration takes four steps, and a crash between any two leaves a directory that opens whole:
 //!
 //! 1. Files of the present format are removed. They can only be left from a set-up that crashed.
-//! 2. The log is copied. If that fails, as for want of space, version 0.1 still opens the directory.
+//! 2. The log is copied. If that fails, as for want of space, version 0.1.0 still opens the directory.
 //! 3. The identity is given the present format, and then the copy its manifest, with which it counts.
 //! 4. The old file is removed, before anything new is acknowledged.
 
@@ -94,7 +94,7 @@ impl Found {
                 let mut log = copy(&tables, volume.clone()).inspect_err(|_| _ = clear())?;
                 raise_format()?;
                 log.publish()?;
-                tracing::info!("the data directory now has format 2, which version 0.1 refuses");
+                tracing::info!("the data directory now has format 2, which version 0.1.0 refuses");
                 log
             }
         };

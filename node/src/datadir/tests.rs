@@ -163,7 +163,7 @@ fn a_power_cut_at_any_step_of_a_migration_loses_nothing() {
             let names = volume.files();
             assert!(
                 names.contains_key("raised") || names.contains_key("log.redb"),
-                "version 0.1 would fail"
+                "version 0.1.0 would fail"
             );
             assert!(!(is_done && names.contains_key("log.redb")));
             assert_eq!(format!("{:?}", found(&volume).verify().unwrap()), expected, "step {steps}");

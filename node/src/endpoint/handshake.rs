@@ -137,7 +137,7 @@ async fn in_time<T>(
 }
 
 /// An acceptor that lacks `wire`, or TLS, says so and closes. This then connects again with the
-/// older version, or with the key. Version 0.1 hangs up on TLS without a word.
+/// older version, or with the key. Version 0.1.0 hangs up on TLS without a word.
 async fn open(
     route: &mut Route,
     settings: &Settings,

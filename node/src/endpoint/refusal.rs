@@ -41,7 +41,7 @@ pub(crate) enum Refusal {
     )]
     OtherGroup { theirs: GroupId, ours: GroupId },
     #[error(
-        "the group is at level {0}, and version 0.1 supports only level 1: upgrade that member"
+        "the group is at level {0}, and version 0.1.0 supports only level 1: upgrade that member"
     )]
     BelowLevel(Level),
     #[error("its code does not fit: {0}")]

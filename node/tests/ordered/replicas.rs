@@ -155,7 +155,7 @@ async fn a_stored_snapshot_of_another_type_refuses_the_start() {
     assert!(matches!(error, ReplicaError::Snapshot(_)), "{error}");
 }
 
-/// Version 0.1 wrote the fixture. It holds the string `one`, bytes that are no string, and `two`.
+/// Version 0.1.0 wrote the fixture. It holds the string `one`, bytes that are no string, and `two`.
 #[tokio::test]
 async fn a_command_that_the_first_release_skipped_can_be_skipped_by_position() {
     let directory = tempdir().unwrap();

@@ -442,7 +442,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Group for Views<L> {
     }
 
     fn broadcast_causal_only(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
-        // Version 0.1 would give it a position.
+        // Version 0.1.0 would give it a position.
         let is_too_low = self.open && L::TOTAL && self.level < Level::SECOND;
         if !L::CAUSAL_ONLY || is_too_low {
             return Err(SendError::Unsupported(payload));

@@ -1,4 +1,4 @@
-//! Wire version 1, which version 0.1 speaks. Its bytes are frozen.
+//! Wire version 1, which version 0.1.0 speaks. Its bytes are frozen.
 //!
 //! A connection carries one group. After the handshake, each frame is one of its messages.
 

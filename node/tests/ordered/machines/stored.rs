@@ -51,7 +51,7 @@ async fn ids_and_timers_outlast_a_restart_in_the_log_and_in_a_snapshot() {
     }
 }
 
-/// Version 0.1 wrote the fixture, with no snapshot. It holds `one`, bytes that are no string, and `two`.
+/// Version 0.1.0 wrote the fixture, with no snapshot. It holds `one`, bytes that are no string, and `two`.
 #[tokio::test]
 async fn a_directory_of_the_first_release_opens_only_for_code_that_takes_it_over() {
     let directory = copy_of("undecodable-format-1");

@@ -208,7 +208,11 @@ impl Download {
         if entry == self.entry && offset == held {
             self.donor.get_or_insert_with(|| from.clone());
         }
-        if entry != self.entry || !is_in_window || !self.is_from(from) {
+        if entry != self.entry || !self.is_from(from) {
+            return false;
+        } else if !is_in_window {
+            // The next part may be queued behind a window of repeats. To ask again would add another.
+            self.due = self.due.max(self.deadline(now));
             return false;
         }
         self.received.early.insert(offset, part);

@@ -2,11 +2,13 @@
 
 use std::{cell::Cell, rc::Rc, time::Duration};
 
+use ordercast_causal::Chunk;
 use ordercast_protocol::Group;
 use ordercast_sim::Network;
-use ordercast_view::{causal, fifo, sequencer, vote};
+use ordercast_total::Sequencer;
+use ordercast_view::{Views, causal, fifo, sequencer, vote};
 
-use crate::cluster::{Cluster, Layer, Make, consensus, millis};
+use crate::cluster::{Cluster, Layer, Make, consensus, millis, name};
 
 const MEGABYTES: usize = 40;
 
@@ -73,35 +75,51 @@ fn a_long_path_costs_no_probes() {
     assert_eq!((cluster.agreed_state("abc").len(), probes.get()), (1, 0));
 }
 
-/// Gives how long a joiner took to fetch the state, and how many parts were sent.
-fn join(path: Network, told: Duration, loses: fn(usize) -> bool) -> (Duration, usize) {
-    let mut cluster = Cluster::new("ab", sequencer);
-    let state = Vec::from_iter(('a'..='p').map(|it| it.to_string().repeat(1 << 20)));
-    for line in &state {
-        cluster.run_until(|cluster| cluster.try_send('a', line));
+/// A group in which `c` has begun to fetch a state of 16 MiB.
+struct Join {
+    cluster: Cluster<Views<Sequencer<Chunk>>>,
+    state: Vec<String>,
+    parts: Rc<Cell<usize>>,
+}
+
+impl Join {
+    fn new(path: Network, told: Duration, loses: fn(usize) -> bool) -> Self {
+        let mut cluster = Cluster::new("ab", sequencer);
+        let state = Vec::from_iter(('a'..='p').map(|it| it.to_string().repeat(1 << 20)));
+        for line in &state {
+            cluster.run_until(|cluster| cluster.try_send('a', line));
+        }
+        cluster.run(millis(1_000));
+        cluster.sim.set_network(path);
+        let parts = Rc::new(Cell::new(0));
+        let count = parts.clone();
+        cluster.sim.filter(move |_, _, message| {
+            let is_part = postcard::experimental::serialized_size(message).unwrap() > 100_000;
+            count.set(count.get() + usize::from(is_part));
+            !(is_part && loses(count.get()))
+        });
+        cluster.start('c');
+        cluster.with('c', |layer, _| layer.set_round_trip(told));
+        Self { cluster, state, parts }
     }
-    cluster.run(millis(1_000));
-    cluster.sim.set_network(path);
-    let parts = Rc::new(Cell::new(0));
-    let count = parts.clone();
-    cluster.sim.filter(move |_, _, message| {
-        let is_part = postcard::experimental::serialized_size(message).unwrap() > 100_000;
-        count.set(count.get() + usize::from(is_part));
-        !(is_part && loses(count.get()))
-    });
-    cluster.start('c');
-    cluster.with('c', |layer, _| layer.set_round_trip(told));
-    let took = cluster.run_until(|cluster| !cluster.app('c').state.is_empty());
-    assert!(cluster.app('c').state == state);
-    (took, parts.get())
+
+    /// Gives how long the rest took, and how many parts were sent in all.
+    fn finish(mut self) -> (Duration, usize) {
+        let took = self.cluster.run_until(|cluster| !cluster.app('c').state.is_empty());
+        assert!(self.cluster.app('c').state == self.state);
+        (took, self.parts.get())
+    }
+}
+
+fn steady() -> Network {
+    Network::default().delay(millis(50)..=millis(50))
 }
 
 #[test]
 fn a_joiner_fetches_a_state_in_a_window_that_follows_the_path() {
-    let path = || Network::default().delay(millis(50)..=millis(50));
-    let (untold, _) = join(path(), Duration::ZERO, |_| false);
-    let (told, parts) = join(path(), millis(100), |_| false);
-    let (lossy, lossy_parts) = join(path(), millis(100), |part| part % 60 == 0);
+    let (untold, _) = Join::new(steady(), Duration::ZERO, |_| false).finish();
+    let (told, parts) = Join::new(steady(), millis(100), |_| false).finish();
+    let (lossy, lossy_parts) = Join::new(steady(), millis(100), |part| part % 60 == 0).finish();
     println!("{untold:?}, {told:?} in {parts} parts, {lossy:?} in {lossy_parts} with losses");
     assert!(told < untold / 3 && parts <= 130, "{told:?} in {parts} parts");
     assert!(lossy < untold / 2 && lossy_parts < 140, "{lossy:?} in {lossy_parts} parts");
@@ -110,8 +128,20 @@ fn a_joiner_fetches_a_state_in_a_window_that_follows_the_path() {
 #[test]
 fn a_grown_window_survives_parts_that_overtake_each_other_or_come_twice() {
     let path = || Network::default().delay(millis(45)..=millis(55)).duplication(0.1);
-    let (untold, _) = join(path(), Duration::ZERO, |_| false);
-    let (told, parts) = join(path(), millis(100), |_| false);
-    println!("{untold:?}, {told:?} in {parts} parts");
+    let (untold, _) = Join::new(path(), Duration::ZERO, |_| false).finish();
+    let (told, parts) = Join::new(path(), millis(100), |_| false).finish();
     assert!(told < untold / 3 && parts < 140, "{told:?} in {parts} parts, against {untold:?}");
+}
+
+#[test]
+fn one_pause_costs_a_joiner_at_most_one_window() {
+    let mut join = Join::new(steady(), millis(100), |_| false);
+    join.cluster.throttle(12_500_000);
+    join.cluster.run_until(|_| join.parts.get() > 50);
+    "ab".chars().for_each(|donor| join.cluster.sim.pause(&name(donor)));
+    join.cluster.run(millis(300));
+    "ab".chars().for_each(|donor| join.cluster.sim.resume(&name(donor)));
+    let (_, parts) = join.finish();
+    println!("{parts} parts");
+    assert!(parts <= 128 + 24 + 2, "{parts} parts");
 }

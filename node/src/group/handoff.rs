@@ -498,7 +498,7 @@ impl Handoff {
         if !mem::replace(&mut state.ended, true) {
             state.failure = failure.or(state.failure.take());
         }
-        state.outbox.drain_into(&mut Outgoing::default());
+        state.outbox.discard();
         state.answer_barriers();
         state.barriers.clear();
         state.dismiss_watchers();

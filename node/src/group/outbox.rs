@@ -131,6 +131,12 @@ impl Outbox {
         (self.messages, self.bytes) = (0, 0);
     }
 
+    /// Drops the messages, and the spare buffers, which a sender that is kept would keep too.
+    pub(super) fn discard(&mut self) {
+        self.drain_into(&mut Outgoing::default());
+        self.spent = Recycler::default();
+    }
+
     /// See [`Recycler::review`].
     pub(super) fn review_buffers(&mut self, round_trip: Duration) {
         self.spent.review(round_trip);

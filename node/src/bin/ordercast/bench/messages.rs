@@ -93,8 +93,10 @@ impl<C: Calls> Member<C> {
             tally.add(&delivery)?;
             if delivery.payload.as_ref().is_empty() {
                 unfinished -= 1;
-            } else if let Some(schedule) = schedule.as_ref().filter(|_| delivery.own) {
-                nanos.record(schedule.lateness(delivery.seq - 1).as_nanos() as u64)?;
+            } else if let Some(schedule) = schedule.as_ref().filter(|_| delivery.own)
+                && let Some(lateness) = schedule.lateness(delivery.seq - 1)
+            {
+                nanos.record(lateness.as_nanos() as u64)?;
             }
         }
         Ok(Share {

@@ -12,16 +12,22 @@ use tokio::sync::Notify;
 
 /// How often a sender is woken for the messages that have become due. Tokio's timers are too coarse.
 const TICK: Duration = Duration::from_micros(100);
+/// To time each of millions of messages would add a fifth to the load that is being measured.
+const MOST_TIMED_PER_SECOND: f64 = 100_000.0;
 
 pub(super) struct Schedule {
     start: Instant,
     per_second: f64,
+    /// One message in so many is timed. It is a power of two.
+    stride: u64,
     ticked: Notify,
 }
 
 impl Schedule {
     pub(super) fn start(per_second: f64) -> io::Result<Arc<Self>> {
-        let schedule = Arc::new(Self { start: Instant::now(), per_second, ticked: Notify::new() });
+        let stride = ((per_second / MOST_TIMED_PER_SECOND).ceil() as u32).into();
+        let (stride, ticked) = (u64::next_power_of_two(stride), Notify::new());
+        let schedule = Arc::new(Self { start: Instant::now(), per_second, stride, ticked });
         let in_use = Arc::downgrade(&schedule);
         thread::Builder::new().spawn(move || {
             while in_use.upgrade().inspect(|it| it.ticked.notify_one()).is_some() {
@@ -46,9 +52,9 @@ impl Schedule {
         }
     }
 
-    /// The time since the moment of the message that follows `earlier` others.
-    pub(super) fn lateness(&self, earlier: u64) -> Duration {
-        let moment = Duration::from_secs_f64(earlier as f64 / self.per_second);
-        self.start.elapsed().saturating_sub(moment)
+    /// The time since the moment of the message that follows `earlier` others, if that one is timed.
+    pub(super) fn lateness(&self, earlier: u64) -> Option<Duration> {
+        let moment = || Duration::from_secs_f64(earlier as f64 / self.per_second);
+        (earlier & (self.stride - 1) == 0).then(|| self.start.elapsed().saturating_sub(moment()))
     }
 }

@@ -124,6 +124,11 @@ impl Estimate {
             || now.monotonic.since(sent.monotonic) >= PATIENCE;
         if is_settled || is_hopeless && answers().next().is_some() {
             self.has_waited = !is_settled;
+            // No further clock will confirm a floor that is ahead, and commands would wait for ever.
+            let has_heard_all = is_settled || state.roster.replicas.len() <= 2;
+            if has_heard_all && self.floor(sent) > state.clock.limit() {
+                self.floor = Some((confirmed, now.monotonic));
+            }
             (self.verdict, self.question) = (Some((now, agrees(confirmed))), None);
         }
     }

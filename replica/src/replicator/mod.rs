@@ -263,6 +263,10 @@ impl<M: Machine, C> Replicator<M, C> {
                     self.applier.restore(position.unwrap_or(0), &state)?;
                     self.digests = Digests::default();
                     self.reporter.start_over();
+                    // All began with the founding state, so what follows from it is no other's copy.
+                    if self.position() == 0 {
+                        self.reporter.vouch();
+                    }
                 }
             }
         }

@@ -25,7 +25,7 @@ pub(crate) const MOST_OPEN: usize = 16;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Checkpoints {
     last_opened: Timestamp,
-    /// The machine has been called since then.
+    /// The machine has been called since then, or a checkpoint has come to nothing.
     pub(crate) is_changed: bool,
     open: VecDeque<Checkpoint>,
     /// The latest checkpoint that was decided, and whether a digest had a majority there.
@@ -105,8 +105,10 @@ impl Checkpoints {
         let can_settle =
             checkpoint.is_majority(checkpoint.cast().count()) && self.disputed_at().is_none();
         let decision =
-            checkpoint.by_agreement().filter(|it| can_settle || *it == Decision::Disputed)?;
-        Some((checkpoint.position, self.decide(checkpoint.position, decision)))
+            checkpoint.by_agreement().filter(|it| can_settle || *it == Decision::Disputed);
+        // After an outage the time leaps, and closes it before the digests can come.
+        self.is_changed |= decision.is_none();
+        Some((checkpoint.position, self.decide(checkpoint.position, decision?)))
     }
 
     fn decide(&mut self, position: u64, decision: Decision) -> Decision {

@@ -54,3 +54,12 @@ fn restarts_and_absences_do_not_settle_a_dispute_and_a_removal_does() {
     assert_eq!(compare(checkpoints, &restarted[2..]), Some(Majority(2)));
     assert_eq!(checkpoints.disputed_at(), None);
 }
+
+#[test]
+fn a_checkpoint_that_comes_to_nothing_is_made_again_though_the_state_is_the_same() {
+    let checkpoints = &mut Checkpoints::default();
+    assert_eq!(compare(checkpoints, &[(Vouched, Some(1)), (Vouched, Some(1))]), Some(Majority(1)));
+    assert!(!checkpoints.is_due(START + INTERVAL));
+    assert_eq!(compare(checkpoints, &[(Vouched, Some(1)), (Vouched, None)]), None);
+    assert!(checkpoints.is_due(START + INTERVAL));
+}

@@ -61,7 +61,7 @@ fn is_disputed(world: &World<'_>) -> bool {
 fn the_one_that_differs_stops_and_no_other() {
     let countdown = Rc::default();
     let codes = codes(&countdown);
-    each_seed(30, |seed| {
+    each_seed(250, |seed| {
         // The first process only makes the founding state.
         let faulty = seed as usize % 3;
         countdown.set(faulty as i64 + 1);

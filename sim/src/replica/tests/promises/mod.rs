@@ -88,3 +88,16 @@ fn a_takeover_stops_at_the_version_of_a_member_that_lags() {
     }
     assert_eq!(world.version, 1);
 }
+
+#[test]
+fn commands_go_on_when_one_of_two_restarts_with_its_calendar_far_behind() {
+    let codes = campaign::<1>().into_codes();
+    let mut world = World::new(&codes, 2, 0);
+    world.found(true).unwrap();
+    world.run_for(Duration::from_secs(5)).unwrap();
+    let outage = Step::Wait(Duration::from_secs(3_600));
+    for step in [Step::SetCalendar(0, -400_000_000), Step::Crash(0), outage] {
+        world.act(step).unwrap();
+    }
+    world.calm().and_then(|()| world.probe()).map_err(|it| it.description).unwrap();
+}

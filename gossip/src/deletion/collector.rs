@@ -151,6 +151,7 @@ impl<A: Address> Collector<A> {
     fn renew_voters(&mut self) {
         if self.has_quorum() && !self.is_leaving {
             self.voters.renew(&self.census.present, &self.census.left);
+            self.voters.confirm(&self.me);
         }
     }
 
@@ -338,6 +339,10 @@ impl<A: Address> Collector<A> {
         if self.voters.is_unsure() && sees_as_many && !self.is_leaving {
             self.voters.renew(present, left);
         }
+        if let Some(count) = status.quorum {
+            self.voters.take_witness(&status.name, count, present);
+            self.voters.confirm(&self.me);
+        }
         let (ours, settled) = (self.history.settled(), theirs.settled());
         let is_complete = self.history.is_complete();
         if !is_complete && settled >= ours && status.held.is_some() {
@@ -401,7 +406,8 @@ impl<A: Address> Collector<A> {
     pub(crate) fn poll_unsaved(&mut self) -> Option<Vec<u8>> {
         let has_met = self.contact == Contact::Made;
         let is_current = |it: &Saved| {
-            (it.has_met, &it.history, &it.voters) == (has_met, &self.history, &self.voters)
+            (it.has_met, &it.history) == (has_met, &self.history)
+                && it.voters.is_saved_as(&self.voters)
         };
         if self.saved.as_ref().is_some_and(is_current) {
             return None;

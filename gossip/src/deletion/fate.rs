@@ -27,6 +27,14 @@ impl Life {
         Self { epoch: epoch.saturating_add(1), rank: 0 }
     }
 
+    /// The birth of a value with parts of these two births. That is the earlier, unless one names a
+    /// forgotten deletion of the key. Every store that may send a part has forgotten that too, so
+    /// it must spare them all if it comes again, even a joiner's part that never met its tombstone.
+    fn joint_birth(self, other: Self) -> Self {
+        let deletions = [self, other].into_iter().filter(|it| it.rank > 0);
+        deletions.max().unwrap_or(self.min(other))
+    }
+
     fn next(self, open: Epoch) -> Self {
         Self { rank: self.rank.saturating_add(1), ..self }.max(Self { epoch: open, rank: 1 })
     }
@@ -80,7 +88,7 @@ struct Tombstone {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Fate {
     life: Life,
-    /// In the first life: every part of the value was written after the deletions up to this one.
+    /// In the first life: no part of the value was removed by the deletions up to this one.
     /// So one of those that comes again, from a node that was away, does not remove it.
     pub(super) born: Life,
     expiry: Option<Expiry>,
@@ -196,7 +204,8 @@ impl Fate {
         let survives = |it: &Self| belongs(it) && it.is_live() && presence == Presence::Live;
         let survivors = Survivors { ours: survives(self), theirs: survives(other) };
         let written = parts().filter(|it| it.presence != Presence::Unwritten);
-        let born = written.map(|it| it.born).min().filter(|_| life == Life::FIRST);
+        let born =
+            written.map(|it| it.born).reduce(Life::joint_birth).filter(|_| life == Life::FIRST);
         (self.life, self.born) = (life, born.unwrap_or_default());
         (self.expiry, self.presence) = (expiry, presence);
         other.tombstones.iter().for_each(|&tombstone| self.add(tombstone, dating));

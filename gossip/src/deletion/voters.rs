@@ -5,6 +5,10 @@
 //! the rest. A vote counts only if its sender has a majority of its own list too, so a node that
 //! missed a change cannot use the votes of those that made it.
 //!
+//! A member looks present for a while after it is cut off, and goes on by the list that it had. So
+//! a *newcomer* to the list can cost a node its majority at once, but helps it to one only after a
+//! majority of the others have said that they see as many members.
+//!
 //! Lists are not agreed, and two sides may yet both count a majority. Their sums then differ and
 //! keep their stores apart, until one side is set aside with what it has forgotten.
 
@@ -18,24 +22,52 @@ use super::history::EPOCHS;
 /// The default is the list of a joiner, which knows of no voter and so counts no majority.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Voters {
-    /// With the epochs that have been settled in each one's absence.
+    /// All but the newcomers, with the epochs that have been settled in each one's absence.
     absences: BTreeMap<Name, u32>,
     /// Whether the list was restored. The others may have struck this node off when it left, or the
     /// list may be an old copy. So only all of it together counts, until it is renewed.
     is_restored: bool,
+    /// Not saved, since a restart must not confirm them.
+    #[serde(skip)]
+    newcomers: BTreeMap<Name, Newcomer>,
+    /// Counts the newcomers that there have been.
+    #[serde(skip)]
+    admissions: u64,
+    /// The latest admission that each peer has borne out, while there are newcomers.
+    #[serde(skip)]
+    witnesses: BTreeMap<Name, u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Newcomer {
+    admission: u64,
+    absences: u32,
 }
 
 impl Voters {
     pub(super) fn of<'a>(names: impl IntoIterator<Item = &'a Name>) -> Self {
         let absences = names.into_iter().map(|name| (name.clone(), 0)).collect();
-        Self { absences, is_restored: false }
+        Self { absences, ..Self::default() }
+    }
+
+    fn names(&self) -> impl Iterator<Item = &Name> + Clone {
+        self.absences.keys().chain(self.newcomers.keys())
+    }
+
+    /// Both with and without the newcomers, since a peer may go by either list.
+    pub(super) fn is_majority(&self, counts: impl Fn(&Name) -> bool) -> bool {
+        self.is_majority_of(self.absences.keys(), &counts)
+            && (self.newcomers.is_empty() || self.is_majority_of(self.names(), &counts))
     }
 
     /// Of two exact halves, the one with the first name counts.
-    pub(super) fn is_majority(&self, counts: impl Fn(&Name) -> bool) -> bool {
-        let Some(first) = self.absences.keys().next() else { return false };
-        let (all, count) =
-            (self.absences.len(), self.absences.keys().filter(|it| counts(it)).count());
+    fn is_majority_of<'a>(
+        &self,
+        names: impl Iterator<Item = &'a Name> + Clone,
+        counts: impl Fn(&Name) -> bool,
+    ) -> bool {
+        let Some(first) = names.clone().min() else { return false };
+        let (all, count) = (names.clone().count(), names.filter(|it| counts(it)).count());
         match self.is_restored {
             true => count == all,
             false => 2 * count + usize::from(counts(first)) > all,
@@ -48,22 +80,66 @@ impl Voters {
     }
 
     pub(super) fn absent(&self, present: &BTreeSet<Name>) -> Vec<Name> {
-        self.absences.keys().filter(|name| !present.contains(name)).cloned().collect()
+        let absent = self.names().filter(|name| !present.contains(name));
+        BTreeSet::from_iter(absent).into_iter().cloned().collect()
     }
 
     /// Admits those who are `present`, who must include a majority, and strikes off those who `left`.
     pub(super) fn renew(&mut self, present: &BTreeSet<Name>, left: &BTreeSet<Name>) {
         self.absences.retain(|name, _| !left.contains(name));
-        self.absences.extend(present.iter().map(|name| (name.clone(), 0)));
+        self.newcomers.retain(|name, _| !left.contains(name));
+        let is_first_list = self.absences.is_empty();
+        for name in present {
+            if let Some(newcomer) = self.newcomers.get_mut(name) {
+                newcomer.absences = 0;
+            } else if is_first_list || self.absences.contains_key(name) {
+                self.absences.insert(name.clone(), 0);
+            } else {
+                self.admissions += 1;
+                let newcomer = Newcomer { admission: self.admissions, absences: 0 };
+                self.newcomers.insert(name.clone(), newcomer);
+            }
+        }
         self.is_restored = false;
+    }
+
+    /// A `peer` that has a majority says that it sees `count` members, so it has admitted them all.
+    pub(super) fn take_witness(&mut self, peer: &Name, count: u32, present: &BTreeSet<Name>) {
+        let absent = self.newcomers.keys().filter(|name| !present.contains(name)).count();
+        if !self.newcomers.is_empty() && count as usize >= present.len() + absent {
+            self.witnesses.insert(peer.clone(), self.admissions);
+        }
+    }
+
+    /// Confirms the newcomers that a majority of the other voters has borne out.
+    pub(super) fn confirm(&mut self, me: &Name) {
+        let mut admissions = Vec::from_iter(self.newcomers.values().map(|it| it.admission));
+        admissions.sort_unstable();
+        let confirmed = admissions.partition_point(|admission| {
+            let has_seen = |name: &Name| name == me || self.witnesses.get(name) >= Some(admission);
+            self.is_majority_of(self.absences.keys(), has_seen)
+        });
+        if let Some(&last) = admissions[..confirmed].last() {
+            let confirmed = self.newcomers.extract_if(.., |_, it| it.admission <= last);
+            self.absences.extend(confirmed.map(|(name, it)| (name, it.absences)));
+        }
+        if self.newcomers.is_empty() {
+            self.witnesses.clear();
+        }
     }
 
     /// An epoch was settled. Those who have been away for a tombstone time no longer count.
     pub(super) fn count_absences(&mut self, present: &BTreeSet<Name>) {
-        self.absences.retain(|name, absences| {
+        let still_counts = |name: &Name, absences: &mut u32| {
             *absences = if present.contains(name) { 0 } else { absences.saturating_add(1) };
             *absences <= EPOCHS
-        });
+        };
+        self.absences.retain(still_counts);
+        self.newcomers.retain(|name, it| still_counts(name, &mut it.absences));
+    }
+
+    pub(super) fn is_saved_as(&self, other: &Self) -> bool {
+        (&self.absences, self.is_restored) == (&other.absences, other.is_restored)
     }
 
     pub(super) fn restored(self) -> Self {

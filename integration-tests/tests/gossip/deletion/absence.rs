@@ -163,6 +163,31 @@ fn a_node_that_was_struck_off_makes_no_majority_by_its_old_list() {
 }
 
 #[test]
+fn a_node_that_returns_just_as_the_deciding_voter_is_cut_off_makes_no_second_majority() {
+    for is_restarted in [false, true] {
+        let mut cluster = counted(3, &["here", "there"]);
+        cluster.sim.partition(&[0]);
+        cluster.run(3 * TOMBSTONE_TIME);
+        // Node 1 is a majority of the two that are left, and node 2 meets node 0 before it misses 1.
+        cluster.sim.heal();
+        cluster.sim.partition(&[1]);
+        Disk::of(&mut cluster, 0).start(&mut cluster, 0);
+        cluster.run(seconds(15));
+        if is_restarted {
+            Disk::of(&mut cluster, 2).start(&mut cluster, 2);
+            cluster.run(seconds(2));
+        }
+        cluster.delete(1, "here");
+        cluster.delete(2, "there");
+        cluster.run(3 * TOMBSTONE_TIME);
+        assert_eq!([0, 1, 2].map(|at| cluster.node(at).stats().tombstones), [1, 0, 1]);
+        cluster.sim.heal();
+        cluster.stays_deleted("there", &[0, 2]);
+        cluster.stays_deleted("here", &[1]);
+    }
+}
+
+#[test]
 fn one_write_off_lets_all_survivors_forget() {
     let mut cluster = counted(5, &["key"]);
     (0..3).for_each(|at| drop(cluster.sim.crash(&at)));
@@ -361,6 +386,26 @@ fn a_joiner_keeps_its_store_when_tombstones_are_forgotten_before_they_reach_it()
     join_without_the_tombstone(&mut cluster);
     cluster.stays_deleted("doomed", &[0, 1, 3]);
     assert!(cluster.set_aside().is_empty() && cluster.all_read("kept", 2));
+}
+
+#[test]
+fn an_old_deletion_that_returns_spares_a_key_that_a_joiner_wrote_without_its_tombstone() {
+    let mut cluster = counted(3, &["doomed", "other"]);
+    cluster.delete(0, "doomed");
+    cluster.until(seconds(5), "it spreads", |it| it.all_lack("doomed"));
+    cluster.sim.partition(&[2]);
+    cluster.delete(0, "other");
+    cluster.count(0, "doomed", 5);
+    cluster.run(TOMBSTONE_TIME * 3 / 4);
+    cluster.sim.filter(|_, &to, packet| to != 3 || !packet.0.windows(6).any(|it| it == b"doomed"));
+    cluster.start(3, name(3), vec![0]);
+    cluster.count(3, "doomed", 1);
+    cluster.run(2 * TOMBSTONE_TIME);
+    cluster.sim.filter(|_, _, _| true);
+    cluster.until(seconds(10), "the two merge", |it| it.read(3, "doomed") == Some(6));
+    cluster.sim.heal();
+    cluster.stays_deleted("other", &[0, 1]);
+    assert!(cluster.all_read("doomed", 6) && cluster.set_aside() == [2]);
 }
 
 #[test]

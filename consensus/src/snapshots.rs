@@ -29,7 +29,8 @@ pub(crate) struct Snapshots {
     waiting: VecDeque<Snapshot>,
     /// What goes with the state that the application has been asked for.
     asked: Option<AppliedState>,
-    /// A joiner needs a snapshot at this index or later.
+    /// A follower needs a snapshot at this index or later. Of several needs this is the lowest, since
+    /// the log may get no further until that follower has been served.
     needed: u64,
 }
 
@@ -56,7 +57,9 @@ impl Snapshots {
     /// A snapshot at `index` or later. If there is none yet, one will be taken.
     pub(crate) fn request(&mut self, log: &Log, index: u64) -> Option<&Snapshot> {
         let index = index.max(log.base().index);
-        self.needed = self.needed.max(index);
+        let newest = self.newest().map_or(0, |snapshot| snapshot.at.index);
+        let unmet = [self.needed, index].into_iter().filter(|need| *need > newest);
+        self.needed = unmet.min().unwrap_or(0);
         self.newest().filter(|snapshot| snapshot.at.index >= index)
     }
 

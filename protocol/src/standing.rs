@@ -65,6 +65,8 @@ pub enum Outcome {
 #[derive(Debug, Clone, Default)]
 pub struct Rivalry {
     rival: Option<Rival>,
+    /// The latest meeting with any rival, whether or not that could deliver.
+    last_contested: Option<Time>,
 }
 
 /// The oldest other group that has lately said it can deliver.
@@ -78,6 +80,11 @@ struct Rival {
 }
 
 impl Rivalry {
+    /// Whether this member is in contact with a rival group.
+    pub fn is_contested(&self, now: Time) -> bool {
+        self.last_contested.is_some_and(|met| now.since(met) <= GAP)
+    }
+
     /// Decides a meeting. `regroups` says whether this member follows its group's successor.
     ///
     /// A process that was paused takes a while to notice that its majority is gone, so a rival is
@@ -90,6 +97,9 @@ impl Rivalry {
         failure_timeout: Duration,
         regroups: bool,
     ) -> Outcome {
+        if ours.is_rival_of(theirs) {
+            self.last_contested = Some(now);
+        }
         let is_replaced = ours.replaces == Some(theirs.group) && ours.group < theirs.group;
         if !ours.is_rival_of(theirs) || !theirs.can_deliver || is_replaced {
             return Outcome::Stay;

@@ -192,7 +192,10 @@ impl Progress {
         if matches!(ack.outcome, Outcome::Holds(_)) {
             self.matched = self.matched.max(held.index);
             let is_installed = |upload: &mut Upload| held.index >= upload.at().index;
-            if self.upload.take_if(is_installed).is_some() || held.index > self.acked.index {
+            // One that comes back with the whole log has no ground to gain while the group is idle.
+            let is_back = self.gained.is_none() && held == log.last();
+            let has_gained = held.index > self.acked.index || is_back;
+            if self.upload.take_if(is_installed).is_some() || has_gained {
                 (self.acked, self.gained, self.blank) = (held, Some(now), false);
                 self.sent = self.sent.max(held);
             }

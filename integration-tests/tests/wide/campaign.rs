@@ -110,6 +110,26 @@ fn a_joiner_that_goes_on_alone_before_it_has_learned_the_founders_still_meets_th
     }
 }
 
+#[test]
+fn a_learner_that_restarts_with_the_whole_log_is_admitted_to_an_idle_group() {
+    for seed in [10_520, 11_317] {
+        Setup::drawn(Stack::Durable, seed).run(seed).unwrap();
+    }
+}
+
+/// The joiner wants a snapshot after an entry that cannot be committed without that voter.
+#[test]
+fn a_voter_gets_its_snapshot_although_a_joiner_waits_for_a_later_one() {
+    Setup { spools: true, ..Setup::mixed(Stack::InMemory, 9535) }.run(9535).unwrap();
+}
+
+#[test]
+fn two_groups_without_a_majority_do_not_both_deliver_their_own_messages() {
+    for stack in [Stack::Fifo, Stack::Causal] {
+        Setup::drawn(stack, 13_743).run(13_743).unwrap();
+    }
+}
+
 fn check_offices(stack: Stack) {
     let Some(outcomes) = sweep(100, |seed| Setup::mixed(stack, seed).run(seed)) else { return };
     reached(&outcomes, "deliveries at observers", |it| it.observed);

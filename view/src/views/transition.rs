@@ -90,7 +90,10 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         // Until the application takes the state, it would send on the strength of an old one, with
         // deliveries in it that the group may have discarded.
         let outdated = self.unread.iter().any(Unread::is_state);
-        self.open = current.report.is_none() && !outdated && !current.peers.any(|beat| beat.behind);
+        // Of two groups without a majority neither stops, and each would deliver its own messages.
+        let is_diverging = self.rivalry.is_contested(now) && !current.peers.has_majority();
+        let is_held_up = outdated || is_diverging || current.peers.any(|beat| beat.behind);
+        self.open = current.report.is_none() && !is_held_up;
         let due = current.deadline();
         Some(self.advance_download(now).map_or(due, |download| download.min(due)))
     }

@@ -179,6 +179,29 @@ random_id! {
     GroupId
 }
 
+impl Incarnation {
+    /// The upper 24 bits of an incarnation that keeps a machine.
+    const MACHINE_MARK: u64 = 0xf79e4d << 40;
+    const RANDOM_BITS: u64 = u64::MAX >> 24;
+
+    /// For a member that keeps a versioned state machine. Every view then shows that the other
+    /// replicas must wait for its word, however long it takes to start.
+    pub fn of_machine(random: u64) -> Self {
+        Self(Self::MACHINE_MARK | random & Self::RANDOM_BITS)
+    }
+
+    /// Whether it was made by [`of_machine`](Self::of_machine).
+    pub fn keeps_machine(self) -> bool {
+        self == Self::of_machine(self.0)
+    }
+
+    /// The next life of the same process.
+    #[must_use]
+    pub fn successor(self, random: u64) -> Self {
+        if self.keeps_machine() { Self::of_machine(random) } else { Self(random) }
+    }
+}
+
 impl GroupId {
     /// The id of a group that is founded when the calendar shows `since_1970`.
     ///

@@ -146,7 +146,7 @@ impl Consensus {
         self.application.push_event(Event::Regrouped(successor));
         self.turn_reads_into_markers();
         let (mut me, mut config, now) = (self.cx.me.clone(), self.cx.config.clone(), self.cx.now);
-        (me.incarnation.0, config.after) = (self.cx.rng.next_u64(), None);
+        (me.incarnation, config.after) = (me.incarnation.successor(self.cx.rng.next_u64()), None);
         self.cx.note_office();
         let fresh = Self::assemble(me, Start::Join, config, self.cx.rng.next_u64(), now, None);
         let old = std::mem::replace(self, fresh);

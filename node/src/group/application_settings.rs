@@ -28,6 +28,8 @@ pub(crate) struct ApplicationSettings {
     /// The positions whose commands a replica does not apply.
     pub(crate) skipped: BTreeSet<u64>,
     pub(crate) hold_version: Option<u32>,
+    /// The application is a `Machine`, which reports to the other replicas.
+    pub(crate) is_machine: bool,
     /// Set if the application is a replica.
     pub(crate) bulletin: Option<Arc<Bulletin>>,
     pub(crate) spooler: Option<Arc<Spooler>>,

@@ -99,8 +99,12 @@ impl Config {
         let joins = targets.iter().filter(|it| it.name.is_none()).map(|it| it.address.clone());
         let (discoveries, local) = (self.discoveries.clone(), endpoint.local_addr());
         let sources = Sources { joins: joins.collect(), discoveries, local };
+        let incarnation = match self.application.is_machine {
+            true => Incarnation::of_machine(random()),
+            false => Incarnation(random()),
+        };
         let launch = Launch {
-            me: Member::new(name.clone(), Incarnation(random()), address.as_str()),
+            me: Member::new(name.clone(), incarnation, address.as_str()),
             founders,
             targets: targets.into_iter().filter(|it| it.name.as_ref() != Some(name)).collect(),
             profile,

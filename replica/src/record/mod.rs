@@ -55,8 +55,7 @@ pub(crate) struct Report {
     pub(crate) asks: bool,
     /// The sender has just started, or has replaced its state.
     pub(crate) introduces: bool,
-    /// No other replica has reported for a while, though the sender's own reports came back.
-    pub(crate) is_alone: bool,
+    pub(crate) company: Company,
     /// A majority has had the sender's digest since it last introduced itself.
     pub(crate) is_vouched: bool,
     /// The highest application version that the sender allows.
@@ -67,6 +66,17 @@ pub(crate) struct Report {
     pub(crate) view: Option<View>,
     /// The version that the group takes from here on.
     pub(crate) rise: Option<Header>,
+}
+
+/// What a report's sender has seen of other replicas.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Company {
+    /// No view has had more than one other.
+    Pair,
+    /// No other has reported for a while, though the sender's own reports came back.
+    Alone,
+    /// A view has had two others, or more.
+    Several,
 }
 
 /// Starts a snapshot, and says how all that follows a rise is encoded.

@@ -28,7 +28,7 @@ fn a_report_keeps_its_bytes() {
         seen: 2,
         asks: true,
         introduces: false,
-        is_alone: true,
+        company: Company::Alone,
         is_vouched: false,
         allowed: 3,
         all_allow: vec![(member.name.clone(), 7)],

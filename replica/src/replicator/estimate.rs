@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use ordercast_protocol::{Name, Time};
 
+use super::ceiling::Ceiling;
 use crate::{Timestamp, state::State};
 
 /// Calendars that differ by no more than this agree.
 const TOLERANCE: Duration = Duration::from_millis(250);
 /// How long to wait for a third clock when two disagree.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A reading of a member's two clocks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,10 +25,19 @@ pub struct Now {
     pub calendar: Timestamp,
 }
 
+impl Now {
+    /// Whether the calendar has been set, or the machine suspended, since an earlier reading.
+    pub(super) fn has_jumped_since(self, then: Self) -> bool {
+        let expected = then.calendar + self.monotonic.since(then.monotonic);
+        expected.since(self.calendar).max(self.calendar.since(expected)) > TOLERANCE
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Estimate {
     /// A confirmed time, and when it was known here. The true time is no less than what follows.
     floor: Option<(Timestamp, Time)>,
+    pub(super) ceiling: Ceiling,
     /// When the calendar was last compared with the others, and whether it was right.
     verdict: Option<(Now, bool)>,
     question: Option<Question>,
@@ -91,6 +101,7 @@ impl Estimate {
     /// The report that is under way has come back: at a position, or unconfirmed.
     pub(super) fn handle_return(&mut self, position: Option<u64>) {
         if let Some(question) = self.question.take_if(|it| it.position.is_none()) {
+            position.into_iter().for_each(|position| self.ceiling.ask(question.sent, position));
             self.question = position.map(|_| Question { position, ..question });
         }
     }
@@ -98,22 +109,24 @@ impl Estimate {
     /// Positions may be used again from here on.
     pub(super) fn forget_question(&mut self) {
         self.question.take_if(|question| question.position.is_some());
+        self.ceiling.forget_question();
     }
 
     pub(super) fn update(&mut self, now: Now, state: &State, me: &Name) {
+        self.ceiling.update(now, &state.roster, me);
         let confirmed = state.clock.confirmed();
         if confirmed > self.floor(now) {
             self.floor = Some((confirmed, now.monotonic));
         }
-        self.verdict.take_if(|(then, _)| has_jumped(*then, now));
+        self.verdict.take_if(|(then, _)| now.has_jumped_since(*then));
         let Some(Question { sent, position: Some(position) }) = self.question else { return };
-        if has_jumped(sent, now) {
+        if now.has_jumped_since(sent) {
             self.question = None;
             return;
         }
         let agrees = |time| sent.calendar <= time + TOLERANCE && time <= now.calendar + TOLERANCE;
         let answers = || state.roster.others(me).filter(|other| other.seen >= position);
-        let is_settled = state.roster.sole.as_ref() == Some(me)
+        let is_settled = state.roster.sole() == Some(me)
             || answers().any(|answer| agrees(answer.clock))
             || answers().count() >= 2;
         // An observer's own clock confirms nothing, so it needs one answer more.
@@ -132,10 +145,4 @@ impl Estimate {
             (self.verdict, self.question) = (Some((now, agrees(confirmed))), None);
         }
     }
-}
-
-/// Whether the calendar has been set, or the machine suspended, between two readings.
-fn has_jumped(then: Now, now: Now) -> bool {
-    let expected = then.calendar + now.monotonic.since(then.monotonic);
-    expected.since(now.calendar).max(now.calendar.since(expected)) > TOLERANCE
 }

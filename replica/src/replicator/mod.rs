@@ -1,9 +1,11 @@
 //! One member's copy of a [`Machine`], and all that this member sends for it.
 
+mod ceiling;
 mod commands;
 mod digests;
 mod encoded;
 mod estimate;
+mod grace;
 mod reporter;
 mod summary;
 
@@ -33,7 +35,7 @@ use crate::{
     error::Stop,
     record::Record,
     snapshot,
-    state::{State, checkpoints::Decision},
+    state::{State, checkpoints::Decision, clock::MOST_LEAD},
     support::Support,
 };
 
@@ -356,16 +358,23 @@ impl<M: Machine, C> Replicator<M, C> {
     /// Returns whether the next command waits for a fresher time.
     fn send_commands(&mut self, now: Now, mut send: impl FnMut(&[u8]) -> bool) -> bool {
         let (version, time) = (self.applier.state.version, self.reporter.estimate.time(now));
+        let ceiling = self.reporter.estimate.ceiling;
         while let Some((command, asked)) = self.commands.next() {
             if command.version != version {
                 self.renew_next();
                 continue;
             }
-            let clock = &self.applier.state.clock;
-            let asked = time.unwrap_or_default().back(now.monotonic.since(asked));
+            let State { clock, roster, .. } = &self.applier.state;
+            let waited = now.monotonic.since(asked);
+            let asked = time.unwrap_or_default().back(waited);
             // The group would apply it as of an earlier time, and so end its lease too soon.
             if version > 0 && asked > clock.limit() {
                 return true;
+            }
+            let is_near = |it: Timestamp| it.back(waited) <= asked.max(clock.now()) + MOST_LEAD;
+            if version > 0 && roster.expects_third_clock() && !ceiling.at(now).is_some_and(is_near)
+            {
+                return !ceiling.is_asking();
             }
             if !self.commands.send_next((asked, clock.now()), &mut self.buffer, &mut send) {
                 break;

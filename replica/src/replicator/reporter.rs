@@ -7,11 +7,14 @@ use std::time::Duration;
 
 use ordercast_protocol::{Name, Time, View};
 
-use super::estimate::{Estimate, Now};
+use super::{
+    estimate::{Estimate, Now},
+    grace::Grace,
+};
 use crate::{
     Codec, Timestamp,
     applier::Noted,
-    record::{Header, Report},
+    record::{Company, Header, Report},
     state::{State, checkpoints::INTERVAL},
 };
 
@@ -19,8 +22,6 @@ use crate::{
 const PERIOD: Duration = Duration::from_millis(500);
 /// Between two reports, however much there is to say.
 const LEAST_GAP: Duration = Duration::from_millis(5);
-/// How long a member that has left, or has not reported, holds the version down.
-const GRACE: Duration = Duration::from_secs(10);
 /// A member is alone after so long and so many of its own reports with none from another.
 const SOLITUDE: (Duration, u32) = (Duration::from_secs(2), 4);
 
@@ -31,9 +32,9 @@ pub(super) struct Reporter {
     pub(super) allowed: u32,
     /// The view that the layer has announced, while this member is in it.
     view: Option<View>,
-    /// When that view came, and whether it is smaller than the one before.
-    view_since: Option<Time>,
-    has_shrunk: bool,
+    grace: Grace,
+    /// A view has had three machines, and none since has had a single member.
+    has_seen_several: bool,
     is_observer: bool,
     /// The others know this member as it is now, and it has applied all that came before that.
     is_introduced: bool,
@@ -53,8 +54,8 @@ impl Reporter {
             codec,
             allowed,
             view: None,
-            view_since: None,
-            has_shrunk: false,
+            grace: Grace::default(),
+            has_seen_several: false,
             is_observer: false,
             is_introduced: false,
             is_vouched: false,
@@ -88,10 +89,12 @@ impl Reporter {
         if std::mem::replace(&mut self.is_observer, is_observer) != is_observer {
             self.start_over();
         }
-        let size = |view: &Option<View>| view.as_ref().map_or(0, |view| view.members.len());
         if view.as_ref().map(|it| &it.members) != self.view.as_ref().map(|it| &it.members) {
-            (self.has_shrunk, self.view_since) = (size(&view) < size(&self.view), None);
+            self.grace.begin(view.as_ref());
         }
+        let members = view.iter().flat_map(|view| &view.members);
+        let machines = members.clone().filter(|it| it.incarnation.keeps_machine()).count();
+        self.has_seen_several = machines > 2 || self.has_seen_several && members.count() != 1;
         self.view = view;
     }
 
@@ -128,7 +131,6 @@ impl Reporter {
         (state, needs_time): (&State, bool),
         send: impl FnOnce(Report) -> bool,
     ) -> Option<Time> {
-        let view_since = *self.view_since.get_or_insert(now.monotonic);
         let view = self.view.as_ref().filter(|_| !self.is_under_way)?;
         let (mut clock, estimate) = (self.estimate.reading(now), &self.estimate);
         let asks = !estimate.is_asking() && (needs_time || !estimate.has_verdict());
@@ -142,8 +144,7 @@ impl Reporter {
             }
         }
         let is_new_view = view.id > state.roster.view.id && !self.is_observer;
-        let is_settled = now.monotonic >= view_since + GRACE;
-        let rise = self.rise(state, is_settled).filter(|_| !is_new_view && !self.is_observer);
+        let rise = self.rise(state).filter(|_| !is_new_view && !self.is_observer);
         let is_urgent = self.is_owed || asks || is_new_view || rise.is_some();
 
         if let Some((at, reported)) = self.last {
@@ -162,12 +163,17 @@ impl Reporter {
         }
         let all_allow = state.roster.replicas.iter().filter(|_| starts_state);
         let (since, count) = self.unanswered.unwrap_or((now.monotonic, 0));
+        let company = match self.has_seen_several {
+            _ if now.monotonic.since(since) >= SOLITUDE.0 && count >= SOLITUDE.1 => Company::Alone,
+            true => Company::Several,
+            false => Company::Pair,
+        };
         let report = Report {
             clock,
             seen: state.position,
             asks,
             introduces: !self.is_introduced,
-            is_alone: now.monotonic.since(since) >= SOLITUDE.0 && count >= SOLITUDE.1,
+            company,
             is_vouched: self.is_vouched,
             allowed: self.allowed,
             all_allow: all_allow.map(|(name, it)| (name.clone(), it.allowed)).collect(),
@@ -176,7 +182,9 @@ impl Reporter {
         };
         if send(report) {
             (self.is_owed, self.is_under_way) = (false, true);
-            self.last = Some((now.monotonic, clock));
+            let last = self.last.replace((now.monotonic, clock));
+            self.grace
+                .serve(last.map_or(Duration::ZERO, |(at, _)| now.monotonic.since(at).min(PERIOD)));
             self.unanswered = Some((since, count.saturating_add(1)));
             if asks {
                 self.estimate.ask(now);
@@ -187,15 +195,16 @@ impl Reporter {
 
     /// The version that the group can rise to now.
     ///
-    /// A member that never reports is taken for one without a machine, once the view `is_settled`. At
-    /// version 0 it may be a `StateMachine`, so it holds the version down for as long as it stays.
-    fn rise(&self, state: &State, is_settled: bool) -> Option<u32> {
+    /// A silent member whose incarnation shows no machine may have gained one since, so it counts for
+    /// the grace. At version 0 it may be a `StateMachine`, and counts for as long as it stays.
+    fn rise(&self, state: &State) -> Option<u32> {
         let allowed = || state.roster.allowed_versions().map(|(_, allowed)| allowed);
         let has_heard_all = allowed().all(|allowed| allowed.is_some());
         let may_rise = self.is_introduced
             && self.estimate.has_verdict()
+            && state.roster.unheard().next().is_none()
             && (has_heard_all || state.version > 0)
-            && (is_settled || has_heard_all && !self.has_shrunk);
+            && (self.grace.is_served() || has_heard_all && !self.grace.may_lack_member());
         allowed().flatten().min().filter(|lowest| may_rise && *lowest > state.version)
     }
 }

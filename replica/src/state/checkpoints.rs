@@ -26,7 +26,7 @@ pub(crate) const MOST_OPEN: usize = 16;
 pub(crate) struct Checkpoints {
     last_opened: Timestamp,
     /// The machine has been called since then, or a checkpoint has come to nothing.
-    pub(crate) is_changed: bool,
+    pub(crate) has_unchecked_change: bool,
     open: VecDeque<Checkpoint>,
     /// The latest checkpoint that was decided, and whether a digest had a majority there.
     decided: Option<(u64, bool)>,
@@ -54,7 +54,8 @@ pub(crate) enum Decision {
 
 impl Checkpoints {
     pub(crate) fn is_due(&self, now: Timestamp) -> bool {
-        (self.is_changed || self.disputed_at().is_some()) && now >= self.last_opened + INTERVAL
+        (self.has_unchecked_change || self.disputed_at().is_some())
+            && now >= self.last_opened + INTERVAL
     }
 
     /// Gives the replicas that are to send their digests.
@@ -64,7 +65,7 @@ impl Checkpoints {
         now: Timestamp,
         replicas: &[(&Name, Trust)],
     ) -> Vec<Name> {
-        (self.last_opened, self.is_changed) = (now, false);
+        (self.last_opened, self.has_unchecked_change) = (now, false);
         if self.open.len() >= MOST_OPEN {
             self.open.pop_front();
         }
@@ -107,7 +108,7 @@ impl Checkpoints {
         let decision =
             checkpoint.by_agreement().filter(|it| can_settle || *it == Decision::Disputed);
         // After an outage the time leaps, and closes it before the digests can come.
-        self.is_changed |= decision.is_none();
+        self.has_unchecked_change |= decision.is_none();
         Some((checkpoint.position, self.decide(checkpoint.position, decision?)))
     }
 

@@ -2,7 +2,7 @@
 //! snapshot, so it is the same at every member.
 
 pub(crate) mod checkpoints;
-mod clock;
+pub(crate) mod clock;
 pub(crate) mod roster;
 pub(crate) mod sessions;
 
@@ -33,7 +33,7 @@ impl State {
 
     /// For one call of the machine.
     pub(crate) fn context<'a>(&'a mut self, sender: Option<&'a Name>) -> Context<'a> {
-        self.checkpoints.is_changed = true;
+        self.checkpoints.has_unchecked_change = true;
         Context {
             position: self.position,
             sender,

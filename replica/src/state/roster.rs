@@ -2,20 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use ordercast_protocol::{Name, View};
+use ordercast_protocol::{Member, Name, View};
 use serde::{Deserialize, Serialize};
 
-use crate::{Timestamp, record::Report};
+use crate::{
+    Timestamp,
+    record::{Company, Report},
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Roster {
     pub(crate) view: View,
     /// A member that is missing here has just entered, or is no replica.
     pub(crate) replicas: BTreeMap<Name, Reported>,
-    /// The only replica that runs, whose clock needs no second.
-    pub(crate) sole: Option<Name>,
+    clocks: Clocks,
     /// The position at which the view came, until the machine has been told of it.
     pub(crate) untold_since: Option<u64>,
+}
+
+/// How many clocks the group can count on.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Clocks {
+    /// If they disagree, no third will ever say which is right.
+    Two,
+    /// That of the only replica that runs, which needs no second.
+    Sole(Name),
+    /// It stays so when a replica leaves the view, since that may only be restarting.
+    Several,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,7 +54,7 @@ pub(crate) enum Trust {
 impl Default for Roster {
     fn default() -> Self {
         let view = View::new(0, Vec::new());
-        Self { view, replicas: BTreeMap::new(), sole: None, untold_since: None }
+        Self { view, replicas: BTreeMap::new(), clocks: Clocks::Two, untold_since: None }
     }
 }
 
@@ -56,13 +69,30 @@ impl Roster {
             view.members.iter().find(|member| member.name == *name).map(|it| it.incarnation)
         };
         self.replicas.retain(|name, _| life(&old, name) == life(&self.view, name));
-        self.sole.take_if(|name| !self.replicas.contains_key(name));
+        if self.sole().is_some_and(|name| !self.replicas.contains_key(name)) {
+            self.clocks = Clocks::Two;
+        }
         self.untold_since = Some(position);
         true
     }
 
     pub(crate) fn has_member(&self, name: &Name) -> bool {
         self.view.members.iter().any(|member| member.name == *name)
+    }
+
+    pub(crate) fn sole(&self) -> Option<&Name> {
+        if let Clocks::Sole(name) = &self.clocks { Some(name) } else { None }
+    }
+
+    /// Whether a third clock may yet decide between two that disagree.
+    pub(crate) fn expects_third_clock(&self) -> bool {
+        self.clocks == Clocks::Several
+    }
+
+    /// The members that keep a machine, and have yet to report.
+    pub(crate) fn unheard(&self) -> impl Iterator<Item = &Member> {
+        let machines = self.view.members.iter().filter(|it| it.incarnation.keeps_machine());
+        machines.filter(|member| !self.replicas.contains_key(&member.name))
     }
 
     pub(crate) fn note(&mut self, sender: &Name, position: u64, report: &Report) {
@@ -75,14 +105,18 @@ impl Roster {
         self.replicas.insert(sender.clone(), Reported { position, clock, seen, allowed, trust });
         // Unless members that are no replicas can make up a majority, a group that delivers has a
         // second replica running, and its clock is worth waiting for.
-        let members = self.view.members.len();
-        let may_be_alone = members.saturating_sub(self.replicas.len()) + 1 > members / 2;
+        let (members, replicas) =
+            (self.view.members.len(), self.replicas.len() + self.unheard().count());
+        let may_be_alone = members.saturating_sub(replicas) + 1 > members / 2;
         let is_still_alone = self.others(sender).all(|other| other.position <= seen);
-        if members == 1 || report.is_alone && may_be_alone && is_still_alone {
-            self.sole = Some(sender.clone());
-        } else {
-            self.sole.take_if(|sole| sole != sender);
-        }
+        let is_alone = report.company == Company::Alone && may_be_alone && is_still_alone;
+        let has_several = replicas > 2 || report.company == Company::Several;
+        self.clocks = match self.sole() {
+            _ if members == 1 || is_alone => Clocks::Sole(sender.clone()),
+            Some(sole) if sole == sender => return,
+            _ if has_several || self.expects_third_clock() => Clocks::Several,
+            _ => Clocks::Two,
+        };
     }
 
     /// Takes another's word for what a member allows, until it reports itself.
@@ -106,7 +140,7 @@ impl Roster {
     /// The latest time that two clocks have reached. One clock that is ahead cannot raise it, and
     /// one that is behind cannot hold it down while two others report.
     pub(crate) fn confirmed_time(&self) -> Option<Timestamp> {
-        if let Some(sole) = &self.sole {
+        if let Some(sole) = self.sole() {
             return self.replicas.get(sole).map(|it| it.clock);
         }
         let mut clocks: Vec<_> = self.replicas.values().map(|it| it.clock).collect();
@@ -117,7 +151,7 @@ impl Roster {
     /// Whether enough clocks were read after `position` to confirm a time.
     pub(crate) fn has_clocks_after(&self, position: u64) -> bool {
         let fresh = self.replicas.values().filter(|it| it.seen >= position).count();
-        fresh >= if self.sole.is_some() { 1 } else { 2 }
+        fresh >= if self.sole().is_some() { 1 } else { 2 }
     }
 
     /// What each member allows, if it has said.

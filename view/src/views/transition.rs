@@ -5,7 +5,7 @@ use ordercast_causal::{Chunk, Packed};
 use ordercast_protocol::founding::{Origin, StateDigest};
 use ordercast_protocol::keys::MessageKey;
 use ordercast_protocol::{
-    Event, Group, GroupId, Halt, Incarnation, Level, Run, Seat, SnapshotId, Stack, Time, View,
+    Event, Group, GroupId, Halt, Level, Run, Seat, SnapshotId, Stack, Time, View,
 };
 use rand::RngExt;
 
@@ -250,7 +250,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         let former = (current.group, current.view.clone());
         let entrance = Entrance::rejoining(former, &self.outbox.me, exclusion, now);
         self.abandon(None, Event::Excluded);
-        self.outbox.me.incarnation = Incarnation(self.rng.random());
+        self.outbox.me.incarnation = self.outbox.me.incarnation.successor(self.rng.random());
         self.phase = Phase::Outside(Box::new(entrance));
     }
 

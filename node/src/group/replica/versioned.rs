@@ -92,6 +92,7 @@ impl Config {
             Ok((state.transpose()?, replicator))
         };
         let (founding_state, mut replicator) = prepare(make).await?;
+        self.application.is_machine = true;
         self.application.has_history = founding_state.is_none();
         if let Saved::Position(incarnation, position) = replicator.saved() {
             self.application.resume = Some(Resume { position, incarnation: Some(incarnation) });

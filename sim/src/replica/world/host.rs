@@ -74,7 +74,7 @@ pub(in crate::replica) fn true_time(now: Time) -> Timestamp {
 impl Host {
     pub(super) fn new(index: usize) -> Self {
         Self {
-            member: Member::new(name(index), Incarnation(0), ""),
+            member: Member::new(name(index), Incarnation::of_machine(0), ""),
             code: 0,
             hold_version: u32::MAX,
             calendar_error: 0,

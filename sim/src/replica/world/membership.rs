@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ordercast_protocol::{Incarnation, Run, RunId};
+use ordercast_protocol::{Run, RunId};
 use ordercast_replica::{
     Incompatible,
     driver::{Settings, Stop},
@@ -158,7 +158,7 @@ impl World<'_> {
             return Ok(());
         };
         let me = &mut self.hosts[member].member;
-        me.incarnation = Incarnation(me.incarnation.0 + 1);
+        me.incarnation = me.incarnation.successor(me.incarnation.0 + 1);
         self.order.change_view(self.now, |members| {
             members.retain(|other| other.name != me.name);
             members.push(me.clone());

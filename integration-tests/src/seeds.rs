@@ -4,6 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ordercast_sim::group::{Failure, Outcome};
 
+/// Enough to show whether failures are of one kind.
+const MOST_FAILURES: usize = 4;
+
 fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.trim().parse().expect("a seed or count is a number"))
 }
@@ -19,16 +22,20 @@ pub fn sweep(count: u64, run: impl Fn(u64) -> Result<Outcome, Failure>) -> Optio
     }
     let (passed, failed): (Vec<_>, Vec<_>) = chosen(count).map(run).partition(Result::is_ok);
     let failed: Vec<_> = failed.into_iter().filter_map(Result::err).collect();
-    assert!(failed.is_empty(), "{} failed: {:#?}", failed.len(), &failed[..failed.len().min(4)]);
+    assert!(
+        failed.is_empty(),
+        "{} failed: {:#?}",
+        failed.len(),
+        &failed[..failed.len().min(MOST_FAILURES)]
+    );
     Some(passed.into_iter().flatten().collect())
 }
 
 /// Like [`sweep`], for a run that panics when it fails.
 pub fn each(count: u64, mut run: impl FnMut(u64)) {
-    for seed in chosen(count) {
-        let has_passed = catch_unwind(AssertUnwindSafe(|| run(seed))).is_ok();
-        assert!(has_passed, "seed {seed} failed");
-    }
+    let fails = |seed: &u64| catch_unwind(AssertUnwindSafe(|| run(*seed))).is_err();
+    let failed: Vec<_> = chosen(count).filter(fails).take(MOST_FAILURES).collect();
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
 /// Asserts that the runs together reached an interesting state, so that passing means something.

@@ -31,9 +31,26 @@ pub(crate) struct Status {
     held: Option<Sum>,
     /// The same up to the next epoch, once it has waited for that long enough.
     vote: Option<Sum>,
-    /// How many members it sees, if they are a majority of its voters.
-    quorum: Option<u32>,
+    quorum: Quorum,
     tombstone_millis: u64,
+}
+
+/// Whether a node sees a majority of its voters, and if so how many members it sees.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+enum Quorum {
+    None,
+    Firm(u32),
+    /// One member that has forgotten its past could make all the difference.
+    Doubtful(u32),
+}
+
+impl Quorum {
+    fn count(self) -> Option<u32> {
+        match self {
+            Self::None => None,
+            Self::Firm(count) | Self::Doubtful(count) => Some(count),
+        }
+    }
 }
 
 impl Status {
@@ -74,6 +91,8 @@ pub(crate) struct Collector<A> {
     votes: BTreeMap<Name, Option<Sum>>,
     /// When the settled epoch last changed, or a joiner last heard from a complete peer.
     since: Time,
+    /// The last epoch followed a standstill, and may only be old news from a peer that shared that.
+    is_on_probation: bool,
     /// How long tombstones have waited for the next epoch to be settled.
     waited: Duration,
     /// When a node that has met no peer first heard of one that has no history either.
@@ -100,6 +119,7 @@ impl<A: Address> Collector<A> {
             census: Census::of(&me, std::iter::empty()),
             votes: BTreeMap::new(),
             since: now,
+            is_on_probation: false,
             waited: Duration::ZERO,
             heard_newcomer: None,
             written_off: 0,
@@ -159,6 +179,23 @@ impl<A: Address> Collector<A> {
         self.voters.is_majority(|name| self.census.present.contains(name))
     }
 
+    fn quorum(&self, now: Time) -> Quorum {
+        let present = &self.census.present;
+        let is_current = !self.is_on_probation && !self.has_stood_still(now);
+        if !self.has_quorum() {
+            Quorum::None
+        } else if is_current || self.voters.is_ample_majority(present) {
+            Quorum::Firm(present.len() as u32)
+        } else {
+            Quorum::Doubtful(present.len() as u32)
+        }
+    }
+
+    /// Whether the others have had time to strike this node off.
+    fn has_stood_still(&self, now: Time) -> bool {
+        now.since(self.since) > self.tombstone_time()
+    }
+
     pub(crate) fn write_off_absent(&mut self) -> Vec<Name> {
         let absent = self.voters.absent(&self.census.present);
         (self.voters, self.written_off) = (Voters::of(&self.census.present), 2 * EPOCHS);
@@ -192,7 +229,7 @@ impl<A: Address> Collector<A> {
             history: (self.contact == Contact::Made).then(|| history.clone()),
             held: history.is_complete().then(|| history.held(&store.fates, history.settled())),
             vote: self.vote(now, store),
-            quorum: self.has_quorum().then_some(self.census.present.len() as u32),
+            quorum: self.quorum(now),
             tombstone_millis: self.tombstone_time.as_millis().try_into().unwrap_or(u64::MAX),
         }
     }
@@ -267,6 +304,7 @@ impl<A: Address> Collector<A> {
     }
 
     fn begin_epoch(&mut self, now: Time) {
+        self.is_on_probation = self.has_stood_still(now);
         self.votes.clear();
         (self.since, self.waited, self.has_news) = (now, Duration::ZERO, true);
     }
@@ -335,11 +373,12 @@ impl<A: Address> Collector<A> {
         status: &Status,
     ) {
         let Census { present, left, .. } = &self.census;
-        let sees_as_many = status.quorum.is_some_and(|count| present.len() >= count as usize);
+        let sees_as_many =
+            matches!(status.quorum, Quorum::Firm(count) if present.len() >= count as usize);
         if self.voters.is_unsure() && sees_as_many && !self.is_leaving {
             self.voters.renew(present, left);
         }
-        if let Some(count) = status.quorum {
+        if let Some(count) = status.quorum.count() {
             self.voters.take_witness(&status.name, count, present);
             self.voters.confirm(&self.me);
         }
@@ -365,7 +404,7 @@ impl<A: Address> Collector<A> {
         settled: Epoch,
         status: &Status,
     ) {
-        let is_voter = status.quorum.is_some() || self.written_off > 0;
+        let is_voter = status.quorum.count().is_some() || self.written_off > 0;
         if !is_voter || !self.census.present.contains(&status.name) {
             return;
         }

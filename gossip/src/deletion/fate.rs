@@ -88,8 +88,8 @@ struct Tombstone {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Fate {
     life: Life,
-    /// In the first life: no part of the value was removed by the deletions up to this one.
-    /// So one of those that comes again, from a node that was away, does not remove it.
+    /// No part of the value was removed by the deletions up to this one. So one of those that comes
+    /// again, from a node that was away, does not remove it. It is the first unless it is above `life`.
     pub(super) born: Life,
     expiry: Option<Expiry>,
     presence: Presence,
@@ -166,14 +166,14 @@ impl Fate {
         if self.has_expired() {
             self.delete(dating);
         }
-        if !self.is_live() && self.life == Life::FIRST {
+        if !self.is_live() && dating.birth > self.life {
             self.born = dating.birth;
         }
         Self { presence: Presence::Live, ..self }
     }
 
     pub(crate) fn delete(&mut self, dating: Dating) {
-        let life = self.life.next(dating.open);
+        let life = self.life.max(self.born).next(dating.open);
         (self.life, self.born) = (life, Life::FIRST);
         (self.expiry, self.presence) = (None, Presence::Unwritten);
         self.add(Tombstone { made: life.epoch, cause: (life.rank, 0), due: life.epoch }, dating);
@@ -197,15 +197,14 @@ impl Fate {
 
     pub(crate) fn merge(&mut self, other: &Self, dating: Dating) -> Survivors {
         let life = self.life.max(other.life);
-        let belongs = |it: &Self| it.life == life || (it.life == Life::FIRST && it.born >= life);
+        let belongs = |it: &Self| it.life == life || it.born >= life;
         let parts = || [&*self, other].into_iter().filter(|it| belongs(it));
         let latest = parts().map(|it| (it.expiry, it.presence)).max();
         let (expiry, presence) = latest.expect("the later life is that of one part");
         let survives = |it: &Self| belongs(it) && it.is_live() && presence == Presence::Live;
         let survivors = Survivors { ours: survives(self), theirs: survives(other) };
         let written = parts().filter(|it| it.presence != Presence::Unwritten);
-        let born =
-            written.map(|it| it.born).reduce(Life::joint_birth).filter(|_| life == Life::FIRST);
+        let born = written.map(|it| it.born).reduce(Life::joint_birth).filter(|born| *born > life);
         (self.life, self.born) = (life, born.unwrap_or_default());
         (self.expiry, self.presence) = (expiry, presence);
         other.tombstones.iter().for_each(|&tombstone| self.add(tombstone, dating));
@@ -238,7 +237,7 @@ impl Fate {
                 (self.expiry, self.presence) = (None, Presence::Unwritten);
             }
             if made == self.life.epoch {
-                (self.born, self.life) = (self.life, Life::FIRST);
+                (self.born, self.life) = (self.born.max(self.life), Life::FIRST);
             }
         }
         self.tombstones.retain(|it| it.due > epoch);

@@ -73,14 +73,18 @@ impl History {
 
     /// One epoch lies between the settled and the open one. Its sum stands still, and can be voted on.
     pub(crate) fn dating(&self) -> Dating {
+        // Going by the horizon, the open epoch does not fall when a promise is taken back.
+        let settled = if self.horizon > 0 { self.horizon + EPOCHS } else { self.settled() };
+        // A joiner may never get the tombstones that it promises, so they must not remove what it writes.
+        let (passed, sum) = match self.is_complete() {
+            true => (self.horizon, self.forgotten()),
+            false => (self.settled(), self.last()),
+        };
         Dating {
             horizon: self.horizon,
             closed: if self.is_complete() { self.settled() } else { self.horizon },
-            open: self.settled() + 2,
-            birth: match self.forgotten() {
-                Sum::NONE => Life::FIRST,
-                _ => Life::after(self.horizon),
-            },
+            open: settled + 2,
+            birth: if sum == Sum::NONE { Life::FIRST } else { Life::after(passed) },
         }
     }
 

@@ -9,6 +9,10 @@
 //! a *newcomer* to the list can cost a node its majority at once, but helps it to one only after a
 //! majority of the others have said that they see as many members.
 //!
+//! A node that restarts may have lost its disk, or be an old copy, and with that the changes that it
+//! helped to make. So it votes again only on the word of a majority that has not been overtaken: one
+//! that has lately settled epochs, or that does not rest on any single member.
+//!
 //! Lists are not agreed, and two sides may yet both count a majority. Their sums then differ and
 //! keep their stores apart, until one side is set aside with what it has forgotten.
 
@@ -72,6 +76,16 @@ impl Voters {
             true => count == all,
             false => 2 * count + usize::from(counts(first)) > all,
         }
+    }
+
+    /// Whether the present members are all the voters, or a majority without any one of them.
+    pub(super) fn is_ample_majority(&self, present: &BTreeSet<Name>) -> bool {
+        // Only the first name weighs more than another.
+        let first = [self.absences.keys().min(), self.names().min()].into_iter().flatten();
+        let mut weightiest = first.chain(self.absences.keys().find(|it| present.contains(it)));
+        self.absent(present).is_empty()
+            || weightiest
+                .all(|left_out| self.is_majority(|it| it != left_out && present.contains(it)))
     }
 
     /// Whether this node must learn from a peer who the voters are.

@@ -1,10 +1,11 @@
 //! Seeded faults, and then a calm in which everything must converge.
 //! ORDERCAST_SEEDS sets the number of runs, and ORDERCAST_SEED replays one.
 
-use std::{collections::BTreeSet, ops::Range, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use ordercast_crdt::Writer;
 use ordercast_gossip::{Direction, Strategy};
+use ordercast_integration_tests::seeds::each;
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use rand_chacha::ChaCha8Rng;
 
@@ -66,15 +67,9 @@ fn run(seed: u64, strategies: &[Strategy]) -> u64 {
     cluster.sim.tally().fingerprint
 }
 
-pub(crate) fn seeds() -> Range<u64> {
-    ordercast_integration_tests::seeds::chosen(100)
-}
-
 #[test]
 fn messages_counters_and_members_converge_after_any_faults() {
-    for seed in seeds() {
-        run(seed, &[Strategy::AntiEntropy, Strategy::Both]);
-    }
+    each(100, |seed| _ = run(seed, &[Strategy::AntiEntropy, Strategy::Both]));
 }
 
 #[test]

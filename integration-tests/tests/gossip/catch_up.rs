@@ -339,7 +339,7 @@ fn storm(seed: u64) -> u64 {
 mod campaign {
     #[test]
     fn large_stores_converge_after_any_faults() {
-        let seeds = crate::campaign::seeds();
+        let seeds = ordercast_integration_tests::seeds::chosen(100);
         let (runs, paged) =
             (seeds.clone().count(), seeds.filter(|&it| super::storm(it) > 0).count());
         assert!(paged >= runs / 2, "only {paged} of {runs} runs sent a page");

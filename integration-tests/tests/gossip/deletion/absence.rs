@@ -409,6 +409,82 @@ fn an_old_deletion_that_returns_spares_a_key_that_a_joiner_wrote_without_its_tom
 }
 
 #[test]
+fn two_old_deletions_that_return_in_turn_both_spare_the_key_that_was_created_since() {
+    for is_forgotten_between in [false, true] {
+        let mut cluster = counted(5, &["key", "kept"]);
+        let disks = [3, 4].map(|at| {
+            cluster.delete(0, "key");
+            cluster.until(seconds(5), "it spreads", |it| it.all_lack("key"));
+            let disk = Disk::of(&mut cluster, at);
+            cluster.sim.crash(&at);
+            cluster.delete(0, "other");
+            cluster.forget(&[0]);
+            cluster.count(0, "key", 1);
+            cluster.until(seconds(5), "it spreads", |it| it.all_read("key", 1));
+            (at, disk)
+        });
+        for (at, disk) in disks {
+            disk.start(&mut cluster, at);
+            cluster.run(seconds(10));
+            assert!(cluster.all_read("key", 1), "after {at} has returned");
+            if is_forgotten_between {
+                cluster.forget(&[0]);
+            }
+        }
+        assert_eq!(cluster.set_aside(), [3, 4]);
+    }
+}
+
+#[test]
+fn an_old_deletion_that_returns_spares_a_key_that_a_joiner_and_a_member_both_created() {
+    let mut cluster = counted(3, &["doomed", "other"]);
+    cluster.delete(0, "doomed");
+    cluster.until(seconds(5), "it spreads", |it| it.all_lack("doomed"));
+    cluster.sim.partition(&[2]);
+    cluster.delete(0, "other");
+    cluster.run(TOMBSTONE_TIME * 3 / 4);
+    let has_key = |packet: &[u8]| packet.windows(6).any(|it| it == b"doomed");
+    cluster.sim.filter(move |&from, &to, packet| ![from, to].contains(&3) || !has_key(&packet.0));
+    cluster.start(3, name(3), vec![0]);
+    cluster.count(3, "doomed", 1);
+    cluster.run(2 * TOMBSTONE_TIME);
+    cluster.count(0, "doomed", 5);
+    cluster.sim.filter(|_, _, _| true);
+    cluster.until(seconds(10), "the two merge", |it| it.read(0, "doomed") == Some(6));
+    cluster.sim.heal();
+    cluster.stays_deleted("other", &[0, 1]);
+    assert!(cluster.all_read("doomed", 6) && cluster.set_aside() == [2]);
+}
+
+#[test]
+fn a_node_that_has_lost_its_disk_makes_no_majority_with_those_that_were_left_behind() {
+    let mut cluster = counted(3, &["here", "there"]);
+    cluster.sim.partition(&[2]);
+    cluster.delete(0, "here");
+    cluster.forget(&[0]);
+    cluster.run(TOMBSTONE_TIME);
+    cluster.sim.crash(&1);
+    cluster.sim.heal();
+    cluster.sim.partition(&[0]);
+    cluster.start(1, name(1), vec![2]);
+    cluster.delete(2, "there");
+    cluster.run(6 * TOMBSTONE_TIME);
+    cluster.sim.heal();
+    cluster.stays_deleted("here", &[0]);
+    cluster.stays_deleted("there", &[1, 2]);
+}
+
+#[test]
+fn two_of_three_go_on_forgetting_when_one_of_them_restarts() {
+    let mut cluster = counted(3, &["key"]);
+    cluster.sim.crash(&0);
+    cluster.run(TOMBSTONE_TIME / 2);
+    Disk::of(&mut cluster, 1).start(&mut cluster, 1);
+    cluster.delete(2, "key");
+    cluster.forget(&[2]);
+}
+
+#[test]
 fn a_joiner_that_lacks_a_tombstone_takes_no_value_from_a_node_that_lacks_it_too() {
     let mut cluster = counted(3, &["doomed"]);
     cluster.sim.partition(&[2]);

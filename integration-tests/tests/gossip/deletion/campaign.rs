@@ -12,15 +12,14 @@ use std::{
 
 use ordercast_crdt::GSet;
 use ordercast_gossip::{DeleteError, Direction, Strategy};
+use ordercast_integration_tests::seeds::{chosen, each};
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use rand_chacha::ChaCha8Rng;
 
 use super::disk::Disk;
-use crate::{
-    campaign::seeds,
-    cluster::{Cluster, config, lan, seconds},
-};
+use crate::cluster::{Cluster, config, lan, seconds};
 
+const SEEDS: u64 = 100;
 const TOMBSTONE_TIME: Duration = seconds(6);
 const SLICE: Duration = Duration::from_millis(100);
 
@@ -260,7 +259,8 @@ fn run(seed: u64, reached: &mut Reached) -> u64 {
 #[test]
 fn no_deleted_key_comes_back_and_no_update_is_lost_after_any_faults() {
     let mut reached = Reached::default();
-    let runs = seeds().map(|seed| run(seed, &mut reached)).count();
+    each(SEEDS, |seed| _ = run(seed, &mut reached));
+    let runs = chosen(SEEDS).count();
     println!("{runs} runs: {reached:?}");
     let Reached { set_aside, deleted, written_again } = reached;
     assert!(runs < 20 || (set_aside > runs / 4 && deleted > runs && written_again > runs));

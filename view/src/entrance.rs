@@ -15,6 +15,8 @@ use crate::numbered::Counts;
 
 /// The most links that a joiner asks through before it knows the members.
 const MAX_LINKS: usize = 1024;
+/// After so many rounds with no answer from a group, a request from one of its members is no late one.
+const UNANSWERED_ROUNDS: u32 = 8;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Entrance {
@@ -61,6 +63,8 @@ struct Known {
     heard: [BTreeSet<Name>; 2],
     /// The members whose names other incarnations have now.
     replaced: BTreeSet<Name>,
+    /// Those that still ask to be let in, though nobody is left to tell them that they were.
+    never_entered: BTreeSet<Name>,
     /// Rounds of requests since any member answered.
     silence: u32,
 }
@@ -300,10 +304,12 @@ impl Entrance {
             Vec::from_iter((!known.has_heard(from)).then(|| from.clone()));
         if first || view.id > known.view.id {
             to_greet = view.members.iter().map(|member| member.name.clone()).collect();
-            (known.view, known.replaced) = (view, BTreeSet::new());
+            known.view = view;
+            (known.replaced, known.never_entered) = Default::default();
         }
         if known.view.members.iter().any(|member| member.name == *from) {
             known.heard[0].insert(from.clone());
+            known.never_entered.remove(from);
             to_greet.iter().for_each(|peer| self.greet(peer, outbox));
         }
     }
@@ -311,9 +317,11 @@ impl Entrance {
     /// A founder goes back to founding once every member of the group it knew has restarted.
     fn note_outsider(&mut self, from: &Name, incarnation: Incarnation, me: &Member) {
         let Some(known) = &mut self.known else { return };
-        let is_old_self = |old: &Member| old.name == *from && old.incarnation != incarnation;
-        if known.view.members.iter().any(is_old_self) {
+        let listed = known.view.members.iter().find(|member| member.name == *from);
+        if listed.is_some_and(|member| member.incarnation != incarnation) {
             known.replaced.insert(from.clone());
+        } else if listed.is_some() && known.silence > UNANSWERED_ROUNDS {
+            known.never_entered.insert(from.clone());
         }
         if self.founding.is_some() && known.has_restarted(me) {
             self.known = None;
@@ -338,13 +346,14 @@ impl Entrance {
 
 impl Known {
     fn new(group: GroupId, view: View) -> Self {
-        let (heard, replaced) = Default::default();
-        Self { group, view, level: Level::FIRST, heard, replaced, silence: 0 }
+        let (heard, replaced, never_entered) = Default::default();
+        Self { group, view, level: Level::FIRST, heard, replaced, never_entered, silence: 0 }
     }
 
-    /// Whether every member has been replaced by a process that is outside.
+    /// Whether the name of every member belongs to a process that is outside.
     fn has_restarted(&self, me: &Member) -> bool {
-        self.view.members.iter().all(|old| old.name == me.name || self.replaced.contains(&old.name))
+        let is_outside = |name| self.replaced.contains(name) || self.never_entered.contains(name);
+        self.view.members.iter().all(|old| old.name == me.name || is_outside(&old.name))
     }
 
     /// A founder that pledged, and then turned to another group, has missed this one's charter. It

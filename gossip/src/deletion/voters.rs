@@ -23,6 +23,10 @@ use serde::{Deserialize, Serialize};
 
 use super::history::EPOCHS;
 
+/// After so many epochs without a member, a peer that counts a little faster may have struck it off.
+/// So it returns as a newcomer.
+const LONG_ABSENCE: u32 = EPOCHS - 1;
+
 /// The default is the list of a joiner, which knows of no voter and so counts no majority.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Voters {
@@ -103,6 +107,7 @@ impl Voters {
         self.absences.retain(|name, _| !left.contains(name));
         self.newcomers.retain(|name, _| !left.contains(name));
         let is_first_list = self.absences.is_empty();
+        self.absences.retain(|name, absences| *absences < LONG_ABSENCE || !present.contains(name));
         for name in present {
             if let Some(newcomer) = self.newcomers.get_mut(name) {
                 newcomer.absences = 0;
@@ -145,7 +150,7 @@ impl Voters {
     /// An epoch was settled. Those who have been away for a tombstone time no longer count.
     pub(super) fn count_absences(&mut self, present: &BTreeSet<Name>) {
         let still_counts = |name: &Name, absences: &mut u32| {
-            *absences = if present.contains(name) { 0 } else { absences.saturating_add(1) };
+            *absences = absences.saturating_add(u32::from(!present.contains(name)));
             *absences <= EPOCHS
         };
         self.absences.retain(still_counts);

@@ -171,14 +171,22 @@ fn spools_on_disk() {
     check_spools(Stack::Durable);
 }
 
-fn check_keys(stack: Stack) {
-    let setup = |seed: u64| Setup {
+fn with_keys(stack: Stack, seed: u64) -> Setup {
+    Setup {
         has_keys: true,
         spools: seed.is_multiple_of(2),
         levels: (Level::SECOND, Level(3)),
         ..Setup::mixed(stack, seed)
-    };
-    let Some(outcomes) = sweep(40, |seed| setup(seed).run(seed)) else { return };
+    }
+}
+
+#[test]
+fn a_founder_gives_up_on_a_group_whose_last_member_never_heard_of_its_admission() {
+    with_keys(Stack::Vote, 16_655).run(16_655).unwrap();
+}
+
+fn check_keys(stack: Stack) {
+    let Some(outcomes) = sweep(40, |seed| with_keys(stack, seed).run(seed)) else { return };
     reached(&outcomes, "snapshots", |it| it.snapshots);
     reached(&outcomes, "unconfirmed messages", |it| it.unconfirmed);
     assert!(ANSWERED.get() > 10 * outcomes.len(), "few repeats were answered");

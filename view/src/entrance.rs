@@ -233,12 +233,16 @@ impl Entrance {
         now: Time,
         (from, incarnation): (&Name, Incarnation),
         (entry, state, level): (Entry, Option<StateDigest>, Level),
+        policy: &Policy,
         outbox: &mut Outbox<M>,
     ) -> Result<Option<Admission>, InvalidMessage> {
+        if matches!(entry, Entry::Hello(_) | Entry::Join { .. }) {
+            self.note_outsider(from, incarnation);
+            self.give_up_if_restarted(now, &outbox.me, policy);
+        }
         let is_ours = |group| self.former.as_ref().is_none_or(|former| former.group == group);
         match entry {
             Entry::Hello(hello) => {
-                self.note_outsider(from, incarnation, &outbox.me);
                 let founding = self.founding.as_mut().filter(|_| self.known.is_none());
                 let Some(founding) = founding else { return Ok(None) };
                 let before = founding.hello();
@@ -250,7 +254,6 @@ impl Entrance {
                     self.greet(from, outbox);
                 }
             }
-            Entry::Join { .. } => self.note_outsider(from, incarnation, &outbox.me),
             Entry::Charter { charter, ticket } => {
                 let accepts = |founding: &Founding| founding.accepts(&charter, ticket);
                 let is_sought = self.sought().is_none_or(|sought| sought == charter.group);
@@ -314,8 +317,7 @@ impl Entrance {
         }
     }
 
-    /// A founder goes back to founding once every member of the group it knew has restarted.
-    fn note_outsider(&mut self, from: &Name, incarnation: Incarnation, me: &Member) {
+    fn note_outsider(&mut self, from: &Name, incarnation: Incarnation) {
         let Some(known) = &mut self.known else { return };
         let listed = known.view.members.iter().find(|member| member.name == *from);
         if listed.is_some_and(|member| member.incarnation != incarnation) {
@@ -323,8 +325,15 @@ impl Entrance {
         } else if listed.is_some() && known.silence > UNANSWERED_ROUNDS {
             known.never_entered.insert(from.clone());
         }
-        if self.founding.is_some() && known.has_restarted(me) {
-            self.known = None;
+    }
+
+    /// A founder goes back to founding once every member of the group it knew has restarted. It
+    /// listens first, since it has paid no heed to any other group meanwhile.
+    fn give_up_if_restarted(&mut self, now: Time, me: &Member, policy: &Policy) {
+        if let Some(founding) = &mut self.founding
+            && self.known.take_if(|known| known.has_restarted(me)).is_some()
+        {
+            founding.listen(policy, now);
         }
     }
 

@@ -176,7 +176,10 @@ impl<A: Address> Collector<A> {
     }
 
     fn has_quorum(&self) -> bool {
-        self.voters.is_majority(|name| self.census.present.contains(name))
+        // An old copy may date from a time when this node was the only voter.
+        let is_alone = self.census.present.len() == 1 && self.contact == Contact::Made;
+        !(is_alone && self.voters.is_unsure())
+            && self.voters.is_majority(|name| self.census.present.contains(name))
     }
 
     fn quorum(&self, now: Time) -> Quorum {
@@ -286,7 +289,7 @@ impl<A: Address> Collector<A> {
         let present = self.census.peers.len() + 1;
         let is_calm = self.votes.keys().all(agrees) && 2 * (self.votes.len() + 1) > present;
         let is_overdue = now.since(self.since) >= self.epoch_length() * PATIENCE_EPOCHS;
-        if (is_calm || is_overdue) && self.voters.is_majority(agrees) {
+        if (is_calm || is_overdue) && self.has_quorum() && self.voters.is_majority(agrees) {
             let settled = self.history.settled() + 1;
             let horizon = self.history.make_room();
             store.forget(horizon, self.history.dating());

@@ -130,6 +130,11 @@ fn two_groups_without_a_majority_do_not_both_deliver_their_own_messages() {
     }
 }
 
+#[test]
+fn a_founder_that_gives_up_on_one_group_listens_for_another() {
+    Setup::mixed(Stack::Sequencer, 17_558).run(17_558).unwrap();
+}
+
 fn check_offices(stack: Stack) {
     let Some(outcomes) = sweep(100, |seed| Setup::mixed(stack, seed).run(seed)) else { return };
     reached(&outcomes, "deliveries at observers", |it| it.observed);

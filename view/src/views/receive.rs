@@ -34,8 +34,9 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
         InvalidMessage::unless(honest, "it introduces someone other than its sender")?;
         self.needs_advance = true;
         if let Phase::Outside(entrance) = &mut self.phase {
+            let (policy, outbox) = (&self.config.founding, &mut self.outbox);
             if let Some(admission) =
-                entrance.handle(now, sender, (entry, state, level), &mut self.outbox)?
+                entrance.handle(now, sender, (entry, state, level), policy, outbox)?
             {
                 self.enter(now, admission);
             }

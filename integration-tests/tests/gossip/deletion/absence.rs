@@ -475,6 +475,26 @@ fn a_node_that_has_lost_its_disk_makes_no_majority_with_those_that_were_left_beh
 }
 
 #[test]
+fn an_old_copy_of_a_node_that_was_the_only_voter_forgets_nothing_by_itself() {
+    let mut cluster = counted(2, &["here", "there"]);
+    cluster.sim.partition(&[1]);
+    cluster.run(2 * TOMBSTONE_TIME);
+    let old_copy = Disk::of(&mut cluster, 0);
+    cluster.sim.heal();
+    cluster.until(seconds(60), "they meet", |it| it.all_see_all_alive());
+    cluster.delete(1, "there");
+    cluster.forget(&[1]);
+    cluster.sim.partition(&[1]);
+    old_copy.start(&mut cluster, 0);
+    cluster.run(seconds(2));
+    cluster.delete(0, "here");
+    cluster.run(6 * TOMBSTONE_TIME);
+    cluster.sim.heal();
+    cluster.stays_deleted("there", &[1]);
+    cluster.stays_deleted("here", &[0]);
+}
+
+#[test]
 fn two_of_three_go_on_forgetting_when_one_of_them_restarts() {
     let mut cluster = counted(3, &["key"]);
     cluster.sim.crash(&0);

@@ -270,3 +270,8 @@ fn no_deleted_key_comes_back_and_no_update_is_lost_after_any_faults() {
 fn a_seed_with_deletions_replays_exactly() {
     assert_eq!(run(1, &mut Reached::default()), run(1, &mut Reached::default()));
 }
+
+#[test]
+fn a_voter_that_returns_as_it_is_struck_off_makes_no_second_majority() {
+    run(2969, &mut Reached::default());
+}

@@ -202,13 +202,16 @@ impl Download {
         part: Part,
         spool: Option<&Spool>,
     ) -> bool {
+        if entry != self.entry {
+            return false;
+        }
         let held = self.received.size();
         let is_in_window = (held..held + MOST_IN_FLIGHT * PART_BYTES).contains(&offset)
             && (offset - held).is_multiple_of(PART_BYTES);
-        if entry == self.entry && offset == held {
+        if offset == held {
             self.donor.get_or_insert_with(|| from.clone());
         }
-        if entry != self.entry || !self.is_from(from) {
+        if !self.is_from(from) {
             return false;
         } else if !is_in_window {
             // The next part may be queued behind a window of repeats. To ask again would add another.

@@ -21,12 +21,15 @@ pub(crate) struct History {
     sums: Vec<Sum>,
     /// While the store is not complete: the latest settled sum of a peer that extends `sums`.
     trusted: Option<Sum>,
+    /// The last settled epoch whose promise has been taken back.
+    #[serde(skip)]
+    withdrawn: Epoch,
 }
 
 impl History {
     /// Nothing is settled or forgotten. This promises nothing, so it is true of any store.
     pub(super) fn blank() -> Self {
-        Self { horizon: 0, sums: vec![Sum::NONE], trusted: None }
+        Self { horizon: 0, sums: vec![Sum::NONE], trusted: None, withdrawn: 0 }
     }
 
     /// For a store that holds no value which any other has had.
@@ -73,8 +76,11 @@ impl History {
 
     /// One epoch lies between the settled and the open one. Its sum stands still, and can be voted on.
     pub(crate) fn dating(&self) -> Dating {
-        // Going by the horizon, the open epoch does not fall when a promise is taken back.
-        let settled = if self.horizon > 0 { self.horizon + EPOCHS } else { self.settled() };
+        // The open epoch must not fall, or a deletion could spare a value that this node has seen.
+        let settled = match self.horizon {
+            0 => self.settled().max(self.withdrawn),
+            horizon => horizon + EPOCHS,
+        };
         // A joiner may never get the tombstones that it promises, so they must not remove what it writes.
         let (passed, sum) = match self.is_complete() {
             true => (self.horizon, self.forgotten()),
@@ -133,13 +139,18 @@ impl History {
     /// Lets a joiner take values from those who have settled as far as `other`, at the same horizon.
     pub(super) fn trust(&mut self, other: &Self) {
         let shared = self.sums.iter().zip(&other.sums).take_while(|(a, b)| a == b).count();
-        self.sums.truncate(shared);
+        self.truncate(shared);
         self.trusted = Some(other.last());
     }
 
     /// Promises no more than what is forgotten. That is always safe, and takes no trust.
     pub(super) fn withdraw(&mut self) {
-        self.sums.truncate(1);
+        self.truncate(1);
         self.trusted = None;
+    }
+
+    fn truncate(&mut self, sums: usize) {
+        self.withdrawn = self.withdrawn.max(self.settled());
+        self.sums.truncate(sums);
     }
 }

@@ -88,53 +88,6 @@ fn mixed_orders_under_a_sequencer() {
     reached(&outcomes, "unconfirmed messages", |it| it.unconfirmed);
 }
 
-#[test]
-fn a_barrier_covers_the_causal_only_messages_that_others_have_delivered() {
-    // Few plans have a marker overtake one.
-    for seed in [367, 1500, 2152, 3242] {
-        Setup::mixed(Stack::Sequencer, seed).run(seed).unwrap();
-    }
-}
-
-/// The older observer is a view behind, and still takes the demoted one for a voter.
-#[test]
-fn observers_that_each_wait_for_the_other_still_regroup() {
-    Setup::mixed(Stack::InMemory, 432).run(432).unwrap();
-}
-
-#[test]
-fn a_joiner_that_goes_on_alone_before_it_has_learned_the_founders_still_meets_them() {
-    for (stack, seed) in [(Stack::InMemory, 1705), (Stack::InMemory, 3004), (Stack::Durable, 7768)]
-    {
-        Setup::mixed(stack, seed).run(seed).unwrap();
-    }
-}
-
-#[test]
-fn a_learner_that_restarts_with_the_whole_log_is_admitted_to_an_idle_group() {
-    for seed in [10_520, 11_317] {
-        Setup::drawn(Stack::Durable, seed).run(seed).unwrap();
-    }
-}
-
-/// The joiner wants a snapshot after an entry that cannot be committed without that voter.
-#[test]
-fn a_voter_gets_its_snapshot_although_a_joiner_waits_for_a_later_one() {
-    Setup { spools: true, ..Setup::mixed(Stack::InMemory, 9535) }.run(9535).unwrap();
-}
-
-#[test]
-fn two_groups_without_a_majority_do_not_both_deliver_their_own_messages() {
-    for stack in [Stack::Fifo, Stack::Causal] {
-        Setup::drawn(stack, 13_743).run(13_743).unwrap();
-    }
-}
-
-#[test]
-fn a_founder_that_gives_up_on_one_group_listens_for_another() {
-    Setup::mixed(Stack::Sequencer, 17_558).run(17_558).unwrap();
-}
-
 fn check_offices(stack: Stack) {
     let Some(outcomes) = sweep(100, |seed| Setup::mixed(stack, seed).run(seed)) else { return };
     reached(&outcomes, "deliveries at observers", |it| it.observed);
@@ -176,18 +129,13 @@ fn spools_on_disk() {
     check_spools(Stack::Durable);
 }
 
-fn with_keys(stack: Stack, seed: u64) -> Setup {
+pub(crate) fn with_keys(stack: Stack, seed: u64) -> Setup {
     Setup {
         has_keys: true,
         spools: seed.is_multiple_of(2),
         levels: (Level::SECOND, Level(3)),
         ..Setup::mixed(stack, seed)
     }
-}
-
-#[test]
-fn a_founder_gives_up_on_a_group_whose_last_member_never_heard_of_its_admission() {
-    with_keys(Stack::Vote, 16_655).run(16_655).unwrap();
 }
 
 fn check_keys(stack: Stack) {

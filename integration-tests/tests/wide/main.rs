@@ -4,6 +4,7 @@ mod campaign;
 mod checkers;
 mod keying;
 mod operations;
+mod rare_seeds;
 mod restarts;
 mod setup;
 mod spooling;

@@ -101,8 +101,8 @@ impl Outbox {
             failed => return Err(self.refuse(failed)),
         };
         self.expected = PARCEL_BYTES.min(prefix + bytes);
-        let manner = accepted().and_then(|wish| self.grant(wish));
-        if manner.is_some() || self.open.len() > PARCEL_BYTES {
+        let manner = accepted().map_or(Manner::Plain, |wish| self.grant(wish));
+        if !matches!(manner, Manner::Plain) || self.open.len() > PARCEL_BYTES {
             self.set_apart(manner);
         }
         if let Some(frame) = self.open.get_mut(self.whole..).filter(|frame| !frame.is_empty()) {
@@ -149,25 +149,24 @@ impl Outbox {
         self.accepted += 1;
     }
 
-    fn grant(&mut self, wish: Wish) -> Option<Manner> {
+    fn grant(&mut self, wish: Wish) -> Manner {
         let (claim, manner) = match wish {
-            Wish::Receipt(claim) => (Some(claim), None),
-            Wish::CausalOnly => (None, Some(Manner::CausalOnly)),
-            Wish::Once(key, claim) => (Some(claim), Some(Manner::Keyed(key))),
+            Wish::Receipt(claim) => (Some(claim), Manner::Plain),
+            Wish::CausalOnly => (None, Manner::CausalOnly),
+            Wish::Once(key, claim) => (Some(claim), Manner::Keyed(key)),
         };
         self.closed.claims.extend(claim.map(|claim| (self.accepted, claim)));
         manner
     }
 
     /// The message that was just encoded cannot share a parcel with those before it.
-    fn set_apart(&mut self, manner: Option<Manner>) {
+    fn set_apart(&mut self, manner: Manner) {
         self.close_parcel();
         let is_large = self.open.len() > PARCEL_BYTES;
-        if manner.is_some() || is_large {
+        if !matches!(manner, Manner::Plain) || is_large {
             // What follows must not keep a large buffer alive.
             let mut message = if is_large { mem::take(&mut self.open) } else { self.open.split() };
             message.advance(self.framing.prefix_bytes());
-            let manner = manner.unwrap_or(Manner::Plain);
             self.closed.parcels.push(Parcel::One(message.freeze(), manner));
         }
     }

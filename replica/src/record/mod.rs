@@ -71,11 +71,11 @@ pub(crate) struct Report {
 /// What a report's sender has seen of other replicas.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Company {
-    /// No view has had more than one other.
+    /// It has not lately had more than one other.
     Pair,
     /// No other has reported for a while, though the sender's own reports came back.
     Alone,
-    /// A view has had two others, or more.
+    /// It has lately had two others, or more.
     Several,
 }
 

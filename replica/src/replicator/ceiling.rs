@@ -6,8 +6,11 @@
 
 use ordercast_protocol::Name;
 
-use super::estimate::{Now, PATIENCE};
-use crate::{Timestamp, state::roster::Roster};
+use super::{
+    estimate::{Now, PATIENCE},
+    reporter::PERIOD,
+};
+use crate::{Timestamp, state::State};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Ceiling {
@@ -35,18 +38,23 @@ impl Ceiling {
         self.question = None;
     }
 
-    pub(super) fn update(&mut self, now: Now, roster: &Roster, me: &Name) {
+    pub(super) fn update(&mut self, now: Now, state: &State, me: &Name) {
         // The monotonic clock may have stood still while the machine was suspended.
         self.bound.take_if(|(_, then)| now.has_jumped_since(*then));
         self.question.take_if(|(sent, _)| now.has_jumped_since(*sent));
+        // It falls behind if this member's clocks run slow.
+        if self.at(now).is_some_and(|ceiling| ceiling < state.clock.confirmed()) {
+            self.bound = Some((state.clock.confirmed(), now));
+        }
         let Some((sent, position)) = self.question else { return };
-        let answers = roster.others(me).filter(|other| other.seen >= position);
+        let answers = state.roster.others(me).filter(|other| other.seen >= position);
         let mut clocks = Vec::from_iter(answers.map(|it| it.clock).chain([sent.calendar]));
         clocks.sort_unstable();
         // None was read before the question, and one of the earliest two is right.
         let Some(&second) = clocks.get(1) else { return };
         let waited = now.monotonic.since(sent.monotonic);
         self.bound = Some((self.at(now).into_iter().fold(second + waited, Timestamp::min), now));
-        self.question.take_if(|_| clocks.len() > 2 || waited >= PATIENCE);
+        // Each question costs a report from every replica, so the next must not follow at once.
+        self.question.take_if(|_| waited >= if clocks.len() > 2 { PERIOD } else { PATIENCE });
     }
 }

@@ -113,7 +113,7 @@ impl Estimate {
     }
 
     pub(super) fn update(&mut self, now: Now, state: &State, me: &Name) {
-        self.ceiling.update(now, &state.roster, me);
+        self.ceiling.update(now, state, me);
         let confirmed = state.clock.confirmed();
         if confirmed > self.floor(now) {
             self.floor = Some((confirmed, now.monotonic));

@@ -19,9 +19,11 @@ use crate::{
 };
 
 /// Half of the lead that a command may have, so that an idle group's time is always fresh enough.
-const PERIOD: Duration = Duration::from_millis(500);
+pub(super) const PERIOD: Duration = Duration::from_millis(500);
 /// Between two reports, however much there is to say.
 const LEAST_GAP: Duration = Duration::from_millis(5);
+/// How long a group that has shrunk to two replicas expects a third.
+const HOPE: Duration = Duration::from_secs(600);
 /// A member is alone after so long and so many of its own reports with none from another.
 const SOLITUDE: (Duration, u32) = (Duration::from_secs(2), 4);
 
@@ -33,8 +35,8 @@ pub(super) struct Reporter {
     /// The view that the layer has announced, while this member is in it.
     view: Option<View>,
     grace: Grace,
-    /// A view has had three machines, and none since has had a single member.
-    has_seen_several: bool,
+    /// For how much more time, in which the group orders, this member expects a third replica.
+    hope: Duration,
     is_observer: bool,
     /// The others know this member as it is now, and it has applied all that came before that.
     is_introduced: bool,
@@ -55,7 +57,7 @@ impl Reporter {
             allowed,
             view: None,
             grace: Grace::default(),
-            has_seen_several: false,
+            hope: Duration::ZERO,
             is_observer: false,
             is_introduced: false,
             is_vouched: false,
@@ -94,7 +96,11 @@ impl Reporter {
         }
         let members = view.iter().flat_map(|view| &view.members);
         let machines = members.clone().filter(|it| it.incarnation.keeps_machine()).count();
-        self.has_seen_several = machines > 2 || self.has_seen_several && members.count() != 1;
+        if machines > 2 {
+            self.hope = HOPE;
+        } else if members.count() == 1 {
+            self.hope = Duration::ZERO;
+        }
         self.view = view;
     }
 
@@ -163,10 +169,14 @@ impl Reporter {
         }
         let all_allow = state.roster.replicas.iter().filter(|_| starts_state);
         let (since, count) = self.unanswered.unwrap_or((now.monotonic, 0));
-        let company = match self.has_seen_several {
+        let roster = &state.roster;
+        if roster.replicas.len() > 2 || !self.is_introduced && roster.expects_third_clock() {
+            self.hope = HOPE;
+        }
+        let company = match self.hope.is_zero() {
             _ if now.monotonic.since(since) >= SOLITUDE.0 && count >= SOLITUDE.1 => Company::Alone,
-            true => Company::Several,
-            false => Company::Pair,
+            true => Company::Pair,
+            false => Company::Several,
         };
         let report = Report {
             clock,
@@ -183,8 +193,9 @@ impl Reporter {
         if send(report) {
             (self.is_owed, self.is_under_way) = (false, true);
             let last = self.last.replace((now.monotonic, clock));
-            self.grace
-                .serve(last.map_or(Duration::ZERO, |(at, _)| now.monotonic.since(at).min(PERIOD)));
+            let served = last.map_or(Duration::ZERO, |(at, _)| now.monotonic.since(at).min(PERIOD));
+            self.grace.serve(served);
+            self.hope = self.hope.saturating_sub(served);
             self.unanswered = Some((since, count.saturating_add(1)));
             if asks {
                 self.estimate.ask(now);

@@ -27,7 +27,7 @@ enum Clocks {
     Two,
     /// That of the only replica that runs, which needs no second.
     Sole(Name),
-    /// It stays so when a replica leaves the view, since that may only be restarting.
+    /// It stays so for a while when a replica leaves the view, since that may come back.
     Several,
 }
 
@@ -110,11 +110,15 @@ impl Roster {
         let may_be_alone = members.saturating_sub(replicas) + 1 > members / 2;
         let is_still_alone = self.others(sender).all(|other| other.position <= seen);
         let is_alone = report.company == Company::Alone && may_be_alone && is_still_alone;
-        let has_several = replicas > 2 || report.company == Company::Several;
+        let has_several = match report.company {
+            Company::Pair => false,
+            Company::Alone => self.expects_third_clock(),
+            Company::Several => true,
+        };
         self.clocks = match self.sole() {
             _ if members == 1 || is_alone => Clocks::Sole(sender.clone()),
             Some(sole) if sole == sender => return,
-            _ if has_several || self.expects_third_clock() => Clocks::Several,
+            _ if has_several || replicas > 2 => Clocks::Several,
             _ => Clocks::Two,
         };
     }

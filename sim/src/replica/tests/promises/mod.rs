@@ -4,20 +4,11 @@
 mod checks;
 mod digests;
 mod leases;
+mod scenarios;
 
-use std::time::Duration;
-
-use self::{
-    checks::Run,
-    leases::{Leases, Take, campaign},
-};
+use self::{checks::Run, leases::campaign};
 use super::seeds;
-use crate::replica::{
-    code::Code,
-    plan::{self, Step},
-    transcript,
-    world::World,
-};
+use crate::replica::{code::Code, plan, transcript, world::World};
 
 /// Panics with the seeds that fail, and the story of the first.
 fn each_seed<'a>(count: u64, mut run: impl FnMut(u64) -> (World<'a>, Result<(), String>)) {
@@ -68,36 +59,4 @@ fn one_member_or_two() {
 fn through_two_upgrades() {
     let upgrades = campaign::<1>().upgrade_to(campaign::<2>()).upgrade_to(campaign::<3>());
     keeps_its_promises(&upgrades.into_codes(), 3, 150);
-}
-
-#[test]
-fn a_takeover_stops_at_the_version_of_a_member_that_lags() {
-    let codes = [
-        Code::of_machine(Leases::<0, 0>::default, |_, dice| Take::draw(0, dice)),
-        Code::of_machine(Leases::<1, 0>::default, |_, dice| Take::draw(1, dice)),
-        Code::of_machine(Leases::<2, 0>::default, |_, dice| Take::draw(2, dice)),
-    ];
-    let (mut world, long) = (World::new(&codes, 3, 0), Duration::from_secs(30));
-    world.found(true).unwrap();
-    for (member, code) in [(0, 2), (2, 2), (1, 1)] {
-        world.act(Step::Crash(member)).unwrap();
-        world.hosts[member].code = code;
-        world.act(Step::Start { member, is_wiped: false }).unwrap();
-        world.act(Step::Lag(1, Duration::from_secs(1))).unwrap();
-        world.run_for(long).unwrap();
-    }
-    assert_eq!(world.version, 1);
-}
-
-#[test]
-fn commands_go_on_when_one_of_two_restarts_with_its_calendar_far_behind() {
-    let codes = campaign::<1>().into_codes();
-    let mut world = World::new(&codes, 2, 0);
-    world.found(true).unwrap();
-    world.run_for(Duration::from_secs(5)).unwrap();
-    let outage = Step::Wait(Duration::from_secs(3_600));
-    for step in [Step::SetCalendar(0, -400_000_000), Step::Crash(0), outage] {
-        world.act(step).unwrap();
-    }
-    world.calm().and_then(|()| world.probe()).map_err(|it| it.description).unwrap();
 }

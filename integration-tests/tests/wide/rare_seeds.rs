@@ -56,3 +56,9 @@ fn a_founder_that_gives_up_on_one_group_listens_for_another() {
 fn a_founder_gives_up_on_a_group_whose_last_member_never_heard_of_its_admission() {
     with_keys(Stack::Vote, 16_655).run(16_655).unwrap();
 }
+
+/// The application of the member that regroups is stalled.
+#[test]
+fn a_successor_is_no_second_group_although_a_joiner_sees_it_first() {
+    Setup::drawn(Stack::Fifo, 22_183).run(22_183).unwrap();
+}

@@ -176,9 +176,10 @@ impl Applications {
         layer: &mut impl Group<Payload = Bytes>,
         now: Time,
     ) {
-        self.all[process].named = layer.group_id().or(self.all[process].named);
-        // A stalled application may read its first event only when the layer has regrouped.
-        if self.all[process].group.is_none()
+        let Application { group, named, .. } = &mut self.all[process];
+        let is_renamed = layer.group_id().is_some_and(|id| named.replace(id) != Some(id));
+        // A stalled application may read of a regrouping only after others have entered the new group.
+        if (group.is_none() || is_renamed)
             && let Some(standing) = layer.standing()
         {
             self.record.successors.extend(standing.replaces.and(Some(standing.group)));

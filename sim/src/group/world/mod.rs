@@ -156,7 +156,7 @@ where
             unconfirmed: record.count(|step| matches!(step, Step::Unconfirmed(_))),
             barriers: record.count(|step| *step == Step::Barrier),
             groups: self.applications.foundings.len(),
-            successors: record.successors.len(),
+            successors: self.applications.foundings.iter().filter(|it| record.successors.contains(&it.0)).count(),
             returned_founders: self.returned_founders(),
             superseded: record.count(|step| matches!(step, Step::Halted(Halt::Superseded { .. }))),
             unsettled: record.count(|step| matches!(step, Step::Unsettled(_))),

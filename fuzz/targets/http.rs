@@ -19,6 +19,7 @@ use std::{
 
 use clap::Parser;
 use ordercast_fuzz::Input;
+use tokio::signal::unix::{SignalKind, signal};
 
 const REQUESTS: [&str; 6] = [
     "POST /messages HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\nhi",
@@ -43,6 +44,8 @@ static SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
     let Command { args } = Command::parse_from(line.split(' '));
     thread::spawn(|| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        // Rust's own `main` ignores this signal, which a write to a client that has gone raises.
+        runtime.block_on(async { drop(signal(SignalKind::pipe()).unwrap()) });
         // The member takes over the signals that end a run, and so must end it.
         std::process::exit(runtime.block_on(node::run(args)).is_err().into());
     });

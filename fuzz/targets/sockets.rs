@@ -28,7 +28,8 @@ fn connection(mut input: Input, keys: Option<Keyring>) {
     if keys.is_some() && !holds_key {
         assert_eq!(passed, 0, "a frame came from someone without the key");
     } else if correct && part != Part::Operator {
-        assert_eq!(passed, 1, "a correct peer was not heard");
+        // In wire 2 it sends a direct message too.
+        assert_eq!(passed, if old { 1 } else { 2 }, "a correct peer was not heard");
     }
 }
 

@@ -90,9 +90,11 @@ impl<'a> Run<'a> {
     /// Whether some replica has had no other to check its calendar against.
     fn has_lone_clock(&self) -> bool {
         let has_bystander = |view: &View| view.members.len() > self.world.hosts.len();
-        let is_lone = |it: &Place<'_>| it.view.members.len() == 1;
+        // A report that is written in a view of one may be ordered only in the next.
+        let is_lone = |event: &Event| matches!(event, Event::View(it) if it.members.len() == 1);
         let mut notes = self.world.history.notes.iter();
-        self.places.iter().any(|it| is_lone(it) || has_bystander(it.view))
+        self.world.order.entries.iter().any(|entry| is_lone(&entry.event))
+            || self.places.iter().any(|it| has_bystander(it.view))
             || notes.any(|(_, note)| matches!(note, Note::Step(Step::AddBystander)))
     }
 

@@ -89,6 +89,8 @@ pub(crate) struct Collector<A> {
     census: Census<A>,
     /// The latest vote of each peer on the next epoch, or `None` if it is stuck at an earlier one.
     votes: BTreeMap<Name, Option<Sum>>,
+    /// When each peer last told its status, if that was within the tombstone time.
+    heard: BTreeMap<Name, Time>,
     /// When the settled epoch last changed, or a joiner last heard from a complete peer.
     since: Time,
     /// The last epoch followed a standstill, and may only be old news from a peer that shared that.
@@ -118,6 +120,7 @@ impl<A: Address> Collector<A> {
             voters: Voters::of([&me]),
             census: Census::of(&me, std::iter::empty()),
             votes: BTreeMap::new(),
+            heard: BTreeMap::new(),
             since: now,
             is_on_probation: false,
             waited: Duration::ZERO,
@@ -176,10 +179,17 @@ impl<A: Address> Collector<A> {
     }
 
     fn has_quorum(&self) -> bool {
+        if !self.voters.is_unsure() {
+            return self.voters.is_majority(|name| self.census.present.contains(name));
+        }
         // An old copy may date from a time when this node was the only voter.
-        let is_alone = self.census.present.len() == 1 && self.contact == Contact::Made;
-        !(is_alone && self.voters.is_unsure())
-            && self.voters.is_majority(|name| self.census.present.contains(name))
+        let is_alone = self.heard.is_empty() && self.contact == Contact::Made;
+        !is_alone && self.voters.is_majority(|name| self.has_spoken(name))
+    }
+
+    /// A member may be present only by hearsay. Had it spoken, it would have told of a later history.
+    fn has_spoken(&self, name: &Name) -> bool {
+        *name == self.me || self.heard.contains_key(name) && self.census.present.contains(name)
     }
 
     fn quorum(&self, now: Time) -> Quorum {
@@ -187,7 +197,7 @@ impl<A: Address> Collector<A> {
         let is_current = !self.is_on_probation && !self.has_stood_still(now);
         if !self.has_quorum() {
             Quorum::None
-        } else if is_current || self.voters.is_ample_majority(present) {
+        } else if is_current || self.voters.is_ample_majority(|name| self.has_spoken(name)) {
             Quorum::Firm(present.len() as u32)
         } else {
             Quorum::Doubtful(present.len() as u32)
@@ -248,6 +258,7 @@ impl<A: Address> Collector<A> {
             self.await_history(now, config, store);
         }
         let (age, tombstone_time) = (now.since(self.since), self.tombstone_time());
+        self.heard.retain(|_, at| now.since(*at) < tombstone_time);
         if !self.history.is_complete() && age > tombstone_time {
             // All that made the promise may be gone, and the rest would be refused for ever.
             self.history.withdraw();
@@ -319,6 +330,17 @@ impl<A: Address> Collector<A> {
         store: &mut Store<V>,
         status: &Status,
     ) -> bool {
+        let is_behind = self.take_history(now, store, status);
+        if self.census.present.contains(&status.name) {
+            self.heard.insert(status.name.clone(), now);
+            if self.voters.is_unsure() {
+                self.renew_voters();
+            }
+        }
+        is_behind
+    }
+
+    fn take_history<V: State>(&mut self, now: Time, store: &mut Store<V>, status: &Status) -> bool {
         self.longest[0] = self.longest[0].max(Duration::from_millis(status.tombstone_millis));
         let Some(theirs) = &status.history else {
             self.heard_newcomer.get_or_insert(now);

@@ -82,14 +82,13 @@ impl Voters {
         }
     }
 
-    /// Whether the present members are all the voters, or a majority without any one of them.
-    pub(super) fn is_ample_majority(&self, present: &BTreeSet<Name>) -> bool {
+    /// Whether those that count are all the voters, or a majority without any one of them.
+    pub(super) fn is_ample_majority(&self, counts: impl Fn(&Name) -> bool) -> bool {
         // Only the first name weighs more than another.
         let first = [self.absences.keys().min(), self.names().min()].into_iter().flatten();
-        let mut weightiest = first.chain(self.absences.keys().find(|it| present.contains(it)));
-        self.absent(present).is_empty()
-            || weightiest
-                .all(|left_out| self.is_majority(|it| it != left_out && present.contains(it)))
+        let mut weightiest = first.chain(self.absences.keys().find(|it| counts(it)));
+        self.names().all(&counts)
+            || weightiest.all(|left_out| self.is_majority(|it| it != left_out && counts(it)))
     }
 
     /// Whether this node must learn from a peer who the voters are.

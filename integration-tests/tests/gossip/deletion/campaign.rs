@@ -275,3 +275,8 @@ fn a_seed_with_deletions_replays_exactly() {
 fn a_voter_that_returns_as_it_is_struck_off_makes_no_second_majority() {
     run(2969, &mut Reached::default());
 }
+
+#[test]
+fn a_member_that_is_present_by_hearsay_gives_a_restarted_node_no_majority() {
+    run(25_066, &mut Reached::default());
+}

@@ -8,7 +8,9 @@ use std::{
 use ordercast_protocol::{Name, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Census, Epoch, History, Provenance, Sum, Voters, history::EPOCHS};
+use super::{
+    Census, Epoch, History, Provenance, Status, Sum, Voters, history::EPOCHS, status::Quorum,
+};
 use crate::{
     Config, Event, InvalidSaved, State,
     store::Store,
@@ -20,44 +22,6 @@ const FOUNDING_PERIODS: u32 = 2;
 
 /// How many times its usual length an epoch may last, while present members do not agree on it.
 const PATIENCE_EPOCHS: u32 = 3;
-
-/// What a node that has opted in tells a few others that have, each repair period.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Status {
-    name: Name,
-    /// `None` if it has met no peer, and so has no history that counts.
-    history: Option<History>,
-    /// The sum of the tombstones that it holds up to its settled epoch, if it is complete.
-    held: Option<Sum>,
-    /// The same up to the next epoch, once it has waited for that long enough.
-    vote: Option<Sum>,
-    quorum: Quorum,
-    tombstone_millis: u64,
-}
-
-/// Whether a node sees a majority of its voters, and if so how many members it sees.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-enum Quorum {
-    None,
-    Firm(u32),
-    /// One member that has forgotten its past could make all the difference.
-    Doubtful(u32),
-}
-
-impl Quorum {
-    fn count(self) -> Option<u32> {
-        match self {
-            Self::None => None,
-            Self::Firm(count) | Self::Doubtful(count) => Some(count),
-        }
-    }
-}
-
-impl Status {
-    pub(crate) fn is_sound(&self) -> bool {
-        self.history.as_ref().is_none_or(History::is_sound)
-    }
-}
 
 /// Whether a store can hold a value that some other store has deleted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -264,6 +228,9 @@ impl<A: Address> Collector<A> {
             self.history.withdraw();
             self.begin_epoch(now);
         }
+        if age > tombstone_time {
+            self.voters.fall_back();
+        }
         self.count_votes(now, store);
         self.watch(store, config.period);
         let is_voting = self.vote(now, store).is_some() && age < tombstone_time;
@@ -382,7 +349,8 @@ impl<A: Address> Collector<A> {
             }
             return;
         }
-        (self.history, self.voters) = (History::copied(theirs), Voters::default());
+        self.history = History::copied(theirs);
+        self.voters.outdate();
         if let keys @ 1.. = store.set_aside(self.history.dating()) {
             self.report(Event::SetAside { keys });
         }

@@ -26,16 +26,18 @@ mod collector;
 mod fate;
 mod fates;
 mod history;
+mod status;
 mod voters;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
     census::{Census, mark_run},
-    collector::{Collector, Status},
+    collector::Collector,
     fate::{Dating, Fate},
     fates::Fates,
     history::History,
+    status::Status,
     voters::Voters,
 };
 

@@ -35,6 +35,9 @@ pub(crate) struct Voters {
     /// Whether the list was restored. The others may have struck this node off when it left, or the
     /// list may be an old copy. So only all of it together counts, until it is renewed.
     is_restored: bool,
+    /// Whether the list is from before the store was set aside. A peer's is to replace it.
+    #[serde(skip)]
+    is_outdated: bool,
     /// Not saved, since a restart must not confirm them.
     #[serde(skip)]
     newcomers: BTreeMap<Name, Newcomer>,
@@ -64,7 +67,8 @@ impl Voters {
 
     /// Both with and without the newcomers, since a peer may go by either list.
     pub(super) fn is_majority(&self, counts: impl Fn(&Name) -> bool) -> bool {
-        self.is_majority_of(self.absences.keys(), &counts)
+        !self.is_outdated
+            && self.is_majority_of(self.absences.keys(), &counts)
             && (self.newcomers.is_empty() || self.is_majority_of(self.names(), &counts))
     }
 
@@ -103,6 +107,9 @@ impl Voters {
 
     /// Admits those who are `present`, who must include a majority, and strikes off those who `left`.
     pub(super) fn renew(&mut self, present: &BTreeSet<Name>, left: &BTreeSet<Name>) {
+        if self.is_outdated {
+            *self = Self::default();
+        }
         self.absences.retain(|name, _| !left.contains(name));
         self.newcomers.retain(|name, _| !left.contains(name));
         let is_first_list = self.absences.is_empty();
@@ -158,6 +165,15 @@ impl Voters {
 
     pub(super) fn is_saved_as(&self, other: &Self) -> bool {
         (&self.absences, self.is_restored) == (&other.absences, other.is_restored)
+    }
+
+    pub(super) fn outdate(&mut self) {
+        (self.is_restored, self.is_outdated) = (true, true);
+    }
+
+    /// No peer has had a better list, so an outdated one serves as if it had been restored.
+    pub(super) fn fall_back(&mut self) {
+        self.is_outdated = false;
     }
 
     pub(super) fn restored(self) -> Self {

@@ -4,6 +4,8 @@
 //! leaps once a third clock speaks, and ends the leases that began meanwhile. So a command waits until
 //! the agreed time is near this ceiling, which of any two clocks follows the later.
 
+use std::time::Duration;
+
 use ordercast_protocol::Name;
 
 use super::{
@@ -11,6 +13,10 @@ use super::{
     reporter::PERIOD,
 };
 use crate::{Timestamp, state::State};
+
+/// The most by which a clock that is behind may shorten a lease. The ceiling lies above the truth by
+/// the time that a report takes to be ordered, and that alone should keep no command waiting.
+const MOST_LAG: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Ceiling {
@@ -21,7 +27,12 @@ pub(super) struct Ceiling {
 }
 
 impl Ceiling {
-    pub(super) fn at(&self, now: Now) -> Option<Timestamp> {
+    /// Whether the true time can be no more than a little later than `time`.
+    pub(super) fn is_near(&self, now: Now, time: Timestamp) -> bool {
+        self.at(now).is_some_and(|ceiling| ceiling <= time + MOST_LAG)
+    }
+
+    fn at(&self, now: Now) -> Option<Timestamp> {
         self.bound.map(|(time, then)| time + now.monotonic.since(then.monotonic))
     }
 

@@ -35,7 +35,7 @@ use crate::{
     error::Stop,
     record::Record,
     snapshot,
-    state::{State, checkpoints::Decision, clock::MOST_LEAD},
+    state::{State, checkpoints::Decision},
     support::Support,
 };
 
@@ -371,9 +371,8 @@ impl<M: Machine, C> Replicator<M, C> {
             if version > 0 && asked > clock.limit() {
                 return true;
             }
-            let is_near = |it: Timestamp| it.back(waited) <= asked.max(clock.now()) + MOST_LEAD;
-            if version > 0 && roster.expects_third_clock() && !ceiling.at(now).is_some_and(is_near)
-            {
+            let is_doubtful = !ceiling.is_near(now, asked.max(clock.now()) + waited);
+            if version > 0 && roster.expects_third_clock() && is_doubtful {
                 return !ceiling.is_asking();
             }
             if !self.commands.send_next((asked, clock.now()), &mut self.buffer, &mut send) {

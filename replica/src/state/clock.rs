@@ -7,9 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::Timestamp;
 
 /// How far a command may take the agreed time beyond what two clocks have confirmed. It is thus the
-/// most by which one wrong clock can put the time ahead. It is also the most that it may hold back the
-/// time of a command.
-pub(crate) const MOST_LEAD: Duration = Duration::from_secs(1);
+/// most by which one wrong clock can put the time ahead.
+const MOST_LEAD: Duration = Duration::from_secs(1);
 
 /// Reports move the time, and so does each command, to the moment when its caller asked. A lease that
 /// starts at a command thus never starts before its holder began to count.

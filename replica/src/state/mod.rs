@@ -2,7 +2,7 @@
 //! snapshot, so it is the same at every member.
 
 pub(crate) mod checkpoints;
-pub(crate) mod clock;
+mod clock;
 pub(crate) mod roster;
 pub(crate) mod sessions;
 

@@ -280,3 +280,8 @@ fn a_voter_that_returns_as_it_is_struck_off_makes_no_second_majority() {
 fn a_member_that_is_present_by_hearsay_gives_a_restarted_node_no_majority() {
     run(25_066, &mut Reached::default());
 }
+
+#[test]
+fn nodes_that_were_all_set_aside_by_one_that_then_lost_its_disk_go_on_forgetting() {
+    run(31_874, &mut Reached::default());
+}

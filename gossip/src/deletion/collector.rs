@@ -9,7 +9,8 @@ use ordercast_protocol::{Name, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Census, Epoch, History, Provenance, Status, Sum, Voters, history::EPOCHS, status::Quorum,
+    Census, Dating, Epoch, History, Provenance, Status, Sum, Voters, history::EPOCHS,
+    status::Quorum,
 };
 use crate::{
     Config, Event, InvalidSaved, State,
@@ -333,7 +334,9 @@ impl<A: Address> Collector<A> {
         if theirs.is_some() {
             self.voters = Voters::default();
         }
-        store.transplant(self.history.dating());
+        // Its deletions are news to the peer, and must not pass for older than the peer's values.
+        let open = theirs.unwrap_or(&self.history).dating().open;
+        store.transplant(Dating { open, ..self.history.dating() });
         self.contact = Contact::Made;
         self.begin_epoch(now);
     }

@@ -147,7 +147,7 @@ impl<V: State> Store<V> {
         let last = Slot::at(self.table.len());
         self.fates.remove(slot, &key, last);
         if self.changed.contains(slot) && self.told.contains(slot) {
-            self.vanished.iter_mut().for_each(|vanished| vanished.push(key.clone()));
+            self.vanished.push(key.clone());
         }
         self.told.swap_remove(slot, last);
         self.changed.swap_remove(slot, last);

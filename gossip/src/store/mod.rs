@@ -60,9 +60,8 @@ pub(crate) struct Store<V> {
     changed: Marks,
     /// The keys that the application has restored or been told of.
     pub(crate) told: SlotSet,
-    /// Those of them that were forgotten before it heard that they had gone, once it has shown that
-    /// it asks. So this grows only by what the application has taken.
-    vanished: Option<Vec<SmolStr>>,
+    /// Those of them that were forgotten before it heard that they had gone.
+    vanished: Vec<SmolStr>,
     /// The changes that storage has not been told of.
     unsaved: Marks,
     /// The forgotten keys that storage has not been told of, once it has shown that it asks.
@@ -90,9 +89,8 @@ fn encode_entry<V: State>(
     postcard::to_allocvec(&content).ok().filter(|body| body.len() <= limit + slack)
 }
 
-/// Starts the list if there is none, and gives its room back once it is empty.
-fn pop_key(keys: &mut Option<Vec<SmolStr>>) -> Option<Arc<str>> {
-    let keys = keys.get_or_insert_default();
+/// Gives the list's room back once it is empty.
+fn pop_key(keys: &mut Vec<SmolStr>) -> Option<Arc<str>> {
     if keys.is_empty() {
         keys.shrink_to_fit();
     }
@@ -108,7 +106,7 @@ impl<V: State> Store<V> {
             times_set_aside: 0,
             changed: Marks::default(),
             told: SlotSet::default(),
-            vanished: None,
+            vanished: Vec::new(),
             unsaved: Marks::default(),
             removed: None,
             unsendable: BTreeSet::new(),
@@ -180,7 +178,7 @@ impl<V: State> Store<V> {
     }
 
     pub(crate) fn poll_unsaved(&mut self) -> Option<Arc<str>> {
-        pop_key(&mut self.removed)
+        pop_key(self.removed.get_or_insert_default())
             .or_else(|| self.unsaved.pop().map(|slot| self.table.at(slot).key.as_str().into()))
     }
 

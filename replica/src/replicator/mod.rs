@@ -371,8 +371,7 @@ impl<M: Machine, C> Replicator<M, C> {
             if version > 0 && asked > clock.limit() {
                 return true;
             }
-            let is_doubtful = !ceiling.is_near(now, asked.max(clock.now()) + waited);
-            if version > 0 && roster.expects_third_clock() && is_doubtful {
+            if version > 0 && !ceiling.is_near(now, roster, asked.max(clock.now()) + waited) {
                 return !ceiling.is_asking();
             }
             if !self.commands.send_next((asked, clock.now()), &mut self.buffer, &mut send) {

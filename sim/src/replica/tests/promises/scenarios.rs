@@ -1,4 +1,4 @@
-//! Written plans for the cases of time and versions that few seeds reach.
+//! Plans for the cases of time and versions that few seeds reach.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::replica::{
     code::Code,
-    plan::{Naming, Step},
+    plan::{self, Naming, Step},
     world::World,
 };
 
@@ -122,5 +122,13 @@ fn a_replica_that_is_slow_to_report_leaves_no_other_to_its_own_clock() {
     world.found(true).unwrap();
     world.run_for(Duration::from_secs(10)).unwrap();
     world.calm().map_err(|it| it.description).unwrap();
+    Run::of(&world).check().unwrap();
+}
+
+#[test]
+fn a_pair_does_not_start_a_lease_at_an_agreed_time_that_is_older_than_both_clocks() {
+    let (codes, seed) = (campaign::<1>().into_codes(), 11_669);
+    let mut world = World::new(&codes, 2, seed);
+    world.play(&plan::draw(seed, 2, 1)).map_err(|it| it.description).unwrap();
     Run::of(&world).check().unwrap();
 }

@@ -10,7 +10,7 @@ use crate::{
     bookmarks::Bookmarks,
     codec::Form,
     error::Stop,
-    record::{Envelope, Header, Record, Report},
+    record::{Company, Envelope, Header, Record, Report},
     snapshot,
     state::{State, checkpoints::Decision, sessions::Verdict},
     support::Support,
@@ -196,6 +196,9 @@ impl<M: Machine> Applier<M> {
         if counts {
             roster.note(sender, position, &report);
             roster.confirmed_time().into_iter().for_each(|time| clock.confirm(time));
+            if report.company == Company::Awaited {
+                clock.confirm(report.clock);
+            }
         }
         noted.lapsed = checkpoints.lapse(clock.now());
         let is_worth_comparing =

@@ -79,13 +79,11 @@ fn a_frozen_observer_falls_behind_the_log_and_recovers_by_snapshot() {
     a.tell(format!("{}\n", "x".repeat(1_000)).repeat(5_000));
     a.await_deliveries(5_000);
     x.signal(Signal::CONT);
+    // A message that it sent earlier could be inside the snapshot, and so come back unconfirmed.
+    wait_until("x to get a snapshot", || x.events("snapshot").len() > snapshots);
     x.tell("back\n");
     wait_until("x to deliver", || x.texts_from("x") == ["back"]);
-    assert!(
-        x.events("snapshot").len() > snapshots
-            && x.delivered() < 5_000
-            && x.events("excluded").is_empty()
-    );
+    assert!(x.delivered() < 5_000 && x.events("excluded").is_empty());
 }
 
 #[test]

@@ -77,6 +77,9 @@ pub(crate) enum Company {
     Alone,
     /// It has lately had two others, or more.
     Several,
+    /// As `Alone`, but only until a machine has started. The report's clock is then no calendar's: it is
+    /// a confirmed time and what has elapsed since, so it needs no second.
+    Awaited,
 }
 
 /// Starts a snapshot, and says how all that follows a rise is encoded.

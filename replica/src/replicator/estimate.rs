@@ -64,7 +64,7 @@ struct Question {
 }
 
 impl Estimate {
-    fn floor(&self, now: Now) -> Timestamp {
+    pub(super) fn floor(&self, now: Now) -> Timestamp {
         self.floor.map_or(Timestamp::UNIX_EPOCH, |(time, at)| time + now.monotonic.since(at))
     }
 

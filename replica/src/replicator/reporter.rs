@@ -173,11 +173,18 @@ impl Reporter {
         if roster.replicas.len() > 2 || !self.is_introduced && roster.expects_third_clock() {
             self.hope = HOPE;
         }
-        let company = match self.hope.is_zero() {
-            _ if now.monotonic.since(since) >= SOLITUDE.0 && count >= SOLITUDE.1 => Company::Alone,
-            true => Company::Pair,
-            false => Company::Several,
+        let is_alone = now.monotonic.since(since) >= SOLITUDE.0 && count >= SOLITUDE.1;
+        let awaits_machine =
+            roster.sole().is_none() && !roster.may_be_alone() && roster.unheard().next().is_some();
+        let company = match (is_alone, awaits_machine) {
+            (true, true) => Company::Awaited,
+            (true, false) => Company::Alone,
+            _ if self.hope.is_zero() => Company::Pair,
+            _ => Company::Several,
         };
+        if company == Company::Awaited {
+            clock = self.estimate.floor(now);
+        }
         let report = Report {
             clock,
             seen: state.position,

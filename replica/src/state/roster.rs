@@ -95,6 +95,17 @@ impl Roster {
         machines.filter(|member| !self.replicas.contains_key(&member.name))
     }
 
+    fn machines(&self) -> usize {
+        self.replicas.len() + self.unheard().count()
+    }
+
+    /// Unless members that are no replicas can make up a majority, a group that delivers has a second
+    /// replica running, and its clock is worth waiting for.
+    pub(crate) fn may_be_alone(&self) -> bool {
+        let members = self.view.members.len();
+        members.saturating_sub(self.machines()) + 1 > members / 2
+    }
+
     pub(crate) fn note(&mut self, sender: &Name, position: u64, report: &Report) {
         let Report { clock, seen, allowed, .. } = *report;
         let trust = match self.replicas.get(sender) {
@@ -103,22 +114,17 @@ impl Roster {
             None => Trust::New,
         };
         self.replicas.insert(sender.clone(), Reported { position, clock, seen, allowed, trust });
-        // Unless members that are no replicas can make up a majority, a group that delivers has a
-        // second replica running, and its clock is worth waiting for.
-        let (members, replicas) =
-            (self.view.members.len(), self.replicas.len() + self.unheard().count());
-        let may_be_alone = members.saturating_sub(replicas) + 1 > members / 2;
         let is_still_alone = self.others(sender).all(|other| other.position <= seen);
-        let is_alone = report.company == Company::Alone && may_be_alone && is_still_alone;
+        let is_alone = report.company == Company::Alone && self.may_be_alone() && is_still_alone;
         let has_several = match report.company {
             Company::Pair => false,
-            Company::Alone => self.expects_third_clock(),
+            Company::Alone | Company::Awaited => self.expects_third_clock(),
             Company::Several => true,
         };
         self.clocks = match self.sole() {
-            _ if members == 1 || is_alone => Clocks::Sole(sender.clone()),
+            _ if self.view.members.len() == 1 || is_alone => Clocks::Sole(sender.clone()),
             Some(sole) if sole == sender => return,
-            _ if has_several || replicas > 2 => Clocks::Several,
+            _ if has_several || self.machines() > 2 => Clocks::Several,
             _ => Clocks::Two,
         };
     }

@@ -132,3 +132,20 @@ fn a_pair_does_not_start_a_lease_at_an_agreed_time_that_is_older_than_both_clock
     world.play(&plan::draw(seed, 2, 1)).map_err(|it| it.description).unwrap();
     Run::of(&world).check().unwrap();
 }
+
+#[test]
+fn commands_go_on_beside_a_joiner_that_is_slow_to_start_and_a_wrong_calendar_moves_no_time() {
+    let codes = campaign::<1>().into_codes();
+    let mut world = World::new(&codes, 3, 0);
+    world.act(Step::SetCalendar(0, 3_600_000)).unwrap();
+    world.found(true).unwrap();
+    let rejoin = [Step::Crash(2), Step::Start { member: 2, is_wiped: true }];
+    let hold_back = [Step::Lag(2, HOUR)];
+    for steps in [&[][..], &hold_back, &rejoin, &[Step::Crash(1), Step::Exclude(1)], &[]] {
+        steps.iter().for_each(|step| world.act(*step).unwrap());
+        world.run_for(Duration::from_secs(5)).unwrap();
+    }
+    assert!(is_command_taken(&mut world, 1));
+    world.calm().map_err(|it| it.description).unwrap();
+    Run::of(&world).check().unwrap();
+}

@@ -177,7 +177,8 @@ impl Reporter {
         let awaits_machine =
             roster.sole().is_none() && !roster.may_be_alone() && roster.unheard().next().is_some();
         let company = match (is_alone, awaits_machine) {
-            (true, true) => Company::Awaited,
+            // Until the others have been asked, the floor may be older than an outage.
+            (true, true) if estimate.has_verdict() => Company::Awaited,
             (true, false) => Company::Alone,
             _ if self.hope.is_zero() => Company::Pair,
             _ => Company::Several,

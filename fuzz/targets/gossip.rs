@@ -77,6 +77,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     (config.backlog, config.retention_bytes) = input.pick(&[(8192, 1 << 20), (2, 2000)]);
     let tombstone_time = input.pick(&[None, Some(Duration::from_secs(2))]);
     config.tombstone_time = tombstone_time.filter(|_| config.strategy != Strategy::Rumors);
+    if config.tombstone_time.is_some() {
+        config.max_message_bytes = 16 << 10;
+        config.retention_bytes = config.retention_bytes.max(2 * config.max_message_bytes);
+    }
     let node = |address| {
         let (layer, writer) = (start(&config, address, 0, Time::ZERO), Writer::new(address, 1));
         (address, Node { layer, writer, config: config.clone(), reading: true })

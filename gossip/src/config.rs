@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::wire::MIN_ROOM;
+use crate::{deletion::MAX_ROLL_BYTES, wire::MIN_ROOM};
 
 /// Which way news flows when a node contacts a peer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -210,6 +210,10 @@ impl Config {
                 // Otherwise a node that a rumor missed would never get the tombstone.
                 self.tombstone_time.is_none() || self.strategy.repairs(),
                 "tombstone_time needs a strategy with anti-entropy",
+            ),
+            (
+                self.tombstone_time.is_none() || self.max_message_bytes >= MAX_ROLL_BYTES,
+                "tombstone_time needs max_message_bytes of at least 16 KiB, for the list of voters",
             ),
         ];
         rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(InvalidConfig(rule)))

@@ -2,20 +2,20 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use ordercast_sim::group::{Failure, Outcome};
+pub use ordercast_sim::seeds::chosen;
+use ordercast_sim::{
+    group::{Failure, Outcome},
+    seeds::replayed,
+};
 
 /// Enough to show whether failures are of one kind.
 const MOST_FAILURES: usize = 4;
-
-fn variable(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.trim().parse().expect("a seed or count is a number"))
-}
 
 /// Runs seeds from 0 to `count`, or to `ORDERCAST_SEEDS`, and panics with those that fail.
 ///
 /// With `ORDERCAST_SEED`, runs that seed alone, prints its transcript if it fails, and gives `None`.
 pub fn sweep(count: u64, run: impl Fn(u64) -> Result<Outcome, Failure>) -> Option<Vec<Outcome>> {
-    if let Some(seed) = variable("ORDERCAST_SEED") {
+    if let Some(seed) = replayed() {
         let outcome = run(seed).inspect_err(|failure| println!("{}", failure.transcript));
         println!("{:?}", outcome.unwrap());
         return None;
@@ -43,13 +43,4 @@ pub fn reached(outcomes: &[Outcome], what: &str, count: fn(&Outcome) -> usize) {
     let total: usize = outcomes.iter().map(count).sum();
     println!("{} seeds: {total} {what}", outcomes.len());
     assert!(total > 0, "no run had any {what}");
-}
-
-/// The seeds to run. `ORDERCAST_FIRST_SEED` lets a long campaign be run in parts.
-pub fn chosen(count: u64) -> std::ops::Range<u64> {
-    if let Some(seed) = variable("ORDERCAST_SEED") {
-        return seed..seed + 1;
-    }
-    let first = variable("ORDERCAST_FIRST_SEED").unwrap_or(0);
-    first..first.saturating_add(variable("ORDERCAST_SEEDS").unwrap_or(count))
 }

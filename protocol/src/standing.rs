@@ -97,11 +97,12 @@ impl Rivalry {
         failure_timeout: Duration,
         regroups: bool,
     ) -> Outcome {
-        if ours.is_rival_of(theirs) {
-            self.last_contested = Some(now);
+        if !ours.is_rival_of(theirs) {
+            return Outcome::Stay;
         }
+        self.last_contested = Some(now);
         let is_replaced = ours.replaces == Some(theirs.group) && ours.group < theirs.group;
-        if !ours.is_rival_of(theirs) || !theirs.can_deliver || is_replaced {
+        if !theirs.can_deliver || is_replaced {
             return Outcome::Stay;
         }
         if regroups && !ours.can_deliver && theirs.replaces == Some(ours.group) {

@@ -48,6 +48,8 @@ pub mod group;
 mod history;
 mod network;
 pub mod replica;
+#[doc(hidden)]
+pub mod seeds;
 mod shrink;
 mod sim;
 mod trace;

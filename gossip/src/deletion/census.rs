@@ -3,7 +3,7 @@
 //! A member says so in the number that it draws for its run. Version 0.1.0 passes that on as it is,
 //! so every node that knows of a member knows this too, and no packet changes its form.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ordercast_protocol::Name;
 
@@ -20,12 +20,20 @@ pub(crate) fn mark_run(random: u64) -> u64 {
 pub(crate) struct Census<A> {
     /// The members that are alive or suspect, this one included.
     pub(super) present: BTreeSet<Name>,
-    pub(super) left: BTreeSet<Name>,
+    /// Where the other members are that have opted in, and are not dead. A leaver answers for a while.
+    pub(super) addresses: BTreeMap<Name, A>,
     /// Where the other present members are that have opted in.
     pub(crate) peers: Vec<A>,
     /// The members that have not opted in, and have not left. The dead may only be cut off.
     pub(crate) outsiders: BTreeSet<Name>,
     outsider_addresses: BTreeSet<A>,
+}
+
+impl<A> Census<A> {
+    /// Whether that member is present, and has opted in.
+    pub(super) fn takes_part(&self, name: &Name) -> bool {
+        self.present.contains(name) && !self.outsiders.contains(name)
+    }
 }
 
 impl<A: Address> Census<A> {
@@ -34,14 +42,14 @@ impl<A: Address> Census<A> {
     where
         A: 'a,
     {
-        let (left, peers, outsiders, outsider_addresses) = Default::default();
+        let (addresses, peers, outsiders, outsider_addresses) = Default::default();
         let mut census =
-            Self { present: [me.clone()].into(), left, peers, outsiders, outsider_addresses };
+            Self { present: [me.clone()].into(), addresses, peers, outsiders, outsider_addresses };
         for (Member { name, address, health, .. }, run) in members {
             let has_opted_in = run >> 32 == MARK;
-            if *health == Health::Left {
-                census.left.insert(name.clone());
-            } else if !has_opted_in {
+            if has_opted_in && *health != Health::Dead {
+                census.addresses.insert(name.clone(), address.clone());
+            } else if !has_opted_in && *health != Health::Left {
                 census.outsiders.insert(name.clone());
             }
             if health.is_present() {

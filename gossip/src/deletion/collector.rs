@@ -5,12 +5,14 @@ use std::{
     time::Duration,
 };
 
-use ordercast_protocol::{Name, Time};
+use ordercast_protocol::{Name, Run, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Census, Dating, Epoch, History, Provenance, Status, Sum, Voters, history::EPOCHS,
-    status::Quorum,
+    Census, Dating, Epoch, History, Provenance, Roll, Status, Sum,
+    convener::Convener,
+    election::{Election, Record, Stance},
+    history::{Checkpoint, EPOCHS},
 };
 use crate::{
     Config, Event, InvalidSaved, State,
@@ -35,11 +37,18 @@ enum Contact {
 }
 
 /// What storage keeps beside the keys.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Saved {
     has_met: bool,
     history: History,
-    voters: Voters,
+    election: Record,
+}
+
+/// What a peer should be sent in answer to its status.
+pub(crate) struct Answer<A> {
+    pub(crate) with_status: bool,
+    /// Its address in the member list, if it lacks this node's roll. That is much longer than a status.
+    pub(crate) roll_to: Option<A>,
 }
 
 #[derive(Debug)]
@@ -50,47 +59,44 @@ pub(crate) struct Collector<A> {
     longest: [Duration; 2],
     contact: Contact,
     history: History,
-    voters: Voters,
+    election: Election,
+    convener: Convener,
     census: Census<A>,
     /// The latest vote of each peer on the next epoch, or `None` if it is stuck at an earlier one.
-    votes: BTreeMap<Name, Option<Sum>>,
-    /// When each peer last told its status, if that was within the tombstone time.
-    heard: BTreeMap<Name, Time>,
+    votes: BTreeMap<Name, (Option<Sum>, Stance)>,
+    started: Time,
     /// When the settled epoch last changed, or a joiner last heard from a complete peer.
     since: Time,
-    /// The last epoch followed a standstill, and may only be old news from a peer that shared that.
-    is_on_probation: bool,
     /// How long tombstones have waited for the next epoch to be settled.
     waited: Duration,
     /// When a node that has met no peer first heard of one that has no history either.
     heard_newcomer: Option<Time>,
-    /// After a write-off: for how many more epochs peers may still count those who are gone.
-    written_off: u32,
     is_leaving: bool,
     /// Whether peers should hear of this node before its next repair period.
     has_news: bool,
-    saved: Option<Saved>,
+    /// Whether it had met a peer, its history and its stance, when it was last saved.
+    saved: Option<(bool, History, Stance)>,
     new_outsiders: BTreeSet<Name>,
     /// At most one of each kind.
     events: VecDeque<Event<A>>,
 }
 
 impl<A: Address> Collector<A> {
-    pub(crate) fn new(now: Time, me: Name, tombstone_time: Duration) -> Self {
+    pub(crate) fn new(now: Time, run: &Run, config: &Config, tombstone_time: Duration) -> Self {
+        let me = run.name.clone();
         Self {
             tombstone_time,
             longest: [Duration::ZERO; 2],
             contact: Contact::Never,
             history: History::blank(),
-            voters: Voters::of([&me]),
+            election: Election::new(me.clone(), run.id),
+            convener: Convener::new(now, config),
             census: Census::of(&me, std::iter::empty()),
             votes: BTreeMap::new(),
-            heard: BTreeMap::new(),
+            started: now,
             since: now,
-            is_on_probation: false,
             waited: Duration::ZERO,
             heard_newcomer: None,
-            written_off: 0,
             is_leaving: false,
             has_news: false,
             saved: None,
@@ -131,52 +137,20 @@ impl<A: Address> Collector<A> {
     pub(crate) fn take_census(&mut self, census: Census<A>) {
         self.new_outsiders.retain(|name| census.outsiders.contains(name));
         self.new_outsiders.extend(census.outsiders.difference(&self.census.outsiders).cloned());
+        self.election.forget_departed(&census);
         self.census = census;
-        self.renew_voters();
     }
 
-    /// A leaver strikes nobody off. Or two that left together could each return as a majority.
-    fn renew_voters(&mut self) {
-        if self.has_quorum() && !self.is_leaving {
-            self.voters.renew(&self.census.present, &self.census.left);
-            self.voters.confirm(&self.me);
+    fn absent_voters(&self) -> Vec<Name> {
+        self.election.voters().names().filter(|it| !self.census.takes_part(it)).cloned().collect()
+    }
+
+    pub(crate) fn write_off_absent<V>(&mut self, store: &Store<V>) -> Vec<Name> {
+        let absent = self.absent_voters();
+        let needs_no_help = absent.is_empty() && self.election.voters().len() >= 2;
+        if self.contact == Contact::Made && !needs_no_help {
+            self.election.appoint(self.election.nominees(&self.census, self.checkpoint(store)));
         }
-    }
-
-    fn has_quorum(&self) -> bool {
-        if !self.voters.is_unsure() {
-            return self.voters.is_majority(|name| self.census.present.contains(name));
-        }
-        // An old copy may date from a time when this node was the only voter.
-        let is_alone = self.heard.is_empty() && self.contact == Contact::Made;
-        !is_alone && self.voters.is_majority(|name| self.has_spoken(name))
-    }
-
-    /// A member may be present only by hearsay. Had it spoken, it would have told of a later history.
-    fn has_spoken(&self, name: &Name) -> bool {
-        *name == self.me || self.heard.contains_key(name) && self.census.present.contains(name)
-    }
-
-    fn quorum(&self, now: Time) -> Quorum {
-        let present = &self.census.present;
-        let is_current = !self.is_on_probation && !self.has_stood_still(now);
-        if !self.has_quorum() {
-            Quorum::None
-        } else if is_current || self.voters.is_ample_majority(|name| self.has_spoken(name)) {
-            Quorum::Firm(present.len() as u32)
-        } else {
-            Quorum::Doubtful(present.len() as u32)
-        }
-    }
-
-    /// Whether the others have had time to strike this node off.
-    fn has_stood_still(&self, now: Time) -> bool {
-        now.since(self.since) > self.tombstone_time()
-    }
-
-    pub(crate) fn write_off_absent(&mut self) -> Vec<Name> {
-        let absent = self.voters.absent(&self.census.present);
-        (self.voters, self.written_off) = (Voters::of(&self.census.present), 2 * EPOCHS);
         absent
     }
 
@@ -200,16 +174,54 @@ impl<A: Address> Collector<A> {
             .then(|| self.history.held(&store.fates, self.history.settled() + 1))
     }
 
-    pub(crate) fn status<V>(&self, now: Time, store: &Store<V>) -> Status {
+    fn held<V>(&self, store: &Store<V>) -> Option<Sum> {
         let Self { history, .. } = self;
+        history.is_complete().then(|| history.held(&store.fates, history.settled()))
+    }
+
+    fn checkpoint<V>(&self, store: &Store<V>) -> Option<Checkpoint> {
+        let held = self.held(store).filter(|_| self.contact == Contact::Made)?;
+        Some(self.history.checkpoint(held))
+    }
+
+    pub(crate) fn status<V>(&self, now: Time, store: &Store<V>) -> Status {
         Status {
             name: self.me.clone(),
-            history: (self.contact == Contact::Made).then(|| history.clone()),
-            held: history.is_complete().then(|| history.held(&store.fates, history.settled())),
+            history: (self.contact == Contact::Made).then(|| self.history.clone()),
+            held: self.held(store),
             vote: self.vote(now, store),
-            quorum: self.quorum(now),
+            stance: self.election.stance(),
             tombstone_millis: self.tombstone_time.as_millis().try_into().unwrap_or(u64::MAX),
+            is_reply: false,
         }
+    }
+
+    /// Who must hear this node's status, besides a few peers at random.
+    pub(crate) fn addressees<V>(&self, store: &Store<V>) -> Vec<A> {
+        let Self { election, census, .. } = self;
+        let Some(checkpoint) = self.checkpoint(store) else { return Vec::new() };
+        let address = |name: &Name| census.addresses.get(name).cloned();
+        if election.stance().is_convening() {
+            return election.awaited(checkpoint).filter_map(address).collect();
+        }
+        let convener = election.voters().names().find(|name| census.takes_part(name));
+        Vec::from_iter(convener.filter(|_| election.is_applicant()).and_then(address))
+    }
+
+    pub(crate) fn roll(&self) -> &Roll {
+        self.election.roll()
+    }
+
+    /// Says whether it was news.
+    pub(crate) fn take_roll(&mut self, roll: Roll) -> bool {
+        self.election.take_roll(roll)
+    }
+
+    /// Who must be sent the roll, if this node has made a new one.
+    pub(crate) fn poll_roll_addressees(&mut self) -> Option<Vec<A>> {
+        let address = |name: &Name| self.census.addresses.get(name).cloned();
+        let is_new = self.election.take_new_roll();
+        is_new.then(|| self.election.voters().names().filter_map(address).collect())
     }
 
     /// Once a round. Says whether peers should hear this node's status now.
@@ -223,19 +235,33 @@ impl<A: Address> Collector<A> {
             self.await_history(now, config, store);
         }
         let (age, tombstone_time) = (now.since(self.since), self.tombstone_time());
-        self.heard.retain(|_, at| now.since(*at) < tombstone_time);
         if !self.history.is_complete() && age > tombstone_time {
             // All that made the promise may be gone, and the rest would be refused for ever.
             self.history.withdraw();
             self.begin_epoch(now);
         }
-        if age > tombstone_time {
-            self.voters.fall_back();
-        }
+        let is_canvassing = self.tend_election(now, config, store);
         self.count_votes(now, store);
         self.watch(store, config.period);
         let is_voting = self.vote(now, store).is_some() && age < tombstone_time;
-        std::mem::take(&mut self.has_news) || is_voting || self.contact != Contact::Made
+        let has_news = std::mem::take(&mut self.has_news);
+        has_news || is_voting || is_canvassing || self.contact != Contact::Made
+    }
+
+    /// Says whether this node's ballot is waiting for answers.
+    fn tend_election<V>(&mut self, now: Time, config: &Config, store: &Store<V>) -> bool {
+        let Some(checkpoint) = self.checkpoint(store) else { return false };
+        let Self { me, election, convener, census, .. } = self;
+        // A history that has settled anything has voters somewhere.
+        let may_found = checkpoint.settled == 0
+            && now.since(self.started) >= config.repair_period * FOUNDING_PERIODS;
+        if may_found && let Some(founders) = election.founders(census) {
+            election.appoint(founders);
+        }
+        let is_canvassing =
+            !self.is_leaving && convener.tend(now, (me, census), election, checkpoint);
+        election.advance(census, checkpoint);
+        is_canvassing
     }
 
     /// Newcomers start a history only if no peer tells of one. Those that started their own beside a
@@ -257,18 +283,24 @@ impl<A: Address> Collector<A> {
         let (before, limit) = (self.waited, self.tombstone_time());
         self.waited = if store.fates.tombstones() > 0 { before + round } else { Duration::ZERO };
         if before <= limit && limit < self.waited {
-            self.report(Event::TombstonesKept { absent: self.voters.absent(&self.census.present) });
+            self.report(Event::TombstonesKept { absent: self.absent_voters() });
         }
     }
 
     fn count_votes<V: State>(&mut self, now: Time, store: &mut Store<V>) {
         let Some(own) = self.vote(now, store) else { return };
-        let agrees = |name: &Name| *name == self.me || self.votes.get(name) == Some(&Some(own));
+        let agrees = |(vote, _): &&(Option<Sum>, Stance)| *vote == Some(own);
         // A member that is present and differs is most likely working through a burst of deletions.
         let present = self.census.peers.len() + 1;
-        let is_calm = self.votes.keys().all(agrees) && 2 * (self.votes.len() + 1) > present;
+        let is_calm =
+            self.votes.values().all(|it| agrees(&it)) && 2 * (self.votes.len() + 1) > present;
         let is_overdue = now.since(self.since) >= self.epoch_length() * PATIENCE_EPOCHS;
-        if (is_calm || is_overdue) && self.has_quorum() && self.voters.is_majority(agrees) {
+        // What a node does before it meets a peer concerns nobody else.
+        let has_quorum = || {
+            self.contact != Contact::Made
+                || self.election.may_settle(|name| Some(self.votes.get(name).filter(agrees)?.1))
+        };
+        if (is_calm || is_overdue) && has_quorum() {
             let settled = self.history.settled() + 1;
             let horizon = self.history.make_room();
             store.forget(horizon, self.history.dating());
@@ -278,36 +310,38 @@ impl<A: Address> Collector<A> {
 
     fn settle<V>(&mut self, now: Time, store: &Store<V>, epoch: Epoch) {
         self.history.settle(&store.fates, epoch);
-        self.voters.count_absences(&self.census.present);
-        self.renew_voters();
-        self.written_off = self.written_off.saturating_sub(1);
         self.longest = [Duration::ZERO, self.longest[0]];
         self.begin_epoch(now);
     }
 
     fn begin_epoch(&mut self, now: Time) {
-        self.is_on_probation = self.has_stood_still(now);
         self.votes.clear();
         (self.since, self.waited, self.has_news) = (now, Duration::ZERO, true);
     }
 
-    /// Takes a peer's status, and says whether that peer is behind and should hear this node's.
     pub(crate) fn take_status<V: State>(
         &mut self,
         now: Time,
         store: &mut Store<V>,
         status: &Status,
-    ) -> bool {
+    ) -> Answer<A> {
         let is_behind = self.take_history(now, store, status);
-        if self.census.present.contains(&status.name) {
-            self.heard.insert(status.name.clone(), now);
-            if self.voters.is_unsure() {
-                self.renew_voters();
-            }
+        let address = self.census.addresses.get(&status.name);
+        if address.is_some() {
+            self.election.take_report(&status.name, status.report());
         }
-        is_behind
+        if let Some(checkpoint) = self.checkpoint(store) {
+            self.election.advance(&self.census, checkpoint);
+        }
+        let (ours, theirs) = (self.election.stance(), &status.stance);
+        let is_wanted = is_behind || theirs.is_convening() || ours.lacks_the_roll_of(theirs);
+        Answer {
+            with_status: is_wanted && !status.is_reply,
+            roll_to: address.filter(|_| theirs.lacks_the_roll_of(&ours)).cloned(),
+        }
     }
 
+    /// Says whether that peer is behind.
     fn take_history<V: State>(&mut self, now: Time, store: &mut Store<V>, status: &Status) -> bool {
         self.longest[0] = self.longest[0].max(Duration::from_millis(status.tombstone_millis));
         let Some(theirs) = &status.history else {
@@ -331,9 +365,6 @@ impl<A: Address> Collector<A> {
     fn meet<V: State>(&mut self, now: Time, store: &mut Store<V>, theirs: Option<&History>) {
         let joined = theirs.filter(|_| self.contact == Contact::Never);
         self.history = joined.map_or_else(History::blank, History::copied);
-        if theirs.is_some() {
-            self.voters = Voters::default();
-        }
         // Its deletions are news to the peer, and must not pass for older than the peer's values.
         let open = theirs.unwrap_or(&self.history).dating().open;
         store.transplant(Dating { open, ..self.history.dating() });
@@ -353,7 +384,6 @@ impl<A: Address> Collector<A> {
             return;
         }
         self.history = History::copied(theirs);
-        self.voters.outdate();
         if let keys @ 1.. = store.set_aside(self.history.dating()) {
             self.report(Event::SetAside { keys });
         }
@@ -368,16 +398,6 @@ impl<A: Address> Collector<A> {
         theirs: &History,
         status: &Status,
     ) {
-        let Census { present, left, .. } = &self.census;
-        let sees_as_many =
-            matches!(status.quorum, Quorum::Firm(count) if present.len() >= count as usize);
-        if self.voters.is_unsure() && sees_as_many && !self.is_leaving {
-            self.voters.renew(present, left);
-        }
-        if let Some(count) = status.quorum.count() {
-            self.voters.take_witness(&status.name, count, present);
-            self.voters.confirm(&self.me);
-        }
         let (ours, settled) = (self.history.settled(), theirs.settled());
         let is_complete = self.history.is_complete();
         if !is_complete && settled >= ours && status.held.is_some() {
@@ -400,8 +420,7 @@ impl<A: Address> Collector<A> {
         settled: Epoch,
         status: &Status,
     ) {
-        let is_voter = status.quorum.count().is_some() || self.written_off > 0;
-        if !is_voter || !self.census.present.contains(&status.name) {
+        if !self.census.present.contains(&status.name) {
             return;
         }
         // Half an epoch is ample time for a peer to take up the last one, if it can.
@@ -409,7 +428,7 @@ impl<A: Address> Collector<A> {
         let is_stuck = is_late && settled < self.history.settled() && status.held.is_some();
         let vote = status.vote.filter(|_| settled == self.history.settled());
         match is_stuck || vote.is_some() {
-            true => self.votes.insert(status.name.clone(), vote),
+            true => self.votes.insert(status.name.clone(), (vote, status.stance)),
             false => self.votes.remove(&status.name),
         };
         self.count_votes(now, store);
@@ -427,27 +446,28 @@ impl<A: Address> Collector<A> {
         store: &Store<V>,
         bytes: &[u8],
     ) -> Result<(), InvalidSaved> {
-        let saved = decode_whole::<Saved>(bytes).filter(|it| it.history.is_sound());
-        let Saved { has_met, history, voters } = saved.ok_or(InvalidSaved::Damaged)?;
+        let is_sound = |it: &Saved| it.history.is_sound() && it.election.is_sound();
+        let saved = decode_whole(bytes).filter(is_sound);
+        let Saved { has_met, history, election } = saved.ok_or(InvalidSaved::Damaged)?;
         self.contact = match (has_met, store.table.len()) {
             (true, _) => Contact::Made,
             (false, 0) => Contact::Never,
             (false, _) => Contact::Unknown,
         };
-        (self.history, self.voters) = (history, voters.restored());
+        self.history = history;
+        self.election.restore(election);
         Ok(())
     }
 
     pub(crate) fn poll_unsaved(&mut self) -> Option<Vec<u8>> {
-        let has_met = self.contact == Contact::Made;
-        let is_current = |it: &Saved| {
-            (it.has_met, &it.history) == (has_met, &self.history)
-                && it.voters.is_saved_as(&self.voters)
-        };
-        if self.saved.as_ref().is_some_and(is_current) {
+        let (has_met, stance) = (self.contact == Contact::Made, self.election.stance());
+        let saved =
+            self.saved.as_ref().map(|(has_met, history, stance)| (*has_met, history, *stance));
+        if saved == Some((has_met, &self.history, stance)) {
             return None;
         }
-        let (history, voters) = (self.history.clone(), self.voters.clone());
-        Some(encode(self.saved.insert(Saved { has_met, history, voters })))
+        self.saved = Some((has_met, self.history.clone(), stance));
+        let (history, election) = (self.history.clone(), self.election.record().clone());
+        Some(encode(&Saved { has_met, history, election }))
     }
 }

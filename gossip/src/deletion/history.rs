@@ -26,6 +26,14 @@ pub(crate) struct History {
     withdrawn: Epoch,
 }
 
+/// Equal at two nodes that have settled as far, and hold the same tombstones up to there.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Checkpoint {
+    pub(super) horizon: Epoch,
+    pub(super) settled: Epoch,
+    pub(super) held: Sum,
+}
+
 impl History {
     /// Nothing is settled or forgotten. This promises nothing, so it is true of any store.
     pub(super) fn blank() -> Self {
@@ -58,6 +66,10 @@ impl History {
         self.sums[self.sums.len() - 1]
     }
 
+    pub(super) fn checkpoint(&self, held: Sum) -> Checkpoint {
+        Checkpoint { horizon: self.horizon, settled: self.settled(), held }
+    }
+
     /// Of two histories that have parted, the lower gives way. One that has forgotten nothing never
     /// prevails, since it has no deletion to protect.
     pub(super) fn precedence(&self) -> (bool, Epoch, Sum) {
@@ -82,13 +94,13 @@ impl History {
             horizon => horizon + EPOCHS,
         };
         // A joiner may never get the tombstones that it promises, so they must not remove what it writes.
-        let (passed, sum) = match self.is_complete() {
-            true => (self.horizon, self.forgotten()),
-            false => (self.settled(), self.last()),
+        let (closed, passed, sum) = match self.is_complete() {
+            true => (self.settled(), self.horizon, self.forgotten()),
+            false => (self.horizon, self.settled(), self.last()),
         };
         Dating {
             horizon: self.horizon,
-            closed: if self.is_complete() { self.settled() } else { self.horizon },
+            closed,
             open: settled + 2,
             birth: if sum == Sum::NONE { Life::FIRST } else { Life::after(passed) },
         }

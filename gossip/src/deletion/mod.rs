@@ -12,17 +12,22 @@
 //!
 //! The rest only keeps the sums of healthy nodes equal:
 //!
-//! - Tombstones are grouped in numbered *epochs*. An epoch is *settled* once a majority of the
-//!   [`Voters`] has reported the same tombstones up to it. That takes a quarter of the tombstone time
+//! - Tombstones are grouped in numbered *epochs*. An epoch is *settled* once a quorum of the
+//!   [`voters`] has reported the same tombstones up to it. That takes a quarter of the tombstone time
 //!   or more, by each voter's own timer.
 //! - The node that settles an epoch forgets the one that lies four behind it, which moves its
 //!   *horizon*. Any node that holds the same tombstones *follows* when it hears of that.
 //! - A node that cannot follow has missed a deletion for a whole tombstone time. It sets its store
 //!   aside, but for its own tombstones, and starts again from the peer's [`History`].
 //! - A minority settles nothing, so it forgets nothing, and its deletions outlast any partition.
+//!
+//! Two sides that had both forgotten deletions could not be merged, since either would bring back
+//! what the other had deleted. So the voters agree on each change to their list, in an [`election`].
 
 mod census;
 mod collector;
+mod convener;
+mod election;
 mod fate;
 mod fates;
 mod history;
@@ -34,11 +39,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::{
     census::{Census, mark_run},
     collector::Collector,
+    election::{MAX_ROLL_BYTES, Roll},
     fate::{Dating, Fate},
     fates::Fates,
     history::History,
     status::Status,
-    voters::Voters,
 };
 
 /// Epochs count from 1. They are numbers, and stand for no time of day.

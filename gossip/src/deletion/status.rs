@@ -3,7 +3,10 @@
 use ordercast_protocol::Name;
 use serde::{Deserialize, Serialize};
 
-use super::{History, Sum};
+use super::{
+    History, Sum,
+    election::{Report, Stance},
+};
 
 /// What a node that has opted in tells a few others that have, each repair period.
 #[derive(Debug, Serialize, Deserialize)]
@@ -15,30 +18,19 @@ pub(crate) struct Status {
     pub(super) held: Option<Sum>,
     /// The same up to the next epoch, once it has waited for that long enough.
     pub(super) vote: Option<Sum>,
-    pub(super) quorum: Quorum,
+    pub(super) stance: Stance,
     pub(super) tombstone_millis: u64,
-}
-
-/// Whether a node sees a majority of its voters, and if so how many members it sees.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(super) enum Quorum {
-    None,
-    Firm(u32),
-    /// One member that has forgotten its past could make all the difference.
-    Doubtful(u32),
-}
-
-impl Quorum {
-    pub(super) fn count(self) -> Option<u32> {
-        match self {
-            Self::None => None,
-            Self::Firm(count) | Self::Doubtful(count) => Some(count),
-        }
-    }
+    /// A reply gets none, or two nodes that each wait for the other would talk without pause.
+    pub(crate) is_reply: bool,
 }
 
 impl Status {
     pub(crate) fn is_sound(&self) -> bool {
         self.history.as_ref().is_none_or(History::is_sound)
+    }
+
+    pub(super) fn report(&self) -> Report {
+        let checkpoint = self.history.as_ref().zip(self.held).map(|(it, held)| it.checkpoint(held));
+        Report { stance: self.stance, checkpoint }
     }
 }

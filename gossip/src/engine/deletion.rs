@@ -8,10 +8,10 @@ use rand::seq::IndexedRandom;
 use super::{Gossip, Peers};
 use crate::{
     DeleteError, InvalidSaved, State,
-    deletion::{Census, Collector, Dating, Fate, Provenance, Status},
+    deletion::{Census, Collector, Dating, Fate, Provenance, Roll, Status},
     outbox::Class,
     streams::Intake,
-    wire::{Address, Item, decode_whole, encode},
+    wire::{Address, Body, Born, Content, Item, decode_whole, encode},
 };
 
 fn millis(span: Duration) -> u64 {
@@ -77,7 +77,7 @@ impl<A: Address, V: State> Gossip<A, V> {
     /// If they are in fact running, one side's stores are set aside when the two meet, and the
     /// deletions that this side has forgotten by then are lost with them.
     pub fn write_off_absent(&mut self) -> Vec<Name> {
-        self.collector.as_mut().map_or_else(Vec::new, |it| it.write_off_absent())
+        self.collector.as_mut().map_or_else(Vec::new, |it| it.write_off_absent(&self.store))
     }
 
     /// What storage must keep for `key` beside its value, if anything: its tombstones and its expiry.
@@ -197,13 +197,39 @@ impl<A: Address, V: State> Gossip<A, V> {
     pub(super) fn take_status(&mut self, now: Time, from: &A, status: &Status) {
         let was_waiting = self.provenance().is_none();
         let Some(collector) = &mut self.collector else { return };
-        if collector.take_status(now, &mut self.store, status) {
-            let status = Item::Status(collector.status(now, &self.store));
-            self.outbox.push(Class::Control, from, &status);
+        let answer = collector.take_status(now, &mut self.store, status);
+        match collector.poll_roll_addressees() {
+            Some(voters) => self.tell_roll(now, &voters),
+            None => self.tell_roll(now, answer.roll_to.as_slice()),
+        }
+        if answer.with_status {
+            self.reply_with_status(now, from);
         }
         if was_waiting && self.provenance().is_some() {
             // It has everything to catch up on.
             self.next_repair = now;
+        }
+    }
+
+    pub(super) fn take_roll(&mut self, now: Time, from: &A, roll: Roll) {
+        if self.collector.as_mut().is_some_and(|it| it.take_roll(roll)) {
+            self.reply_with_status(now, from);
+        }
+    }
+
+    fn reply_with_status(&mut self, now: Time, to: &A) {
+        let Some(collector) = &self.collector else { return };
+        let mut status = collector.status(now, &self.store);
+        status.is_reply = true;
+        self.outbox.push(Class::Control, to, &Item::Status(status));
+    }
+
+    fn tell_roll(&mut self, now: Time, peers: &[A]) {
+        let Some(collector) = self.collector.as_ref().filter(|_| !peers.is_empty()) else { return };
+        let content = Content::<V>::Roll(collector.roll().clone());
+        let body = Body::new(encode(&content), Born::at(now));
+        for peer in peers {
+            self.fragments.send(now, &mut self.outbox, Class::Control, peer, &body);
         }
     }
 
@@ -218,7 +244,12 @@ impl<A: Address, V: State> Gossip<A, V> {
     }
 
     pub(super) fn tend_tombstones(&mut self, now: Time) {
-        if self.collector.as_mut().is_some_and(|it| it.tend(now, &self.config, &mut self.store)) {
+        let Some(collector) = &mut self.collector else { return };
+        let has_news = collector.tend(now, &self.config, &mut self.store);
+        if let Some(voters) = collector.poll_roll_addressees() {
+            self.tell_roll(now, &voters);
+        }
+        if has_news {
             self.tell_status(now);
         }
     }
@@ -226,7 +257,9 @@ impl<A: Address, V: State> Gossip<A, V> {
     pub(super) fn tell_status(&mut self, now: Time) {
         let Some(collector) = &self.collector else { return };
         let status = Item::Status(collector.status(now, &self.store));
-        for peer in collector.census().peers.sample(&mut self.rng, self.config.fanout) {
+        let addressees = collector.addressees(&self.store);
+        let others = collector.census().peers.sample(&mut self.rng, self.config.fanout);
+        for peer in addressees.iter().chain(others.filter(|it| !addressees.contains(it))) {
             self.outbox.push(Class::Control, peer, &status);
         }
     }

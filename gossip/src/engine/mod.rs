@@ -133,12 +133,13 @@ impl<A: Address, V: State> Gossip<A, V> {
             return Err(InvalidConfig("the address must encode to at most 128 bytes"));
         }
         let mut rng = ChaCha8Rng::seed_from_u64(random_seed);
-        let collector = |time| Box::new(Collector::new(now, name.clone(), time));
+        let origin = Origin { name, id: RunId(rng.random()) };
+        let collector = |time| Box::new(Collector::new(now, &origin, &config, time));
         Ok(Self {
             collector: config.tombstone_time.map(collector),
             last_provenance: Provenance::default(),
             calendar: (Time::ZERO, 0),
-            origin: Origin { name, id: RunId(rng.random()) },
+            origin,
             rng,
             peers: Peers::Fixed(peers),
             streams: Streams::new(),

@@ -122,6 +122,7 @@ impl<A: Address, V: State> Gossip<A, V> {
             Content::Entry { provenance, key, fate, value } => {
                 self.take_entry(provenance, (key, &fate, value), !rumor)
             }
+            Content::Roll(roll) => return self.take_roll(now, from, roll),
         };
         if intake == Intake::Declined {
             self.outbox.stats.shed += 1;

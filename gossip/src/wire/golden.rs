@@ -51,13 +51,19 @@ fn cluster(size: u32, network: Network) -> Cluster {
 
 fn cluster_with(config: &Config, size: u32, network: Network) -> Cluster {
     let mut sim = Sim::new(1, network);
-    for at in 0..size {
-        let name = format!("n{at}").parse().unwrap();
-        let mut node = Gossip::new(config.clone(), name, at, at.into(), Time::ZERO).unwrap();
-        node.set_seeds(vec![0]);
-        sim.add(at, node);
-    }
+    (0..size).for_each(|at| sim.add(at, node(config, at, at.into(), Time::ZERO)));
     sim
+}
+
+fn node(config: &Config, at: u32, seed: u64, now: Time) -> Gossip<u32, Counter> {
+    let name = format!("n{at}").parse().unwrap();
+    let mut node = Gossip::new(config.clone(), name, at, seed, now).unwrap();
+    node.set_seeds(vec![0]);
+    node
+}
+
+fn opted_in() -> Config {
+    Config { tombstone_time: Some(Duration::from_secs(8)), ..Config::default() }
 }
 
 fn count(sim: &mut Cluster, at: u32, key: u32) {
@@ -89,7 +95,11 @@ fn items_of_catch_up_version_1_keep_their_meaning() {
 
 #[test]
 fn items_of_deletion_version_1_keep_their_meaning() {
-    assert_eq!(DELETION.lines().count(), 8, "a member, two statuses, four entries and a page");
+    assert_eq!(
+        DELETION.lines().count(),
+        11,
+        "a member, three statuses, two rolls, four entries and a page"
+    );
     keep_their_meaning(DELETION);
 }
 
@@ -104,8 +114,7 @@ fn a_member_keeps_its_mark_of_deletion_version_1() {
 
 /// Shows `see` the items of two nodes that delete one key, let another expire, and forget both.
 fn delete_and_expire(mut see: impl FnMut(Item<u32>)) -> Cluster {
-    let config = Config { tombstone_time: Some(Duration::from_secs(8)), ..Config::default() };
-    let mut sim = cluster_with(&config, 2, Network::default());
+    let mut sim = cluster_with(&opted_in(), 2, Network::default());
     (0..3).for_each(|key| count(&mut sim, 0, key));
     watch(&mut sim, &mut see);
     sim.with(&0, |node, now| {
@@ -130,7 +139,10 @@ fn write_the_golden_file_of_deletion() {
             "deadline",
             "Entry",
             "\"history\":null",
+            "\"proposal\":[",
+            "\"proposal\":{",
             "Status",
+            "Roll",
             "\"run\"",
         ];
         if let Some(kind) = kinds.into_iter().find(|kind| line.contains(kind)) {
@@ -149,6 +161,9 @@ fn write_the_golden_file_of_deletion() {
     (4..1100).for_each(|key| count(&mut sim, 0, key));
     watch(&mut sim, &mut keep);
     sim.heal();
+    watch(&mut sim, &mut keep);
+    // A restart calls for a ballot.
+    sim.add(1, node(&opted_in(), 1, 2, sim.now()));
     watch(&mut sim, &mut keep);
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/wire/deletion.txt");
     std::fs::write(path, lines.into_values().collect::<String>()).unwrap();

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     Config, catch_up,
-    deletion::{Fate, Provenance, Status},
+    deletion::{Fate, Provenance, Roll, Status},
     swim::Record,
     table::Step,
 };
@@ -156,6 +156,8 @@ pub(crate) enum Content<'a, V> {
         fate: Fate,
         value: V,
     },
+    /// Only for a member that has opted in to deletion, and never a rumor.
+    Roll(Roll),
 }
 
 impl<'a, V: DeserializeOwned> Content<'a, V> {
@@ -163,6 +165,7 @@ impl<'a, V: DeserializeOwned> Content<'a, V> {
         match postcard::take_from_bytes(bytes) {
             Ok((Self::Message { number: 0, .. }, _)) => Err(MALFORMED),
             Ok((Self::Entry { fate, .. }, _)) if !fate.is_sound() => Err(MALFORMED),
+            Ok((Self::Roll(roll), _)) if !roll.is_sound() => Err(MALFORMED),
             Ok((content, [])) => Ok(content),
             _ => Err(InvalidMessage::new("a body does not decode: is its type the same here?")),
         }

@@ -339,9 +339,11 @@ fn storm(seed: u64) -> u64 {
 mod campaign {
     #[test]
     fn large_stores_converge_after_any_faults() {
-        let seeds = ordercast_integration_tests::seeds::chosen(100);
-        let (runs, paged) =
-            (seeds.clone().count(), seeds.filter(|&it| super::storm(it) > 0).count());
+        let (mut runs, mut paged) = (0, 0);
+        ordercast_integration_tests::seeds::each(100, |seed| {
+            paged += usize::from(super::storm(seed) > 0);
+            runs += 1;
+        });
         assert!(paged >= runs / 2, "only {paged} of {runs} runs sent a page");
     }
 }

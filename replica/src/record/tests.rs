@@ -43,6 +43,12 @@ fn a_report_keeps_its_bytes() {
 }
 
 #[test]
+fn each_kind_of_company_keeps_its_byte() {
+    let kinds = [Company::Pair, Company::Alone, Company::Several, Company::Awaited];
+    assert_eq!(postcard::to_allocvec(&kinds).unwrap(), [0, 1, 2, 3]);
+}
+
+#[test]
 fn a_digest_keeps_its_bytes() {
     assert_pinned(Record::Digest { position: 1, digest: 2 }, b"", "f79e4f4352c1fa01020102");
 }

@@ -35,8 +35,11 @@ pub(super) struct Ceiling {
 impl Ceiling {
     /// Whether the present can be no more than a little later than `time`.
     pub(super) fn is_near(&self, now: Now, roster: &Roster, time: Timestamp) -> bool {
-        let trusted = usize::from(roster.expects_third_clock());
-        roster.sole().is_some() || self.at(now).is_some_and(|it| it[trusted] <= time + MOST_LAG)
+        let trusted = |[earliest, next]: [Timestamp; 2]| match roster.expects_third_clock() {
+            true => next,
+            false => earliest,
+        };
+        roster.sole().is_some() || self.at(now).is_some_and(|it| trusted(it) <= time + MOST_LAG)
     }
 
     fn at(&self, now: Now) -> Option<[Timestamp; 2]> {

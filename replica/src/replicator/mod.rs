@@ -2,6 +2,7 @@
 
 mod ceiling;
 mod commands;
+mod company;
 mod digests;
 mod encoded;
 mod estimate;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use ordercast_protocol::{Name, Time, View};
 
 use super::{
+    company::Companions,
     estimate::{Estimate, Now},
     grace::Grace,
 };
@@ -22,10 +23,6 @@ use crate::{
 pub(super) const PERIOD: Duration = Duration::from_millis(500);
 /// Between two reports, however much there is to say.
 const LEAST_GAP: Duration = Duration::from_millis(5);
-/// How long a group that has shrunk to two replicas expects a third.
-const HOPE: Duration = Duration::from_secs(600);
-/// A member is alone after so long and so many of its own reports with none from another.
-const SOLITUDE: (Duration, u32) = (Duration::from_secs(2), 4);
 
 #[derive(Debug)]
 pub(super) struct Reporter {
@@ -35,8 +32,7 @@ pub(super) struct Reporter {
     /// The view that the layer has announced, while this member is in it.
     view: Option<View>,
     grace: Grace,
-    /// For how much more time, in which the group orders, this member expects a third replica.
-    hope: Duration,
+    companions: Companions,
     is_observer: bool,
     /// The others know this member as it is now, and it has applied all that came before that.
     is_introduced: bool,
@@ -45,8 +41,6 @@ pub(super) struct Reporter {
     is_under_way: bool,
     /// When the last report was sent, and its clock.
     last: Option<(Time, Timestamp)>,
-    /// When it sent the first report after another's, and how many it has sent since.
-    unanswered: Option<(Time, u32)>,
 }
 
 impl Reporter {
@@ -57,14 +51,13 @@ impl Reporter {
             allowed,
             view: None,
             grace: Grace::default(),
-            hope: Duration::ZERO,
+            companions: Companions::default(),
             is_observer: false,
             is_introduced: false,
             is_vouched: false,
             is_owed: false,
             is_under_way: false,
             last: None,
-            unanswered: None,
         }
     }
 
@@ -94,13 +87,7 @@ impl Reporter {
         if view.as_ref().map(|it| &it.members) != self.view.as_ref().map(|it| &it.members) {
             self.grace.begin(view.as_ref());
         }
-        let members = view.iter().flat_map(|view| &view.members);
-        let machines = members.clone().filter(|it| it.incarnation.keeps_machine()).count();
-        if machines > 2 {
-            self.hope = HOPE;
-        } else if members.count() == 1 {
-            self.hope = Duration::ZERO;
-        }
+        view.iter().for_each(|view| self.companions.handle_view(view));
         self.view = view;
     }
 
@@ -117,7 +104,7 @@ impl Reporter {
                 self.is_introduced |= noted.introduces && (noted.counts || self.is_observer);
                 self.handle_return(own_position);
             }
-            None if noted.counts => self.unanswered = None,
+            None if noted.counts => self.companions.handle_other_report(),
             None => {}
         }
     }
@@ -168,21 +155,8 @@ impl Reporter {
             clock = state.clock.confirmed();
         }
         let all_allow = state.roster.replicas.iter().filter(|_| starts_state);
-        let (since, count) = self.unanswered.unwrap_or((now.monotonic, 0));
-        let roster = &state.roster;
-        if roster.replicas.len() > 2 || !self.is_introduced && roster.expects_third_clock() {
-            self.hope = HOPE;
-        }
-        let is_alone = now.monotonic.since(since) >= SOLITUDE.0 && count >= SOLITUDE.1;
-        let awaits_machine =
-            roster.sole().is_none() && !roster.may_be_alone() && roster.unheard().next().is_some();
-        let company = match (is_alone, awaits_machine) {
-            // Until the others have been asked, the floor may be older than an outage.
-            (true, true) if estimate.has_verdict() => Company::Awaited,
-            (true, false) => Company::Alone,
-            _ if self.hope.is_zero() => Company::Pair,
-            _ => Company::Several,
-        };
+        self.companions.handle_roster(&state.roster, self.is_introduced);
+        let company = self.companions.company(now.monotonic, &state.roster, estimate.has_verdict());
         if company == Company::Awaited {
             clock = self.estimate.floor(now);
         }
@@ -203,8 +177,7 @@ impl Reporter {
             let last = self.last.replace((now.monotonic, clock));
             let served = last.map_or(Duration::ZERO, |(at, _)| now.monotonic.since(at).min(PERIOD));
             self.grace.serve(served);
-            self.hope = self.hope.saturating_sub(served);
-            self.unanswered = Some((since, count.saturating_add(1)));
+            self.companions.handle_own_report(now.monotonic, served);
             if asks {
                 self.estimate.ask(now);
             }

@@ -170,3 +170,15 @@ impl Roster {
         self.view.members.iter().map(move |member| (&member.name, allowed(&member.name)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// They are part of every snapshot, and of the digests that replicas compare.
+    #[test]
+    fn each_count_of_clocks_keeps_its_bytes() {
+        let counts = [Clocks::Two, Clocks::Sole("a".parse().unwrap()), Clocks::Several];
+        assert_eq!(postcard::to_allocvec(&counts).unwrap(), [0, 1, 1, b'a', 2]);
+    }
+}

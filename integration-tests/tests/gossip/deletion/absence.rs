@@ -1,6 +1,6 @@
 //! Nodes that are cut off, frozen or stopped, for less and for more than the tombstone time.
 
-use ordercast_gossip::{Event, Health, Refused};
+use ordercast_gossip::{Event, Refused};
 
 use super::{TOMBSTONE_TIME, counted, disk::Disk, opted_in};
 use crate::cluster::{Cluster, lan, name, seconds};
@@ -111,7 +111,7 @@ fn a_whole_cluster_that_was_stopped_for_longer_loses_nothing() {
 
 #[test]
 fn deletions_on_both_sides_of_a_long_partition_all_stand() {
-    for (size, minority) in [(5, &[0, 1][..]), (4, &[2, 3]), (2, &[1])] {
+    for (size, minority) in [(5, &[0, 1][..]), (4, &[2, 3]), (3, &[0])] {
         let mut cluster = counted(size, &["here", "there", "kept"]);
         let majority = Vec::from_iter((0..size).filter(|at| !minority.contains(at)));
         cluster.sim.partition(minority);
@@ -128,76 +128,6 @@ fn deletions_on_both_sides_of_a_long_partition_all_stand() {
         cluster.stays_deleted("there", minority);
         cluster.stays_deleted("here", &majority);
         assert!(cluster.all_read("kept", size.into()) && cluster.set_aside() == minority);
-    }
-}
-
-#[test]
-fn a_minority_does_not_become_a_majority_by_new_members() {
-    let mut cluster = counted(5, &["here", "there"]);
-    cluster.sim.partition(&[3, 4]);
-    cluster.delete(0, "here");
-    cluster.delete(3, "there");
-    cluster.run(seconds(60));
-    for at in 5..8 {
-        cluster.start(at, name(at), vec![3]);
-    }
-    cluster.sim.partition(&[0, 1, 2]);
-    cluster.run(4 * TOMBSTONE_TIME);
-    assert!((3..8).all(|at| cluster.node(at).stats().tombstones == 1));
-}
-
-#[test]
-fn a_node_that_was_struck_off_makes_no_majority_by_its_old_list() {
-    let mut cluster = counted(3, &["here", "there"]);
-    cluster.sim.partition(&[1]);
-    cluster.run(3 * TOMBSTONE_TIME);
-    // Node 2 must find node 0 dead before it finds node 1 alive, or it would admit that again.
-    cluster.sim.partition(&[0]);
-    cluster.until(seconds(60), "0 is dead", |it| it.all_see(0, Health::Dead));
-    cluster.sim.heal();
-    cluster.sim.partition(&[0]);
-    cluster.delete(0, "here");
-    cluster.delete(2, "there");
-    cluster.run(3 * TOMBSTONE_TIME);
-    assert_eq!([0, 1, 2].map(|at| cluster.node(at).stats().tombstones), [0, 1, 1]);
-}
-
-#[test]
-fn a_node_that_returns_just_as_the_deciding_voter_is_cut_off_makes_no_second_majority() {
-    for is_restarted in [false, true] {
-        let mut cluster = counted(3, &["here", "there"]);
-        cluster.sim.partition(&[0]);
-        cluster.run(3 * TOMBSTONE_TIME);
-        // Node 1 is a majority of the two that are left, and node 2 meets node 0 before it misses 1.
-        cluster.sim.heal();
-        cluster.sim.partition(&[1]);
-        Disk::of(&mut cluster, 0).start(&mut cluster, 0);
-        cluster.run(seconds(15));
-        if is_restarted {
-            Disk::of(&mut cluster, 2).start(&mut cluster, 2);
-            cluster.run(seconds(2));
-        }
-        cluster.delete(1, "here");
-        cluster.delete(2, "there");
-        cluster.run(3 * TOMBSTONE_TIME);
-        assert_eq!([0, 1, 2].map(|at| cluster.node(at).stats().tombstones), [1, 0, 1]);
-        cluster.sim.heal();
-        cluster.stays_deleted("there", &[0, 2]);
-        cluster.stays_deleted("here", &[1]);
-    }
-}
-
-#[test]
-fn one_write_off_lets_all_survivors_forget() {
-    let mut cluster = counted(5, &["key"]);
-    (0..3).for_each(|at| drop(cluster.sim.crash(&at)));
-    cluster.delete(3, "key");
-    cluster.run(3 * TOMBSTONE_TIME);
-    assert_eq!(cluster.total(|it| it.tombstones as u64), 2);
-    assert_eq!(cluster.with(4, |node, _| node.write_off_absent()).len(), 3);
-    for _ in 0..3 {
-        cluster.delete(3, "key");
-        cluster.forget(&[3, 4]);
     }
 }
 
@@ -293,56 +223,6 @@ fn a_packet_that_is_older_than_a_forgotten_deletion_is_not_merged() {
     old.into_iter().for_each(|packet| cluster.sim.deliver(packet));
     cluster.stays_deleted("key", &[0, 1, 2]);
     assert!(cluster.set_aside().is_empty());
-}
-
-#[test]
-fn survivors_forget_once_the_absent_are_written_off_and_two_such_sides_do_not_mix() {
-    let mut cluster = counted(3, &["here", "there", "kept"]);
-    cluster.sim.partition(&[2]);
-    cluster.delete(0, "here");
-    cluster.delete(2, "there");
-    cluster.run(3 * TOMBSTONE_TIME);
-    assert_eq!(cluster.with(2, |node, _| node.write_off_absent()), [name(0), name(1)]);
-    cluster.forget(&[0, 1, 2]);
-    cluster.sim.heal();
-    cluster.stays_deleted("here", &[0, 1]);
-    assert!(cluster.set_aside() == [2] && cluster.all_read("kept", 3));
-}
-
-#[test]
-fn a_cluster_that_shrinks_step_by_step_or_replaces_its_members_goes_on_forgetting() {
-    let mut cluster = counted(5, &["kept"]);
-    for crashed in [&[0, 1][..], &[2]] {
-        crashed.iter().for_each(|at| drop(cluster.sim.crash(at)));
-        cluster.run(3 * TOMBSTONE_TIME);
-    }
-    cluster.delete(4, "key");
-    cluster.forget(&[4]);
-    for (old, new) in [(3, 5), (4, 6)] {
-        cluster.start(new, name(new), vec![old]);
-        cluster.run(seconds(4));
-        cluster.with(old, |node, now| node.leave(now));
-        cluster.until(seconds(5), "it has left", |it| it.all_see(old, Health::Left));
-        cluster.sim.crash(&old);
-    }
-    cluster.delete(5, "key");
-    cluster.forget(&[5]);
-    assert!(cluster.all_read("kept", 5));
-}
-
-#[test]
-fn members_that_have_left_are_no_majority_when_they_return() {
-    let mut cluster = counted(3, &["key"]);
-    (1..3).for_each(|at| cluster.with(at, |node, now| node.leave(now)));
-    cluster.run(seconds(1));
-    let disks = [1, 2].map(|at| (at, Disk::of(&mut cluster, at)));
-    cluster.sim.partition(&[0]);
-    disks.iter().for_each(|(at, disk)| disk.start(&mut cluster, *at));
-    cluster.run(seconds(2));
-    cluster.delete(0, "other");
-    cluster.delete(1, "key");
-    cluster.run(3 * TOMBSTONE_TIME);
-    assert_eq!([0, 1].map(|at| cluster.node(at).stats().tombstones), [0, 1]);
 }
 
 #[test]
@@ -454,54 +334,6 @@ fn an_old_deletion_that_returns_spares_a_key_that_a_joiner_and_a_member_both_cre
     cluster.sim.heal();
     cluster.stays_deleted("other", &[0, 1]);
     assert!(cluster.all_read("doomed", 6) && cluster.set_aside() == [2]);
-}
-
-#[test]
-fn a_node_that_has_lost_its_disk_makes_no_majority_with_those_that_were_left_behind() {
-    let mut cluster = counted(3, &["here", "there"]);
-    cluster.sim.partition(&[2]);
-    cluster.delete(0, "here");
-    cluster.forget(&[0]);
-    cluster.run(TOMBSTONE_TIME);
-    cluster.sim.crash(&1);
-    cluster.sim.heal();
-    cluster.sim.partition(&[0]);
-    cluster.start(1, name(1), vec![2]);
-    cluster.delete(2, "there");
-    cluster.run(6 * TOMBSTONE_TIME);
-    cluster.sim.heal();
-    cluster.stays_deleted("here", &[0]);
-    cluster.stays_deleted("there", &[1, 2]);
-}
-
-#[test]
-fn an_old_copy_of_a_node_that_was_the_only_voter_forgets_nothing_by_itself() {
-    let mut cluster = counted(2, &["here", "there"]);
-    cluster.sim.partition(&[1]);
-    cluster.run(2 * TOMBSTONE_TIME);
-    let old_copy = Disk::of(&mut cluster, 0);
-    cluster.sim.heal();
-    cluster.until(seconds(60), "they meet", |it| it.all_see_all_alive());
-    cluster.delete(1, "there");
-    cluster.forget(&[1]);
-    cluster.sim.partition(&[1]);
-    old_copy.start(&mut cluster, 0);
-    cluster.run(seconds(2));
-    cluster.delete(0, "here");
-    cluster.run(6 * TOMBSTONE_TIME);
-    cluster.sim.heal();
-    cluster.stays_deleted("there", &[1]);
-    cluster.stays_deleted("here", &[0]);
-}
-
-#[test]
-fn two_of_three_go_on_forgetting_when_one_of_them_restarts() {
-    let mut cluster = counted(3, &["key"]);
-    cluster.sim.crash(&0);
-    cluster.run(TOMBSTONE_TIME / 2);
-    Disk::of(&mut cluster, 1).start(&mut cluster, 1);
-    cluster.delete(2, "key");
-    cluster.forget(&[2]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod disk;
 mod expiry;
 mod keys;
 mod opting_in;
+mod voters;
 
 use std::time::Duration;
 
@@ -28,7 +29,8 @@ fn counted(size: u32, keys: &[&str]) -> Cluster {
     }
     cluster
         .until(seconds(20), "all count", |it| keys.iter().all(|key| it.all_read(key, size.into())));
-    cluster.run(seconds(1));
+    // Meanwhile they all become voters.
+    cluster.run(seconds(3));
     cluster
 }
 

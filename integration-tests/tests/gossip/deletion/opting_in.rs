@@ -99,6 +99,7 @@ fn settings_under_which_a_tombstone_could_miss_a_node_are_refused() {
     };
     assert!(error(|it| it.repair_period = TOMBSTONE_TIME).contains("twice repair_period"));
     assert!(error(|it| it.strategy = Strategy::Rumors).contains("anti-entropy"));
+    assert!(error(|it| it.max_message_bytes = 1000).contains("16 KiB"));
     assert!(error(|_| {}).contains("fixed peers"));
 }
 

@@ -17,10 +17,7 @@ use crate::datadir::{
 };
 
 fn each_seed(count: u64, mut run: impl FnMut(&mut Dice)) {
-    let variable = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let first = variable("ORDERCAST_FIRST_SEED").unwrap_or(0);
-    let all = first..first + variable("ORDERCAST_SEEDS").unwrap_or(count);
-    for seed in variable("ORDERCAST_SEED").map_or(all, |seed| seed..seed + 1) {
+    for seed in ordercast_sim::seeds::chosen(count) {
         assert!(
             catch_unwind(AssertUnwindSafe(|| run(&mut Dice(seed)))).is_ok(),
             "seed {seed} failed"

@@ -47,7 +47,7 @@ pub enum Event<A> {
     /// has them. That lasts until enough members return, or the absent ones are written off.
     #[non_exhaustive]
     TombstonesKept {
-        /// The absent members. A node that joined during their absence knows of none.
+        /// The absent members that count toward a majority.
         absent: Vec<Name>,
     },
 }

@@ -18,8 +18,10 @@ pub(crate) fn mark_run(random: u64) -> u64 {
 
 #[derive(Debug)]
 pub(crate) struct Census<A> {
-    /// The members that are alive or suspect, this one included.
+    /// The members that are alive or suspect, this one included unless it is leaving.
     pub(super) present: BTreeSet<Name>,
+    /// Those, and the dead.
+    pub(super) known: BTreeSet<Name>,
     /// Where the other members are that have opted in, and are not dead. A leaver answers for a while.
     pub(super) addresses: BTreeMap<Name, A>,
     /// Where the other present members are that have opted in.
@@ -43,14 +45,17 @@ impl<A: Address> Census<A> {
         A: 'a,
     {
         let (addresses, peers, outsiders, outsider_addresses) = Default::default();
-        let mut census =
-            Self { present: [me.clone()].into(), addresses, peers, outsiders, outsider_addresses };
+        let (present, known) = ([me.clone()].into(), [me.clone()].into());
+        let mut census = Self { present, known, addresses, peers, outsiders, outsider_addresses };
         for (Member { name, address, health, .. }, run) in members {
             let has_opted_in = run >> 32 == MARK;
             if has_opted_in && *health != Health::Dead {
                 census.addresses.insert(name.clone(), address.clone());
             } else if !has_opted_in && *health != Health::Left {
                 census.outsiders.insert(name.clone());
+            }
+            if *health != Health::Left {
+                census.known.insert(name.clone());
             }
             if health.is_present() {
                 census.present.insert(name.clone());

@@ -55,8 +55,8 @@ pub(crate) struct Answer<A> {
 pub(crate) struct Collector<A> {
     me: Name,
     tombstone_time: Duration,
-    /// The longest tombstone time that a peer has told of, in this epoch and in the last.
-    longest: [Duration; 2],
+    /// The members with a longer tombstone time, and whether each has told it in this epoch.
+    longer_times: BTreeMap<Name, (Duration, bool)>,
     contact: Contact,
     history: History,
     election: Election,
@@ -71,6 +71,8 @@ pub(crate) struct Collector<A> {
     waited: Duration,
     /// When a node that has met no peer first heard of one that has no history either.
     heard_newcomer: Option<Time>,
+    /// It has met no peer, and has been told to wait for none.
+    has_given_up_on_seeds: bool,
     is_leaving: bool,
     /// Whether peers should hear of this node before its next repair period.
     has_news: bool,
@@ -86,7 +88,7 @@ impl<A: Address> Collector<A> {
         let me = run.name.clone();
         Self {
             tombstone_time,
-            longest: [Duration::ZERO; 2],
+            longer_times: BTreeMap::new(),
             contact: Contact::Never,
             history: History::blank(),
             election: Election::new(me.clone(), run.id),
@@ -97,6 +99,7 @@ impl<A: Address> Collector<A> {
             since: now,
             waited: Duration::ZERO,
             heard_newcomer: None,
+            has_given_up_on_seeds: false,
             is_leaving: false,
             has_news: false,
             saved: None,
@@ -134,9 +137,13 @@ impl<A: Address> Collector<A> {
         self.events.push_back(event);
     }
 
-    pub(crate) fn take_census(&mut self, census: Census<A>) {
+    pub(crate) fn take_census(&mut self, mut census: Census<A>) {
         self.new_outsiders.retain(|name| census.outsiders.contains(name));
         self.new_outsiders.extend(census.outsiders.difference(&self.census.outsiders).cloned());
+        if self.is_leaving {
+            census.present.remove(&self.me);
+        }
+        self.votes.retain(|name, _| census.present.contains(name));
         self.election.forget_departed(&census);
         self.census = census;
     }
@@ -147,20 +154,39 @@ impl<A: Address> Collector<A> {
 
     pub(crate) fn write_off_absent<V>(&mut self, store: &Store<V>) -> Vec<Name> {
         let absent = self.absent_voters();
-        let needs_no_help = absent.is_empty() && self.election.voters().len() >= 2;
-        if self.contact == Contact::Made && !needs_no_help {
+        self.longer_times.retain(|name, _| self.census.takes_part(name));
+        if self.contact != Contact::Made {
+            self.has_given_up_on_seeds = true;
+        } else if !self.has_quorum_at_hand() {
+            // A quorum strikes the absent off by itself, and a list made here would rival its own.
             self.election.appoint(self.election.nominees(&self.census, self.checkpoint(store)));
         }
         absent
     }
 
+    fn has_quorum_at_hand(&self) -> bool {
+        self.election.has_prospects(|name| self.census.takes_part(name))
+    }
+
     pub(crate) fn leave(&mut self) {
         self.is_leaving = true;
+        self.census.present.remove(&self.me);
+    }
+
+    /// Whether this node is leaving, and those who stay need its answer to take over as voters.
+    pub(crate) fn is_needed(&self) -> bool {
+        let Self { me, election, census, .. } = self;
+        self.is_leaving
+            && election.voters().run(me).is_some()
+            && election.voters().names().any(|name| census.takes_part(name))
+            && census.peers.len() >= 2
+            && !self.has_quorum_at_hand()
+            && election.has_prospects(|name| name == me || census.addresses.contains_key(name))
     }
 
     /// With different settings, the member that was promised the longest absence decides.
     fn tombstone_time(&self) -> Duration {
-        self.longest.into_iter().fold(self.tombstone_time, Duration::max)
+        self.longer_times.values().map(|(time, _)| *time).max().unwrap_or(self.tombstone_time)
     }
 
     fn epoch_length(&self) -> Duration {
@@ -228,7 +254,7 @@ impl<A: Address> Collector<A> {
     pub(crate) fn tend<V: State>(
         &mut self,
         now: Time,
-        config: &Config,
+        (config, has_seeds): (&Config, bool),
         store: &mut Store<V>,
     ) -> bool {
         if self.contact != Contact::Made {
@@ -241,7 +267,13 @@ impl<A: Address> Collector<A> {
             self.begin_epoch(now);
         }
         let is_canvassing = self.tend_election(now, config, store);
-        self.count_votes(now, store);
+        match self.contact {
+            Contact::Made => self.count_votes(now, store),
+            // Its deletions are meant for the peers that it seeks.
+            _ if has_seeds && !self.has_given_up_on_seeds => {}
+            _ if self.vote(now, store).is_some() => self.settle_next(now, store),
+            _ => {}
+        }
         self.watch(store, config.period);
         let is_voting = self.vote(now, store).is_some() && age < tombstone_time;
         let has_news = std::mem::take(&mut self.has_news);
@@ -253,13 +285,12 @@ impl<A: Address> Collector<A> {
         let Some(checkpoint) = self.checkpoint(store) else { return false };
         let Self { me, election, convener, census, .. } = self;
         // A history that has settled anything has voters somewhere.
-        let may_found = checkpoint.settled == 0
+        let may_found = checkpoint.horizon == 0
             && now.since(self.started) >= config.repair_period * FOUNDING_PERIODS;
         if may_found && let Some(founders) = election.founders(census) {
             election.appoint(founders);
         }
-        let is_canvassing =
-            !self.is_leaving && convener.tend(now, (me, census), election, checkpoint);
+        let is_canvassing = convener.tend(now, (me, census), election, checkpoint);
         election.advance(census, checkpoint);
         is_canvassing
     }
@@ -295,22 +326,22 @@ impl<A: Address> Collector<A> {
         let is_calm =
             self.votes.values().all(|it| agrees(&it)) && 2 * (self.votes.len() + 1) > present;
         let is_overdue = now.since(self.since) >= self.epoch_length() * PATIENCE_EPOCHS;
-        // What a node does before it meets a peer concerns nobody else.
-        let has_quorum = || {
-            self.contact != Contact::Made
-                || self.election.may_settle(|name| Some(self.votes.get(name).filter(agrees)?.1))
-        };
-        if (is_calm || is_overdue) && has_quorum() {
-            let settled = self.history.settled() + 1;
-            let horizon = self.history.make_room();
-            store.forget(horizon, self.history.dating());
-            self.settle(now, store, settled);
+        let vote = |name: &Name| Some(self.votes.get(name).filter(agrees)?.1);
+        if (is_calm || is_overdue) && self.election.may_settle(vote) {
+            self.settle_next(now, store);
         }
+    }
+
+    fn settle_next<V: State>(&mut self, now: Time, store: &mut Store<V>) {
+        let settled = self.history.settled() + 1;
+        let horizon = self.history.make_room();
+        store.forget(horizon, self.history.dating());
+        self.settle(now, store, settled);
     }
 
     fn settle<V>(&mut self, now: Time, store: &Store<V>, epoch: Epoch) {
         self.history.settle(&store.fates, epoch);
-        self.longest = [Duration::ZERO, self.longest[0]];
+        self.longer_times.retain(|_, (_, is_current)| std::mem::take(is_current));
         self.begin_epoch(now);
     }
 
@@ -325,6 +356,11 @@ impl<A: Address> Collector<A> {
         store: &mut Store<V>,
         status: &Status,
     ) -> Answer<A> {
+        let time = Duration::from_millis(status.tombstone_millis);
+        match time > self.tombstone_time && self.census.known.contains(&status.name) {
+            true => self.longer_times.insert(status.name.clone(), (time, true)),
+            false => self.longer_times.remove(&status.name),
+        };
         let is_behind = self.take_history(now, store, status);
         let address = self.census.addresses.get(&status.name);
         if address.is_some() {
@@ -343,7 +379,6 @@ impl<A: Address> Collector<A> {
 
     /// Says whether that peer is behind.
     fn take_history<V: State>(&mut self, now: Time, store: &mut Store<V>, status: &Status) -> bool {
-        self.longest[0] = self.longest[0].max(Duration::from_millis(status.tombstone_millis));
         let Some(theirs) = &status.history else {
             self.heard_newcomer.get_or_insert(now);
             return self.contact == Contact::Made;
@@ -441,14 +476,19 @@ impl<A: Address> Collector<A> {
         }
     }
 
-    pub(crate) fn restore<V>(
+    pub(crate) fn restore<V: State>(
         &mut self,
-        store: &Store<V>,
+        store: &mut Store<V>,
         bytes: &[u8],
     ) -> Result<(), InvalidSaved> {
         let is_sound = |it: &Saved| it.history.is_sound() && it.election.is_sound();
         let saved = decode_whole(bytes).filter(is_sound);
         let Saved { has_met, history, election } = saved.ok_or(InvalidSaved::Damaged)?;
+        if !has_met {
+            // These are dated only when it meets a peer. If this is an old copy, that has happened
+            // before, and a second date would erase or revive what the others have done since.
+            store.forget(Epoch::MAX, history.dating());
+        }
         self.contact = match (has_met, store.table.len()) {
             (true, _) => Contact::Made,
             (false, 0) => Contact::Never,

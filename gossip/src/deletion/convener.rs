@@ -61,11 +61,12 @@ impl Convener {
         let changes = if nominees.len() >= 2 { voters.distance(&nominees) } else { 0 };
         let has_settled = self.checkpoint != Some(checkpoint);
         let is_due = changes * MINOR_CHANGE >= voters.len() || (changes > 0 && has_settled);
-        if !(is_due || stance.is_in_ballot()) || !election.has_prospects(census) {
+        let can_answer = |name: &Name| name == me || census.addresses.contains_key(name);
+        if !(is_due || stance.is_in_ballot()) || !election.has_prospects(can_answer) {
             self.since = now;
             return false;
         }
-        let turns = rank + usize::from(stance.is_in_ballot() || nominees == self.tried);
+        let turns = rank + usize::from(election.has_live_ballot(census) || nominees == self.tried);
         let is_its_turn = now.since(self.since) >= self.patience * turns as u32;
         if is_its_turn {
             self.tried = nominees;

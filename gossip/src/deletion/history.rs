@@ -21,9 +21,6 @@ pub(crate) struct History {
     sums: Vec<Sum>,
     /// While the store is not complete: the latest settled sum of a peer that extends `sums`.
     trusted: Option<Sum>,
-    /// The last settled epoch whose promise has been taken back.
-    #[serde(skip)]
-    withdrawn: Epoch,
 }
 
 /// Equal at two nodes that have settled as far, and hold the same tombstones up to there.
@@ -35,9 +32,10 @@ pub(super) struct Checkpoint {
 }
 
 impl History {
-    /// Nothing is settled or forgotten. This promises nothing, so it is true of any store.
+    /// Nothing is forgotten, and the settled epochs are empty. This promises nothing, so it is true of
+    /// any store.
     pub(super) fn blank() -> Self {
-        Self { horizon: 0, sums: vec![Sum::NONE], trusted: None, withdrawn: 0 }
+        Self { horizon: 0, sums: vec![Sum::NONE; EPOCHS as usize + 1], trusted: None }
     }
 
     /// For a store that holds no value which any other has had.
@@ -88,11 +86,6 @@ impl History {
 
     /// One epoch lies between the settled and the open one. Its sum stands still, and can be voted on.
     pub(crate) fn dating(&self) -> Dating {
-        // The open epoch must not fall, or a deletion could spare a value that this node has seen.
-        let settled = match self.horizon {
-            0 => self.settled().max(self.withdrawn),
-            horizon => horizon + EPOCHS,
-        };
         // A joiner may never get the tombstones that it promises, so they must not remove what it writes.
         let (closed, passed, sum) = match self.is_complete() {
             true => (self.settled(), self.horizon, self.forgotten()),
@@ -101,7 +94,8 @@ impl History {
         Dating {
             horizon: self.horizon,
             closed,
-            open: settled + 2,
+            // The same for all at one horizon, or a deletion could spare a value that has been seen.
+            open: self.horizon + EPOCHS + 2,
             birth: if sum == Sum::NONE { Life::FIRST } else { Life::after(passed) },
         }
     }
@@ -151,18 +145,13 @@ impl History {
     /// Lets a joiner take values from those who have settled as far as `other`, at the same horizon.
     pub(super) fn trust(&mut self, other: &Self) {
         let shared = self.sums.iter().zip(&other.sums).take_while(|(a, b)| a == b).count();
-        self.truncate(shared);
+        self.sums.truncate(shared);
         self.trusted = Some(other.last());
     }
 
     /// Promises no more than what is forgotten. That is always safe, and takes no trust.
     pub(super) fn withdraw(&mut self) {
-        self.truncate(1);
+        self.sums.truncate(1);
         self.trusted = None;
-    }
-
-    fn truncate(&mut self, sums: usize) {
-        self.withdrawn = self.withdrawn.max(self.settled());
-        self.sums.truncate(sums);
     }
 }

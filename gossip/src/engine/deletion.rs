@@ -72,7 +72,7 @@ impl<A: Address, V: State> Gossip<A, V> {
     }
 
     /// Declares that the absent members are gone for good, so that the present ones may forget
-    /// tombstones without them. Returns their names. One node's word is enough.
+    /// tombstones without them. Returns the names of the voters among them. Tell just one node.
     ///
     /// If they are in fact running, one side's stores are set aside when the two meet, and the
     /// deletions that this side has forgotten by then are lost with them.
@@ -118,7 +118,7 @@ impl<A: Address, V: State> Gossip<A, V> {
     /// # Errors
     /// This node has not opted in, or the bytes are not a history.
     pub fn restore_history(&mut self, saved: &[u8]) -> Result<(), InvalidSaved> {
-        self.collector.as_mut().ok_or(InvalidSaved::NotOptedIn)?.restore(&self.store, saved)
+        self.collector.as_mut().ok_or(InvalidSaved::NotOptedIn)?.restore(&mut self.store, saved)
     }
 
     fn check_deletion(&self, key: &str) -> Result<Dating, DeleteError> {
@@ -245,7 +245,8 @@ impl<A: Address, V: State> Gossip<A, V> {
 
     pub(super) fn tend_tombstones(&mut self, now: Time) {
         let Some(collector) = &mut self.collector else { return };
-        let has_news = collector.tend(now, &self.config, &mut self.store);
+        let has_seeds = matches!(&self.peers, Peers::Swim(it) if it.has_seeds(&self.outbox.me));
+        let has_news = collector.tend(now, (&self.config, has_seeds), &mut self.store);
         if let Some(voters) = collector.poll_roll_addressees() {
             self.tell_roll(now, &voters);
         }

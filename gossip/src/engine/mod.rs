@@ -322,10 +322,12 @@ impl<A: Address, V: State> Gossip<A, V> {
     }
 
     /// Whether it has finished spreading the rumors that it started, or has nobody to tell.
+    /// With a tombstone time, a leaver also waits while those who stay need it for a majority.
     pub fn is_quiet(&mut self) -> bool {
         let own = self.rumors.load(Source::Own).0 + self.store.delta_load(None).0;
         let spreading = own > 0 || self.swim().is_some_and(|swim| swim.has_own_news());
-        self.outbox.is_empty() && (!spreading || self.is_alone())
+        let is_needed = self.collector.as_ref().is_some_and(|it| it.is_needed());
+        self.outbox.is_empty() && !is_needed && (!spreading || self.is_alone())
     }
 
     /// Whether another process has taken its name for good, as [`Event::Replaced`] tells.

@@ -122,6 +122,10 @@ impl<A: Address> Swim<A> {
         self.verdict.take().or_else(|| self.roster.poll_changed().map(Event::Member))
     }
 
+    pub(crate) fn has_seeds(&self, own_address: &A) -> bool {
+        self.seeds.iter().any(|seed| seed != own_address)
+    }
+
     pub(crate) fn set_seeds(&mut self, seeds: Vec<A>) {
         self.new_seeds |= seeds != self.seeds;
         self.seeds = seeds;

@@ -56,8 +56,7 @@ impl Roll {
     pub(crate) fn is_sound(&self) -> bool {
         let proposed = self.proposal.iter().map(|(_, voters)| voters);
         let mut lists = proposed.chain([&self.voters]);
-        (1..u64::MAX / 2).contains(&self.number)
-            && lists.all(|voters| (1..=MAX_VOTERS).contains(&voters.len()))
+        self.number > 0 && lists.all(|voters| (1..=MAX_VOTERS).contains(&voters.len()))
     }
 
     fn edition(&self) -> Option<Edition> {
@@ -170,34 +169,41 @@ impl Election {
         }
     }
 
-    /// `None` unless that stance is a voter's, under this list.
+    /// `None` unless that stance counts under this list.
     fn memory(&self, name: &Name, stance: &Stance) -> Option<Memory> {
         let listed = self.voters().run(name).filter(|_| stance.edition == self.edition)?;
-        Some(match (listed == stance.run, stance.has_served) {
-            (true, _) => Memory::Whole,
-            (false, true) => Memory::Restored,
-            (false, false) => Memory::Lost,
-        })
+        match (listed == stance.run, stance.has_served) {
+            (true, _) => Some(Memory::Whole),
+            // It may have admitted others since, and no other voter would know.
+            _ if self.voters().len() == 1 => None,
+            (false, true) => Some(Memory::Restored),
+            (false, false) => Some(Memory::Lost),
+        }
     }
 
     /// Whether this node and the peers for which `vote` gives a stance may settle an epoch.
     pub(super) fn may_settle(&self, vote: impl Fn(&Name) -> Option<Stance>) -> bool {
-        let is_sole_voter = self.voters().len() == 1;
         self.voters().is_quorum(|name| {
             let stance = if *name == self.me { self.stance() } else { vote(name)? };
-            let memory = self.memory(name, &stance).filter(|_| !stance.is_in_ballot())?;
-            // A sole voter's disk may date from before it admitted others.
-            (!is_sole_voter || memory == Memory::Whole).then_some(memory)
+            self.memory(name, &stance).filter(|_| !stance.is_in_ballot())
         })
     }
 
-    /// Whether the voters that can be reached might be a quorum, as far as they have reported.
-    pub(super) fn has_prospects<A>(&self, census: &Census<A>) -> bool {
+    /// Whether the voters that `can_answer` might be a quorum, as far as they have reported.
+    pub(super) fn has_prospects(&self, can_answer: impl Fn(&Name) -> bool) -> bool {
         self.voters().is_quorum(|name| match self.reports.get(name) {
+            _ if !can_answer(name) => None,
             _ if *name == self.me => self.memory(name, &self.stance()),
-            _ if !census.addresses.contains_key(name) => None,
             report => report.and_then(|it| self.memory(name, &it.stance)).or(Some(Memory::Whole)),
         })
+    }
+
+    /// Whether there is a ballot, and its convener is not known to have gone.
+    pub(super) fn has_live_ballot<A>(&self, census: &Census<A>) -> bool {
+        let mut gone = self.reports.iter().filter(|(name, _)| !census.takes_part(name));
+        self.record
+            .promised
+            .is_some_and(|ballot| gone.all(|(_, it)| it.stance.run != ballot.convener))
     }
 
     pub(super) fn take_report(&mut self, name: &Name, report: Report) {
@@ -232,27 +238,33 @@ impl Election {
 
     /// Makes `voters` the next list, with no ballot.
     pub(super) fn appoint(&mut self, voters: Voters) {
-        self.adopt(self.record.roll.number + 1, voters);
+        self.adopt(self.record.roll.number.saturating_add(1), voters);
         self.has_new_roll = true;
     }
 
-    /// This node and the present peers, if there are some and none of them has a list.
+    /// The first list: all known members, once a majority of them has said that it has no list.
+    /// Those who have not spoken are named with no run, and so count only against a quorum.
     pub(super) fn founders<A>(&self, census: &Census<A>) -> Option<Voters> {
-        let mut reports = self.reports.values();
-        let is_first = self.edition.is_none() && reports.all(|it| !it.stance.has_list());
-        is_first.then(|| self.present(census, |_| true)).filter(|founders| founders.len() >= 2)
+        if self.edition.is_some() || self.reports.values().any(|it| it.stance.has_list()) {
+            return None;
+        }
+        let run = |name: &Name| match *name == self.me {
+            true => Some(self.run),
+            false => self.reports.get(name).map(|it| it.stance.run),
+        };
+        let runs = census.known.iter().map(|name| (name.clone(), run(name).unwrap_or(RunId(0))));
+        let founders = Voters::sample(runs.collect());
+        let has_spoken = |name: &Name| run(name).map(|_| Memory::Whole);
+        (founders.len() >= 2 && founders.is_quorum(has_spoken)).then_some(founders)
     }
 
     /// The list that this node would propose: the voters that are present, and the other present
     /// members that stand at its `checkpoint`.
     pub(super) fn nominees<A>(&self, census: &Census<A>, checkpoint: Option<Checkpoint>) -> Voters {
-        self.present(census, |report| report.checkpoint == checkpoint)
-    }
-
-    fn present<A>(&self, census: &Census<A>, is_fit: impl Fn(&Report) -> bool) -> Voters {
-        let fit = self.reports.iter().filter(|(_, report)| is_fit(report));
+        let fit = self.reports.iter().filter(|(_, report)| report.checkpoint == checkpoint);
         let runs = self.voters().runs().chain(fit.map(|(name, it)| (name, it.stance.run)));
-        let runs = runs.chain([(&self.me, self.run)]).filter(|(name, _)| census.takes_part(name));
+        let runs =
+            runs.chain([(&self.me, self.run)]).filter(|(nominee, _)| census.takes_part(nominee));
         let mut latest = BTreeMap::new();
         latest.extend(runs.map(|(name, run)| (name.clone(), run)));
         Voters::sample(latest)

@@ -379,3 +379,13 @@ fn a_large_store_with_tombstones_is_copied_in_pages_after_it_was_set_aside() {
     assert!(bytes < 3000 * 15, "{bytes} bytes");
     assert_eq!((cluster.read(2, "2999"), cluster.set_aside()), (Some(1), vec![2]));
 }
+
+#[test]
+fn a_restored_key_that_is_forgotten_before_the_application_first_asks_is_still_reported() {
+    let mut cluster = counted(3, &["key"]);
+    Disk::of(&mut cluster, 2).start(&mut cluster, 2);
+    cluster.delete(0, "key");
+    cluster.run(seconds(5));
+    cluster.forget(&[0, 1, 2]);
+    assert_eq!(cluster.with(2, |node, _| node.poll_changed()).as_deref(), Some("key"));
+}

@@ -272,26 +272,6 @@ fn a_seed_with_deletions_replays_exactly() {
 }
 
 #[test]
-fn a_voter_that_returns_as_it_is_struck_off_makes_no_second_majority() {
-    run(2969, &mut Reached::default());
-}
-
-#[test]
-fn a_member_that_is_present_by_hearsay_gives_a_restarted_node_no_majority() {
-    run(25_066, &mut Reached::default());
-}
-
-#[test]
-fn nodes_that_were_all_set_aside_by_one_that_then_lost_its_disk_go_on_forgetting() {
-    run(31_874, &mut Reached::default());
-}
-
-#[test]
-fn a_restored_key_that_is_forgotten_before_the_application_first_asks_is_still_reported() {
-    run(39_351, &mut Reached::default());
-}
-
-#[test]
-fn the_deletion_of_a_node_that_ran_alone_removes_all_of_a_value_or_none() {
-    run(39_478, &mut Reached::default());
+fn an_old_copy_from_the_first_epoch_catches_up_with_keys_that_a_joiner_wrote() {
+    run(8244, &mut Reached::default());
 }

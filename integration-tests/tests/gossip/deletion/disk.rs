@@ -48,7 +48,8 @@ impl Disk {
             }
             self.fates.iter().for_each(|(key, fate)| node.restore_fate(key, fate).unwrap());
             self.history.iter().for_each(|history| node.restore_history(history).unwrap());
-            assert_eq!(node.poll_unsaved(), None);
+            let has_dropped_tombstones = !self.fates.is_empty() && node.stats().tombstones == 0;
+            assert!(has_dropped_tombstones || node.poll_unsaved().is_none());
         });
     }
 }

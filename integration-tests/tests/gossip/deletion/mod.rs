@@ -1,6 +1,7 @@
 //! Keys are deleted or expire, their memory is given back, and none of them returns.
 
 mod absence;
+mod alone;
 mod campaign;
 mod damage;
 mod disk;

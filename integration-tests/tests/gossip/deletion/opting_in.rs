@@ -117,3 +117,15 @@ fn saved_deletions_are_refused_if_damaged_or_without_the_opt_in() {
         assert_eq!(node.restore_history(&history[..history.len() - cut]), Err(error));
     }
 }
+
+#[test]
+fn a_tombstone_time_that_was_too_long_stops_applying_once_it_is_corrected() {
+    let mut cluster = counted(3, &["key"]);
+    for time in [1000 * TOMBSTONE_TIME, TOMBSTONE_TIME] {
+        cluster.config.tombstone_time = Some(time);
+        Disk::of(&mut cluster, 2).start(&mut cluster, 2);
+        cluster.run(seconds(5));
+    }
+    cluster.delete(0, "key");
+    cluster.forget(&[0]);
+}

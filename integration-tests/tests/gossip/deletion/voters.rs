@@ -23,6 +23,21 @@ impl Cluster {
         Disk::of(self, at).start(self, at);
     }
 
+    /// Stops each of the `leavers` as soon as it is quiet, as `Node` does, or after three seconds.
+    fn stop_when_quiet(&mut self, leavers: &[u32]) -> Vec<(u32, Disk)> {
+        let mut disks = Vec::new();
+        for step in (0..300).rev() {
+            self.run(seconds(1) / 100);
+            for &at in leavers {
+                if self.sim.with(&at, |node, _| node.is_quiet() || step == 0) == Some(true) {
+                    disks.push((at, Disk::of(self, at)));
+                    self.sim.crash(&at);
+                }
+            }
+        }
+        disks
+    }
+
     /// Heals, and checks that both deletions of [`forgetters`](Self::forgetters) stand.
     #[track_caller]
     fn reunite(&mut self, [here, there]: [u32; 2]) {
@@ -107,7 +122,7 @@ fn neither_of_a_pair_forgets_by_itself() {
 }
 
 #[test]
-fn an_old_copy_of_a_node_that_was_the_only_voter_forgets_nothing_by_itself() {
+fn an_old_copy_of_a_node_that_was_the_only_voter_makes_no_majority_with_a_newcomer() {
     let mut cluster = counted(3, &["here", "there"]);
     cluster.split(&[1]);
     cluster.sim.partition(&[2]);
@@ -119,6 +134,8 @@ fn an_old_copy_of_a_node_that_was_the_only_voter_forgets_nothing_by_itself() {
     cluster.run(seconds(5));
     cluster.split(&[0]);
     old_copy.start(&mut cluster, 0);
+    cluster.start(3, name(3), vec![0]);
+    cluster.split(&[0, 3]);
     cluster.run(seconds(2));
     assert_eq!(cluster.forgetters([0, 1]), [false, true]);
     cluster.reunite([0, 1]);
@@ -128,11 +145,64 @@ fn an_old_copy_of_a_node_that_was_the_only_voter_forgets_nothing_by_itself() {
 fn most_members_may_leave_at_once_and_are_no_majority_when_they_return() {
     let mut cluster = counted(5, &["here", "there"]);
     (2..5).for_each(|at| cluster.with(at, |node, now| node.leave(now)));
-    cluster.run(seconds(1));
+    let disks = cluster.stop_when_quiet(&[2, 3, 4]);
     cluster.split(&[0, 1]);
-    (2..5).for_each(|at| cluster.restart(at));
+    disks.iter().for_each(|(at, disk)| disk.start(&mut cluster, *at));
     cluster.run(seconds(2));
     assert_eq!(cluster.forgetters([0, 2]), [true, false]);
+}
+
+#[test]
+fn voters_that_leave_just_as_their_successors_come_stay_until_those_have_taken_over() {
+    let mut cluster = counted(3, &["key"]);
+    (3..5).for_each(|at| cluster.start(at, name(at), vec![0]));
+    cluster.run(seconds(3));
+    // The first of those who stay hears of it late.
+    cluster.sim.pause(&3);
+    (0..3).for_each(|at| cluster.with(at, |node, now| node.leave(now)));
+    cluster.stop_when_quiet(&[0, 1, 2]);
+    cluster.sim.resume(&3);
+    cluster.delete(4, "key");
+    cluster.forget(&[4]);
+}
+
+#[test]
+fn a_cluster_that_is_stopped_one_member_at_a_time_goes_on_forgetting_when_all_return() {
+    let (mut cluster, mut disks) = (counted(5, &["key"]), Vec::new());
+    for at in 0..5 {
+        cluster.with(at, |node, now| node.leave(now));
+        disks.extend(cluster.stop_when_quiet(&[at]));
+    }
+    disks.iter().for_each(|(at, disk)| disk.start(&mut cluster, *at));
+    cluster.run(seconds(5));
+    cluster.delete(0, "key");
+    cluster.forget(&[0]);
+}
+
+#[test]
+fn members_that_are_cut_off_just_as_the_cluster_forms_found_no_list_of_their_own() {
+    let mut cluster: Cluster = Cluster::empty(opted_in(), lan(0.0), 1);
+    // The two sides exchange only news of members.
+    cluster.sim.filter(|&from, &to, packet| (from < 3) == (to < 3) || packet.0[1] == 0);
+    (0..5).for_each(|at| cluster.start(at, name(at), vec![0]));
+    cluster.until(seconds(1), "the cluster forms", Cluster::all_see_all_alive);
+    cluster.split(&[3, 4]);
+    cluster.run(seconds(3));
+    assert_eq!(cluster.forgetters([0, 3]), [true, false]);
+}
+
+#[test]
+fn a_write_off_beside_a_quorum_makes_no_rival_list() {
+    let mut cluster = counted(3, &["here", "there"]);
+    cluster.sim.crash(&2);
+    cluster.until(seconds(60), "it is dead", |it| it.all_see(2, Health::Dead));
+    cluster.run(seconds(2));
+    let has_changed = cluster.with(0, |node, _| {
+        node.poll_unsaved_history();
+        node.write_off_absent();
+        node.poll_unsaved_history().is_some()
+    });
+    assert!(!has_changed);
 }
 
 #[test]

@@ -369,8 +369,8 @@ impl<V: State> Node<V> {
         outcome
     }
 
-    /// Declares that the absent members are gone for good, and returns their names. This answers
-    /// [`Event::TombstonesKept`], and one node's word is enough.
+    /// Declares that the absent members are gone for good, and returns the names of the voters among
+    /// them. This answers [`Event::TombstonesKept`]. Tell just one node.
     ///
     /// If they are in fact running, one side's stores are set aside when the two meet, and the
     /// deletions that this side has forgotten by then are lost with them.

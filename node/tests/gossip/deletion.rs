@@ -157,6 +157,8 @@ async fn a_node_that_sets_its_store_aside_is_a_new_incarnation_from_then_on() {
     timeout(PATIENCE, a.next_change()).await.unwrap().unwrap();
     b.leave().await.unwrap();
     a.delete("probe").await.unwrap();
+    wait_until("b to have left", || a.members().iter().any(|it| !it.health.is_present()));
+    a.write_off_absent();
     wait_until("it to be forgotten", || a.stats().tombstones == 0);
 
     let (b, mut events) = config.clone().start::<Counter>().await.unwrap();

@@ -38,10 +38,14 @@ async fn write_the_fixture() {
     node.leave().await.unwrap();
 }
 
-async fn start_with_deletion(dir: &Path) -> Node<Counter> {
+fn with_deletion(name: &str) -> Config {
     let mut tuning = Tuning::default();
     tuning.tombstone_time = Some(Duration::from_secs(3600));
-    Config::new("a", "127.0.0.1:0").tuning(tuning).data_dir(dir).start().await.unwrap().0
+    Config::new(name, "127.0.0.1:0").tuning(tuning)
+}
+
+async fn start_with_deletion(dir: &Path) -> Node<Counter> {
+    with_deletion("a").data_dir(dir).start().await.unwrap().0
 }
 
 #[tokio::test]
@@ -67,6 +71,9 @@ async fn write_the_fixture_of_format_2() {
     for (key, amount) in [("hits", 3), ("größe", 500), ("deleted", 1), ("expired", 1)] {
         node.update(key, |it, writer| it.add(writer, amount)).await.unwrap();
     }
+    // A node that has met no peer keeps no tombstone through a restart.
+    let (peer, _) = with_deletion("b").seed(node.local_addr()).start::<Counter>().await.unwrap();
+    peer.next_change().await.unwrap();
     node.delete("deleted").await.unwrap();
     node.expire("hits", Duration::MAX).await.unwrap();
     node.expire("expired", Duration::ZERO).await.unwrap();

@@ -99,9 +99,12 @@ pub enum DeleteError {
     /// This node has no [`tombstone_time`](crate::Config::tombstone_time).
     #[error("keys cannot be deleted or expire until every node is given a tombstone time")]
     NotOptedIn,
-    /// For its first repair period, a node is still finding out who the members are.
+    /// For its first repair period or two, a node is still finding out who the members are.
     #[error("the node has just started, and does not know its members yet: try again")]
     Starting,
+    /// This node has seeds, and has never met a peer. To use it alone, write the absent off.
+    #[error("keys cannot be deleted or expire until this node has reached one of its seeds")]
+    NoPeer,
     /// These known members have not opted in. A dead one counts until it is forgotten.
     #[error(
         "keys cannot be deleted or expire while a known member is of version 0.1.0 or has no \

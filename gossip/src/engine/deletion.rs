@@ -24,8 +24,8 @@ impl<A: Address, V: State> Gossip<A, V> {
     /// the next update starts from the default value.
     ///
     /// # Errors
-    /// This node or a known member has not opted in, the node has only just started, or an update of
-    /// `key` would be refused.
+    /// This node or a known member has not opted in, the node has only just started or has never
+    /// reached its seeds, or an update of `key` would be refused.
     pub fn delete(&mut self, key: &str) -> Result<(), DeleteError> {
         let dating = self.check_deletion(key)?;
         self.store.change_fate(key, |fate| fate.delete(dating));
@@ -129,6 +129,12 @@ impl<A: Address, V: State> Gossip<A, V> {
         let outsiders = &collector.census().outsiders;
         if !outsiders.is_empty() {
             return Err(DeleteError::Members(outsiders.iter().cloned().collect()));
+        }
+        // Its deletion would be meant for a history whose epochs it does not know.
+        let has_seeds = matches!(&self.peers, Peers::Swim(it) if it.has_seeds(&self.outbox.me));
+        if has_seeds && collector.awaits_a_peer() {
+            let is_meeting = !collector.census().peers.is_empty();
+            return Err(if is_meeting { DeleteError::Starting } else { DeleteError::NoPeer });
         }
         self.check_update(key)?;
         Ok(collector.history().dating())
@@ -245,8 +251,7 @@ impl<A: Address, V: State> Gossip<A, V> {
 
     pub(super) fn tend_tombstones(&mut self, now: Time) {
         let Some(collector) = &mut self.collector else { return };
-        let has_seeds = matches!(&self.peers, Peers::Swim(it) if it.has_seeds(&self.outbox.me));
-        let has_news = collector.tend(now, (&self.config, has_seeds), &mut self.store);
+        let has_news = collector.tend(now, &self.config, &mut self.store);
         if let Some(voters) = collector.poll_roll_addressees() {
             self.tell_roll(now, &voters);
         }

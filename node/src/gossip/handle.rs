@@ -332,7 +332,8 @@ impl<V: State> Node<V> {
     /// ```
     ///
     /// # Errors
-    /// This node or a known member has not opted in, the key is too long, or the node has stopped.
+    /// This node or a known member has not opted in, the node has never reached its seeds, the key is
+    /// too long, or the node has stopped.
     pub async fn delete(&self, key: &str) -> Result<(), Error> {
         self.end_key(|gossip| gossip.delete(key)).await
     }

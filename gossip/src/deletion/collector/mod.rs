@@ -124,6 +124,11 @@ impl<A: Address> Collector<A> {
         (self.contact == Contact::Made).then(|| self.history.provenance())
     }
 
+    /// Whether it has met no peer, and has not been told to go on without.
+    pub(crate) fn awaits_a_peer(&self) -> bool {
+        self.contact != Contact::Made && !self.has_given_up_on_seeds
+    }
+
     /// Whether the store holds or promises any tombstone.
     pub(crate) fn has_deleted<V>(&self, store: &Store<V>) -> bool {
         !self.history.provenance().claims_nothing() || store.fates.tombstones() > 0
@@ -191,7 +196,7 @@ impl<A: Address> Collector<A> {
     pub(crate) fn tend<V: State>(
         &mut self,
         now: Time,
-        (config, has_seeds): (&Config, bool),
+        config: &Config,
         store: &mut Store<V>,
     ) -> bool {
         if self.contact != Contact::Made {
@@ -206,8 +211,7 @@ impl<A: Address> Collector<A> {
         let is_canvassing = self.tend_election(now, config, store);
         match self.contact {
             Contact::Made => self.count_votes(now, store),
-            // Its deletions are meant for the peers that it seeks.
-            _ if has_seeds && !self.has_given_up_on_seeds => {}
+            // What it does before it meets a peer concerns nobody else.
             _ if self.vote(now, store).is_some() => self.settle_next(now, store),
             _ => {}
         }
@@ -357,14 +361,16 @@ impl<A: Address> Collector<A> {
     ) {
         let (ours, settled) = (self.history.settled(), theirs.settled());
         let is_complete = self.history.is_complete();
-        if !is_complete && settled >= ours && status.held.is_some() {
+        // Two nodes can settle one epoch with different sums, and the one that it trusted may be gone.
+        let is_vouched = settled >= ours && status.held.is_some();
+        if !is_complete && is_vouched {
             self.since = now;
         }
         if (settled > ours || (settled == ours && !is_complete))
             && status.held == Some(self.history.held(&store.fates, settled))
         {
             self.settle(now, store, settled);
-        } else if settled > ours && !is_complete {
+        } else if !is_complete && (settled > ours || is_vouched) {
             self.history.trust(theirs);
         }
         self.take_vote(now, store, settled, status);

@@ -68,7 +68,8 @@ fn updates(value: Option<&GSet<Update>>) -> Updates {
 }
 
 fn once_started<T>(outcome: Result<T, DeleteError>) -> Option<T> {
-    outcome.inspect_err(|error| assert_eq!(*error, DeleteError::Starting)).ok()
+    let is_early = |error: &_| matches!(error, DeleteError::Starting | DeleteError::NoPeer);
+    outcome.inspect_err(|error| assert!(is_early(error), "{error}")).ok()
 }
 
 impl Run {
@@ -274,4 +275,9 @@ fn a_seed_with_deletions_replays_exactly() {
 #[test]
 fn an_old_copy_from_the_first_epoch_catches_up_with_keys_that_a_joiner_wrote() {
     run(8244, &mut Reached::default());
+}
+
+#[test]
+fn a_joiner_that_trusted_a_sum_which_no_node_has_any_more_still_catches_up() {
+    run(16_486, &mut Reached::default());
 }

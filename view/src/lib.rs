@@ -38,6 +38,7 @@
 //! ```
 
 mod agreement;
+mod arrivals;
 mod beat;
 mod candidates;
 mod config;

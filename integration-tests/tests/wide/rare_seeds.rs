@@ -62,3 +62,8 @@ fn a_founder_gives_up_on_a_group_whose_last_member_never_heard_of_its_admission(
 fn a_successor_is_no_second_group_although_a_joiner_sees_it_first() {
     Setup::drawn(Stack::Fifo, 22_183).run(22_183).unwrap();
 }
+
+#[test]
+fn the_last_requests_of_a_joiner_that_crashed_do_not_displace_its_successor() {
+    Setup::drawn(Stack::Causal, 38_296).run(38_296).unwrap();
+}

@@ -24,6 +24,7 @@ use ordercast_protocol::{
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use crate::arrivals::Arrivals;
 use crate::current::Current;
 use crate::decision::Decision;
 use crate::entrance::Entrance;
@@ -61,6 +62,7 @@ pub struct Views<L: Stack<Payload = Chunk>> {
     /// The origin of the group that this member is in, or asks to enter.
     origin: Option<(GroupId, Origin)>,
     rivalry: Rivalry,
+    arrivals: Arrivals,
     /// The level of the latest view that this process was in.
     level: Level,
     round_trip: Duration,
@@ -147,6 +149,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             has_state: None,
             origin: None,
             rivalry: Rivalry::default(),
+            arrivals: Arrivals::default(),
             level: Level::FIRST,
             round_trip: Duration::ZERO,
             leaving: None,

@@ -49,10 +49,13 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
     fn answer_newcomer(&mut self, (from, incarnation): Sender, entry: Entry, highest: Level) {
         let Phase::Inside(current) = &mut self.phase else { return };
         let (group, view) = (current.group, current.view.clone());
-        let mut is_member = false;
+        let (mut is_member, mut is_predecessor) = (false, false);
+        self.arrivals.note(from, incarnation);
         if let Some((id, member)) = current.find(from) {
             is_member = member.incarnation == incarnation;
-            if !is_member {
+            is_predecessor =
+                self.arrivals.precedes(incarnation, member) && !current.peers.suspects(id);
+            if !is_member && !is_predecessor {
                 current.peers.mark_gone(id);
             }
         }
@@ -68,6 +71,7 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             entry => {
                 if let Entry::Join { member, heard } = entry
                     && highest >= current.level
+                    && !is_predecessor
                 {
                     current.candidates.consider(member, highest, heard == Some(group));
                 }

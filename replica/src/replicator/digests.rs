@@ -56,7 +56,13 @@ impl Digests {
             (Some(Own { role: Role::Joiner, .. }), Decision::Disputed) => {
                 Err(Stop::Disputed { position })
             }
-            (own, _) => Ok(own.is_some() && decision != Decision::Disputed),
+            // It may have the state of a voter that has stopped since, and no other will ever say so.
+            (Some(Own { role: Role::Joiner, digest: own, .. }), Decision::Unconfirmed(digest))
+                if own != digest =>
+            {
+                Err(Stop::Disputed { position })
+            }
+            (own, _) => Ok(own.is_some() && matches!(decision, Decision::Majority(_))),
         }
     }
 }

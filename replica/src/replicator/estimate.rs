@@ -132,14 +132,16 @@ impl Estimate {
         // An observer's own clock confirms nothing, so it needs one answer more.
         let counts = state.roster.has_member(me);
         let is_settled = is_settled && (counts || state.roster.has_clocks_after(position));
-        let is_hopeless = self.has_waited
+        // Only a full answer can bring down a floor that is ahead, so that is always waited for.
+        let is_floor_ahead = self.floor(sent) > state.clock.limit();
+        let is_hopeless = self.has_waited && !is_floor_ahead
             || counts && state.roster.view.members.len() == 2
             || now.monotonic.since(sent.monotonic) >= PATIENCE;
         if is_settled || is_hopeless && answers().next().is_some() {
             self.has_waited = !is_settled;
             // No further clock will confirm a floor that is ahead, and commands would wait for ever.
             let has_heard_all = is_settled || state.roster.replicas.len() <= 2;
-            if has_heard_all && self.floor(sent) > state.clock.limit() {
+            if has_heard_all && is_floor_ahead {
                 self.floor = Some((confirmed, now.monotonic));
             }
             (self.verdict, self.question) = (Some((now, agrees(confirmed))), None);

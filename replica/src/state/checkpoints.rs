@@ -50,6 +50,8 @@ struct Ballot {
 pub(crate) enum Decision {
     Majority(u64),
     Disputed,
+    /// Too few digests came to decide anything, and all were this one.
+    Unconfirmed(u64),
 }
 
 impl Checkpoints {
@@ -105,11 +107,20 @@ impl Checkpoints {
         // The one that is missing may be a party to the dispute.
         let can_settle =
             checkpoint.is_majority(checkpoint.cast().count()) && self.disputed_at().is_none();
-        let decision =
-            checkpoint.by_agreement().filter(|it| can_settle || *it == Decision::Disputed);
-        // After an outage the time leaps, and closes it before the digests can come.
-        self.has_unchecked_change |= decision.is_none();
-        Some((checkpoint.position, self.decide(checkpoint.position, decision?)))
+        match checkpoint.by_agreement() {
+            Some(Decision::Majority(digest)) if !can_settle => {
+                self.has_unchecked_change = true;
+                Some((checkpoint.position, Decision::Unconfirmed(digest)))
+            }
+            Some(decision) => {
+                Some((checkpoint.position, self.decide(checkpoint.position, decision)))
+            }
+            // After an outage the time leaps, and closes it before the digests can come.
+            None => {
+                self.has_unchecked_change = true;
+                None
+            }
+        }
     }
 
     fn decide(&mut self, position: u64, decision: Decision) -> Decision {

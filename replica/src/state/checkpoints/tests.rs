@@ -1,5 +1,5 @@
 use super::{
-    Decision::{Disputed, Majority},
+    Decision::{Disputed, Majority, Unconfirmed},
     Trust::{New, Renewed, Vouched},
     *,
 };
@@ -40,7 +40,10 @@ fn a_voter_that_is_down_hides_no_difference_and_stops_nobody() {
     );
     let agreeing = [(Renewed, Some(1)), (Renewed, Some(1)), (Vouched, None)];
     assert_eq!(decision(&agreeing), Some(Majority(1)));
-    assert_eq!(decision(&[(Vouched, Some(1)), (Vouched, None), (Vouched, None)]), None);
+    assert_eq!(
+        decision(&[(Vouched, Some(1)), (Vouched, None), (Vouched, None)]),
+        Some(Unconfirmed(1))
+    );
 }
 
 #[test]
@@ -50,7 +53,10 @@ fn restarts_and_absences_do_not_settle_a_dispute_and_a_removal_does() {
     assert_eq!(compare(checkpoints, &restarted), Some(Majority(1)));
     assert_eq!(compare(checkpoints, &[(Vouched, Some(1)), (Renewed, Some(2))]), Some(Disputed));
     assert_eq!(compare(checkpoints, &restarted), Some(Disputed));
-    assert_eq!(compare(checkpoints, &[restarted[0], restarted[1], (Vouched, None)]), None);
+    assert_eq!(
+        compare(checkpoints, &[restarted[0], restarted[1], (Vouched, None)]),
+        Some(Unconfirmed(1))
+    );
     assert_eq!(compare(checkpoints, &restarted[2..]), Some(Majority(2)));
     assert_eq!(checkpoints.disputed_at(), None);
 }
@@ -60,6 +66,6 @@ fn a_checkpoint_that_comes_to_nothing_is_made_again_though_the_state_is_the_same
     let checkpoints = &mut Checkpoints::default();
     assert_eq!(compare(checkpoints, &[(Vouched, Some(1)), (Vouched, Some(1))]), Some(Majority(1)));
     assert!(!checkpoints.is_due(START + INTERVAL));
-    assert_eq!(compare(checkpoints, &[(Vouched, Some(1)), (Vouched, None)]), None);
+    assert_eq!(compare(checkpoints, &[(Vouched, Some(1)), (Vouched, None)]), Some(Unconfirmed(1)));
     assert!(checkpoints.is_due(START + INTERVAL));
 }

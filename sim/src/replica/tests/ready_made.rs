@@ -1,6 +1,6 @@
 //! The ready-made map and locks, each beside a plain model of what it promises.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use ordercast_replica::{
     Codec, Context, Machine, Timestamp,
@@ -203,8 +203,7 @@ impl ModelledLocks {
     }
 }
 
-#[test]
-fn locks_pass_on_in_turn_only_when_released_or_at_the_end_of_a_lease_and_tokens_rise() {
+fn check_locks(seeds: Range<u64>) {
     Campaign::machine(ModelledLocks::default, |_, dice| {
         let (lock, ticket) = (dice.among(["x", "y"]).to_owned(), dice.below(4));
         let term = term(dice) + Duration::from_millis(1);
@@ -216,6 +215,16 @@ fn locks_pass_on_in_turn_only_when_released_or_at_the_end_of_a_lease_and_tokens_
     })
     .invariant("they agree with their model", |locks| !locks.differs)
     .compare_with_eq()
-    .run(seeds(30))
+    .run(seeds)
     .unwrap();
+}
+
+#[test]
+fn locks_pass_on_in_turn_only_when_released_or_at_the_end_of_a_lease_and_tokens_rise() {
+    check_locks(seeds(30));
+}
+
+#[test]
+fn commands_go_on_after_an_outage_that_only_one_replica_has_counted() {
+    check_locks(27_899..27_900);
 }

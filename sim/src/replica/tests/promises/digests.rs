@@ -83,19 +83,29 @@ fn two_that_differ_both_go_on_and_say_so() {
     });
 }
 
+fn shows_any_difference<'a>(
+    (codes, countdown): (&'a [Code], &Cell<i64>),
+    seed: u64,
+) -> (World<'a>, Result<(), String>) {
+    let members = [3, 5][seed as usize % 2];
+    countdown.set(1 + seed as i64 / 2 % 5);
+    let world = play(codes, members, seed, &plan::draw(seed, members, 1));
+    let running = world.hosts.iter().filter_map(|host| host.process.as_ref());
+    let copies: Vec<_> = running.map(|it| (it.replica.position(), it.replica.state())).collect();
+    let differ = |(at, state): &_| copies.iter().any(|it| it.0 == *at && it.1 != *state);
+    let is_hidden = copies.iter().any(differ) && !is_disputed(&world);
+    (world, if is_hidden { Err("members differ, and nothing shows it".into()) } else { Ok(()) })
+}
+
 #[test]
 fn under_faults_no_difference_stays_hidden() {
     let countdown = Rc::default();
     let codes = codes(&countdown);
-    each_seed(150, |seed| {
-        let members = [3, 5][seed as usize % 2];
-        countdown.set(1 + seed as i64 / 2 % 5);
-        let world = play(&codes, members, seed, &plan::draw(seed, members, 1));
-        let running = world.hosts.iter().filter_map(|host| host.process.as_ref());
-        let copies: Vec<_> =
-            running.map(|it| (it.replica.position(), it.replica.state())).collect();
-        let differ = |(at, state): &_| copies.iter().any(|it| it.0 == *at && it.1 != *state);
-        let is_hidden = copies.iter().any(differ) && !is_disputed(&world);
-        (world, if is_hidden { Err("members differ, and nothing shows it".into()) } else { Ok(()) })
-    });
+    each_seed(150, |seed| shows_any_difference((&codes, &countdown), seed));
+}
+
+#[test]
+fn a_joiner_stops_if_it_has_the_state_of_a_donor_that_was_outvoted() {
+    let countdown = Rc::default();
+    assert_eq!(shows_any_difference((&codes(&countdown), &countdown), 24_046).1, Ok(()));
 }

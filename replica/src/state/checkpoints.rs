@@ -107,19 +107,13 @@ impl Checkpoints {
         // The one that is missing may be a party to the dispute.
         let can_settle =
             checkpoint.is_majority(checkpoint.cast().count()) && self.disputed_at().is_none();
-        match checkpoint.by_agreement() {
-            Some(Decision::Majority(digest)) if !can_settle => {
-                self.has_unchecked_change = true;
-                Some((checkpoint.position, Decision::Unconfirmed(digest)))
-            }
-            Some(decision) => {
-                Some((checkpoint.position, self.decide(checkpoint.position, decision)))
-            }
-            // After an outage the time leaps, and closes it before the digests can come.
-            None => {
-                self.has_unchecked_change = true;
-                None
-            }
+        let (position, agreement) = (checkpoint.position, checkpoint.by_agreement());
+        let decision = agreement.filter(|it| can_settle || *it == Decision::Disputed);
+        // After an outage the time leaps, and closes it before the digests can come.
+        self.has_unchecked_change |= decision.is_none();
+        match (decision, agreement?) {
+            (None, Decision::Majority(digest)) => Some((position, Decision::Unconfirmed(digest))),
+            (_, decision) => Some((position, self.decide(position, decision))),
         }
     }
 

@@ -118,7 +118,7 @@ impl<'a> World<'a> {
         self.history.notes.push((self.now, note));
     }
 
-    fn can_order(&self) -> bool {
+    pub(super) fn can_order(&self) -> bool {
         let linked = self.hosts.iter().filter_map(Host::linked).count() + self.bystanders.len();
         !self.is_out && linked > self.order.view.members.len() / 2
     }

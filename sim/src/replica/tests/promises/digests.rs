@@ -83,17 +83,29 @@ fn two_that_differ_both_go_on_and_say_so() {
     });
 }
 
+fn hides_difference(world: &World<'_>, among: &[usize]) -> bool {
+    let running = among.iter().filter_map(|&member| world.hosts[member].process.as_ref());
+    let copies: Vec<_> = running.map(|it| (it.replica.position(), it.replica.state())).collect();
+    let differ = |(at, state): &_| copies.iter().any(|it| it.0 == *at && it.1 != *state);
+    copies.iter().any(differ) && !is_disputed(world)
+}
+
 fn shows_any_difference<'a>(
     (codes, countdown): (&'a [Code], &Cell<i64>),
     seed: u64,
 ) -> (World<'a>, Result<(), String>) {
     let members = [3, 5][seed as usize % 2];
     countdown.set(1 + seed as i64 / 2 % 5);
-    let world = play(codes, members, seed, &plan::draw(seed, members, 1));
-    let running = world.hosts.iter().filter_map(|host| host.process.as_ref());
-    let copies: Vec<_> = running.map(|it| (it.replica.position(), it.replica.state())).collect();
-    let differ = |(at, state): &_| copies.iter().any(|it| it.0 == *at && it.1 != *state);
-    let is_hidden = copies.iter().any(differ) && !is_disputed(&world);
+    let mut world = play(codes, members, seed, &plan::draw(seed, members, 1));
+    let running = Vec::from_iter((0..members).filter(|&it| world.hosts[it].process.is_some()));
+    // So many may have stopped that the rest can order no digest until those are started again.
+    if hides_difference(&world, &running) && !world.can_order() {
+        world
+            .mend()
+            .and_then(|()| world.run_for(TO_COMPARE))
+            .expect("only a digest stops a member");
+    }
+    let is_hidden = hides_difference(&world, &running);
     (world, if is_hidden { Err("members differ, and nothing shows it".into()) } else { Ok(()) })
 }
 

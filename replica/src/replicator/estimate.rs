@@ -126,9 +126,8 @@ impl Estimate {
         }
         let agrees = |time| sent.calendar <= time + TOLERANCE && time <= now.calendar + TOLERANCE;
         let answers = || state.roster.others(me).filter(|other| other.seen >= position);
-        let is_settled = state.roster.sole() == Some(me)
-            || answers().any(|answer| agrees(answer.clock))
-            || answers().count() >= 2;
+        let is_seconded = answers().any(|answer| agrees(answer.clock));
+        let is_settled = state.roster.sole() == Some(me) || is_seconded || answers().count() >= 2;
         // An observer's own clock confirms nothing, so it needs one answer more.
         let counts = state.roster.has_member(me);
         let is_settled = is_settled && (counts || state.roster.has_clocks_after(position));
@@ -144,7 +143,9 @@ impl Estimate {
             if has_heard_all && is_floor_ahead {
                 self.floor = Some((confirmed, now.monotonic));
             }
-            (self.verdict, self.question) = (Some((now, agrees(confirmed))), None);
+            // The confirmed time may lag, if the question carried this member's floor and not its calendar.
+            let is_right = agrees(confirmed) || is_seconded && confirmed < sent.calendar;
+            (self.verdict, self.question) = (Some((now, is_right)), None);
         }
     }
 }

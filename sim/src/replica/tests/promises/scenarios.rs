@@ -125,16 +125,16 @@ fn a_replica_that_is_slow_to_report_leaves_no_other_to_its_own_clock() {
     Run::of(&world).check().unwrap();
 }
 
-fn play_pair(seed: u64) {
+fn play(members: usize, seed: u64) {
     let codes = campaign::<1>().into_codes();
-    let mut world = World::new(&codes, 2, seed);
-    world.play(&plan::draw(seed, 2, 1)).map_err(|it| it.description).unwrap();
+    let mut world = World::new(&codes, members, seed);
+    world.play(&plan::draw(seed, members, 1)).map_err(|it| it.description).unwrap();
     Run::of(&world).check().unwrap();
 }
 
 #[test]
 fn a_pair_does_not_start_a_lease_at_an_agreed_time_that_is_older_than_both_clocks() {
-    play_pair(11_669);
+    play(2, 11_669);
 }
 
 #[test]
@@ -156,5 +156,10 @@ fn commands_go_on_beside_a_joiner_that_is_slow_to_start_and_a_wrong_calendar_mov
 
 #[test]
 fn a_replica_that_has_never_learned_the_time_reports_its_calendar_beside_a_slow_joiner() {
-    play_pair(50_091);
+    play(2, 50_091);
+}
+
+#[test]
+fn a_right_calendar_is_not_doubted_because_the_time_went_on_without_it() {
+    play(3, 81_534);
 }

@@ -82,6 +82,13 @@ pub enum StoreFault {
     /// A restore into it was interrupted.
     #[error("a restore into it did not finish: empty it, and restore again")]
     PartlyRestored,
+    /// Its replica has stopped with [`Differs`](crate::ReplicaError::Differs) or
+    /// [`Disputed`](crate::ReplicaError::Disputed).
+    #[error(
+        "its replica's state has differed from the group's: start this member with an empty one, \
+         and it rejoins. If the group cannot do without this data, delete the file `diverged` there"
+    )]
+    Diverged,
     /// The system refused a read, a write or a sync. Nothing that depends on it was acknowledged.
     #[error("{0}")]
     Io(#[from] io::Error),

@@ -6,6 +6,7 @@ mod blocks;
 mod closing;
 pub(crate) mod database;
 mod directory;
+pub(crate) mod divergence;
 mod error;
 mod found;
 pub(crate) mod gossip_tables;

@@ -6,7 +6,7 @@ use std::{
 use ordercast_protocol::{GroupId, Member, Name, View};
 use ordercast_total::consensus::Stored;
 
-use super::{Directory, Identity, Kind, StoreError, StoreFault, found::Found, store};
+use super::{Directory, Identity, Kind, StoreError, StoreFault, divergence, found::Found, store};
 
 /// The last resort when a majority of a consensus group is gone for good: makes one stopped
 /// member's data a new group of one, which others can then join with empty directories.
@@ -31,10 +31,12 @@ impl Recovery {
     /// Locks and reads a data directory, and changes nothing. This blocks.
     ///
     /// # Errors
-    /// The directory is in use or damaged, or its member has never been in a group.
+    /// The directory is in use, damaged or [diverged](StoreFault::Diverged), or its member has never
+    /// been in a group.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, StoreError> {
         let open = || {
             let directory = Directory::existing(dir.as_ref(), Kind::CONSENSUS)?;
+            divergence::refuse_if_marked(directory.path())?;
             let owner = store::owner(&directory)?.ok_or(StoreFault::Empty)?;
             let found = Found::in_directory(&directory)?;
             let stored = found.verify()?;

@@ -14,7 +14,7 @@ use ordercast_total::consensus::{BackupPlan, Consensus, Request, Response, Store
 
 use super::{
     Directory, Export, Identity, Kind, PledgeFile, Spooler, StoreError, StoreFault, Stretch,
-    Worker,
+    Worker, divergence,
     found::Found,
     log::{Change, Entries, Log, manifest},
     tables,
@@ -205,6 +205,7 @@ pub(super) fn serve(log: &mut Log, jobs: Vec<Job>) -> Result<Vec<Response>, Stor
 /// Locks `path`, which must be `me`'s or nobody's, and returns the identity that it holds.
 fn claim(path: &Path, me: Identity) -> Result<(Directory, Identity), StoreFault> {
     let directory = Directory::create(path, Kind::CONSENSUS)?;
+    divergence::refuse_if_marked(path)?;
     if let Some(owner) = owner(&directory)? {
         return owner.admit(&me).map(|()| (directory, owner));
     }

@@ -265,6 +265,7 @@ impl Election {
         let runs = self.voters().runs().chain(fit.map(|(name, it)| (name, it.stance.run)));
         let runs =
             runs.chain([(&self.me, self.run)]).filter(|(nominee, _)| census.takes_part(nominee));
+        // Unlike `collect`, `extend` promises that the last run of a name replaces the listed one.
         let mut latest = BTreeMap::new();
         latest.extend(runs.map(|(name, run)| (name.clone(), run)));
         Voters::sample(latest)

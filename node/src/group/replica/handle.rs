@@ -1,6 +1,7 @@
 //! What an application can do with a replica of either kind.
 
 use std::{
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -16,7 +17,7 @@ use super::{
 };
 use crate::{
     Config, Receiver, ReplicaError, Sender, StartError, Stopped,
-    datadir::Spooler,
+    datadir::{Spooler, divergence},
     error::require,
     group::{bulletin::Bulletin, handoff::RawEvent},
 };
@@ -59,6 +60,7 @@ pub(super) struct Started {
     receiver: Receiver<()>,
     pub(super) bulletin: Arc<Bulletin>,
     spooler: Arc<Spooler>,
+    data_dir: Option<PathBuf>,
 }
 
 impl Started {
@@ -79,8 +81,9 @@ impl Started {
         settings.spooler = Some(spooler.clone());
         settings.vet =
             Some(Arc::new(move |event| Ok(lock(&vetter)(event).map_err(ReplicaError::of)?)));
+        let data_dir = config.data_dir.clone();
         let (sender, receiver) = config.start().await?;
-        Ok(Self { sender, receiver, bulletin, spooler })
+        Ok(Self { sender, receiver, bulletin, spooler, data_dir })
     }
 
     /// Starts the thread on which `serve` takes the events, until the member stops.
@@ -89,7 +92,7 @@ impl Started {
         copy: C,
         serve: impl FnOnce(&mut Events<C>, &Announcer) -> Result<(), ReplicaError> + Send + 'static,
     ) -> Result<Handle<C>, StartError> {
-        let Self { sender, receiver, bulletin, spooler } = self;
+        let Self { sender, receiver, bulletin, spooler, data_dir } = self;
         let (announcer, progress) = Announcer::new(copy.position());
         bulletin.set_applied(copy.position());
         let copy = Arc::new(Shared::new(copy));
@@ -99,6 +102,7 @@ impl Started {
             let outcome = serve(&mut events, &announcer);
             if let Err(error) = &outcome {
                 tracing::error!("the replica stops: {error}");
+                data_dir.iter().for_each(|directory| mark_if_diverged(directory, error));
                 // Going on would pass barriers, and answer requests for a state that is behind or wrong.
                 events.abandon();
             }
@@ -109,6 +113,15 @@ impl Started {
         copy::spawn("ordercast-replica", work).map_err(ReplicaError::of_thread)?;
         let presence = Arc::new(Presence { sender, is_leaving: watch::Sender::new(false) });
         Ok(Handle { presence, copy, bulletin, progress })
+    }
+}
+
+/// The member still holds the lock on `directory`.
+fn mark_if_diverged(directory: &Path, error: &ReplicaError) {
+    if matches!(error, ReplicaError::Differs { .. } | ReplicaError::Disputed { .. })
+        && let Err(cause) = divergence::mark(directory, error)
+    {
+        tracing::error!("cannot mark {} as diverged, so empty it: {cause}", directory.display());
     }
 }
 

@@ -200,3 +200,31 @@ impl Reporter {
         allowed().flatten().min().filter(|lowest| may_rise && *lowest > state.version)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ordercast_protocol::{Incarnation, Member};
+
+    use super::*;
+
+    /// Its floor is the start of 1970, which would pass for a confirmed time.
+    #[test]
+    fn a_replica_that_has_never_learned_the_time_reports_its_calendar_however_long_it_waits() {
+        let member =
+            |name: &str| Member::new(name.parse().unwrap(), Incarnation::of_machine(1), "");
+        let (me, view) = (member("a").name, View::new(1, vec![member("a"), member("b")]));
+        let (mut state, mut reporter) = (State::default(), Reporter::new(Codec::Postcard, 1));
+        state.roster.enter(view.clone(), 0);
+        reporter.handle_view(Some(view), &me);
+        for position in 1..=20 {
+            let age = PERIOD * position;
+            let calendar = Timestamp::UNIX_EPOCH + Duration::from_secs(1_000_000) + age;
+            let (now, mut sent) = (Now { monotonic: Time::ZERO + age, calendar }, None);
+            reporter.report(now, (&state, false), |report| sent.replace(report).is_none());
+            let report = sent.expect("one is due in each period");
+            assert_eq!((report.clock, report.company), (calendar, Company::Pair));
+            state.roster.note(&me, position.into(), &report);
+            reporter.handle_return(Some(position.into()));
+        }
+    }
+}

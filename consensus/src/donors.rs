@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ordercast_protocol::{Member, Name};
+use ordercast_protocol::{Member, Name, SnapshotId};
 
 use crate::{
     applied::Snapshot,
@@ -15,11 +15,15 @@ use crate::{
     wire::{Call, Peer},
 };
 
+/// Any other request has the index of its snapshot, so the answer to this one is not kept.
+const QUESTION: SnapshotId = SnapshotId(u64::MAX);
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Donors {
     own: Option<bool>,
     /// Somebody waits to know `own`, so the application is to be asked for a snapshot.
     is_asked: bool,
+    has_put_question: bool,
     others: BTreeMap<Key, bool>,
     told: BTreeSet<Name>,
 }
@@ -46,6 +50,14 @@ impl Donors {
 
     pub(crate) fn awaits_application(&self) -> bool {
         self.is_asked && self.own.is_none()
+    }
+
+    /// A request that serves only to learn `own`, for when no snapshot is worth taking. The log may get
+    /// no further until a voter has been given the empty one.
+    pub(crate) fn poll_question(&mut self) -> Option<SnapshotId> {
+        let is_due = self.awaits_application() && !self.has_put_question;
+        self.has_put_question |= is_due;
+        is_due.then_some(QUESTION)
     }
 
     /// What `member` has said of its application.

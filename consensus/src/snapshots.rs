@@ -94,6 +94,10 @@ impl Snapshots {
         })
     }
 
+    pub(crate) fn is_asking(&self) -> bool {
+        self.asked.is_some()
+    }
+
     /// Takes the application's answer. One whose state is ahead of the log must stop.
     pub(crate) fn provide(
         &mut self,

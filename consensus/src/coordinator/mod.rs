@@ -400,6 +400,12 @@ impl Consensus {
             }
             return true;
         }
+        if !self.snapshots.is_asking()
+            && let Some(id) = self.donors.poll_question()
+        {
+            self.application.push_event(Event::SnapshotWanted(id));
+            return true;
+        }
         if self.proposals.admitted_in().is_some_and(|since| since < self.entrance.dismissed()) {
             self.exclude();
         }

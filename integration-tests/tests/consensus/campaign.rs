@@ -78,6 +78,12 @@ fn one_or_two_founders_on_disk() {
     sweep(|seed| campaign(1 + (seed % 2) as usize).durable(true).run(seed, on_disk(seed)));
 }
 
+/// The leader has restarted, has nothing committed after its snapshot, and needs the voter that lacks it.
+#[test]
+fn a_leader_learns_that_its_empty_snapshot_is_the_state_although_the_log_cannot_grow() {
+    campaign(3).durable(true).run(19_173, on_disk(19_173)).unwrap();
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let run = |seed| campaign(3).durable(true).run(seed, on_disk(seed)).unwrap();

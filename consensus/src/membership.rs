@@ -306,7 +306,8 @@ fn joint(cx: &Context, replication: &Replication, next: Vec<Admitted>) -> Option
     let mut joint = cx.log.configuration().clone();
     joint.retain_learners(|learner| next.iter().all(|voter| voter.member != *learner));
     joint.next = next;
-    (joint.is_joint() && joint.is_valid() && replication.hears_quorum(cx, &joint)).then_some(joint)
+    let is_sound = joint.is_joint() && joint.is_valid();
+    (is_sound && replication.can_rely_on_quorum(cx, &joint)).then_some(joint)
 }
 
 /// Whether the last change is over. Before a leader has committed an entry of its own, an earlier

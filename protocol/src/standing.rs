@@ -148,6 +148,12 @@ impl Prospect {
         self.group(now).is_some_and(|best| best != group)
     }
 
+    /// For a founder whose wait has passed with no further word from that group. Says whether other
+    /// groups were being ruled out, in which case the founder must listen again, and greet them.
+    pub fn abandon(&mut self, now: Time) -> bool {
+        core::mem::take(self).group(now).is_some()
+    }
+
     fn group(&self, now: Time) -> Option<GroupId> {
         self.0.filter(|(_, met)| now.since(*met) <= GAP).map(|(group, _)| group)
     }

@@ -151,15 +151,24 @@ impl Entrance {
     pub(crate) fn advance<M>(
         &mut self,
         now: Time,
-        every: Duration,
+        (every, policy): (Duration, &Policy),
         outbox: &mut Outbox<M>,
     ) -> Time {
-        let founding = self.founding.as_mut();
-        if founding.is_some_and(|founding| founding.handle_timeout(now)) || self.due <= now {
+        if self.end_wait(now, policy) || self.due <= now {
             self.due = now + every;
             self.greet_all(outbox);
         }
         self.founding.iter().filter_map(Founding::listening_until).fold(self.due, Time::min)
+    }
+
+    /// Says whether a founder's wait was over. Another follows if it may have overlooked a group.
+    fn end_wait(&mut self, now: Time, policy: &Policy) -> bool {
+        let Some(founding) = &mut self.founding else { return false };
+        let is_over = founding.handle_timeout(now);
+        if is_over && self.known.is_none() && self.prospect.abandon(now) {
+            founding.listen(policy, now);
+        }
+        is_over
     }
 
     pub(crate) fn connected<M>(&mut self, peer: Name, outbox: &mut Outbox<M>) {

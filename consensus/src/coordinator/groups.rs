@@ -24,7 +24,7 @@ impl Consensus {
     }
 
     pub(super) fn handle_founding_timeout(&mut self) {
-        if self.entrance.founder_mut().handle_timeout(self.cx.now) {
+        if self.entrance.end_wait(&self.cx) {
             self.seek_group();
             self.found_if_due();
         }

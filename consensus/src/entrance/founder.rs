@@ -58,7 +58,7 @@ impl Founder {
     }
 
     /// Ends the wait for a running group if that is due, and returns whether it did.
-    pub(crate) fn handle_timeout(&mut self, now: Time) -> bool {
+    pub(super) fn handle_timeout(&mut self, now: Time) -> bool {
         self.founding.as_mut().is_some_and(|founding| founding.handle_timeout(now))
     }
 

@@ -181,6 +181,15 @@ impl Entrance {
         })
     }
 
+    /// Says whether a founder's wait was over. Another follows if it may have overlooked a group.
+    pub(crate) fn end_wait(&mut self, cx: &Context) -> bool {
+        let is_over = self.founder.handle_timeout(cx.now);
+        if is_over && self.prospect.abandon(cx.now) {
+            self.founder.listen(cx);
+        }
+        is_over
+    }
+
     /// Without a vote, greets the voters that have not answered, and tells the leader who has.
     pub(crate) fn meet_voters(&self, cx: &mut Context, leader: &Peer) {
         if !cx.is_voter() {

@@ -144,6 +144,19 @@ impl Replication {
         configuration.is_quorum(|key| key == cx.key || self.follower(key).is_some_and(is_heard))
     }
 
+    /// Like [`hears_quorum`](Self::hears_quorum), without the voters that a learner of their name has
+    /// outlived. A change that needs one of those would stop the group for good.
+    pub(crate) fn can_rely_on_quorum(&self, cx: &Context, configuration: &Configuration) -> bool {
+        let is_outlived = |voter: &Progress| {
+            let namesakes = cx.log.configuration().learners.iter();
+            let namesakes = namesakes.filter(|learner| learner.name == voter.peer().name);
+            (namesakes.filter_map(|learner| self.follower(Key::of(learner))))
+                .any(|learner| learner.silence(cx.now) < voter.silence(cx.now))
+        };
+        let is_there = |it: &Progress| it.is_heard(cx.now, cx.config.election) && !is_outlived(it);
+        configuration.is_quorum(|key| key == cx.key || self.follower(key).is_some_and(is_there))
+    }
+
     /// Whether no majority has answered for two election timeouts.
     pub(crate) fn has_lost_quorum(&self, cx: &Context) -> bool {
         let answers = |follower: &Progress| follower.silence(cx.now) < cx.config.election * 2;

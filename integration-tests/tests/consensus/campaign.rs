@@ -84,6 +84,12 @@ fn a_leader_learns_that_its_empty_snapshot_is_the_state_although_the_log_cannot_
     campaign(3).durable(true).run(19_173, on_disk(19_173)).unwrap();
 }
 
+/// The leader has heard the lost voter within the election timeout, and its successor since.
+#[test]
+fn no_voter_is_removed_on_the_strength_of_one_that_has_lost_its_disk() {
+    assert!(!campaign(1).durable(true).run(35_430, on_disk(35_430)).unwrap().stranded);
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let run = |seed| campaign(3).durable(true).run(seed, on_disk(seed)).unwrap();

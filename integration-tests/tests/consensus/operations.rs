@@ -1,6 +1,6 @@
 //! What operators do with disks and voters.
 
-use ordercast_protocol::{Event, Group, Halt};
+use ordercast_protocol::{Event, Group, GroupId, Halt, founding::Policy, standing::Standing};
 use ordercast_total::consensus::Config;
 
 use crate::cluster::{Cluster, MS, Node, SECOND};
@@ -112,4 +112,17 @@ fn a_state_from_beyond_the_log_is_never_given_to_a_joiner() {
     cluster.until(|cluster| cluster.node('a').has_left());
     assert_eq!(halt(cluster.node('a')), Some(Halt::AheadOfLog { after: 1_000, last: 0 }));
     assert!(!cluster.node('b').skipped());
+}
+
+#[test]
+fn a_founder_joins_the_group_that_is_left_when_a_better_one_falls_silent() {
+    let config = Config::default().founding(Policy::default().wait(500 * MS));
+    let mut cluster = Cluster::in_memory("a", config);
+    "bc".chars().for_each(|member| cluster.start(member));
+    cluster.until_view("abc");
+    cluster.restart('a');
+    let better = Standing::new(GroupId(1), true, None);
+    cluster.with('a', |node, now| node.layer.handle_standing(now, better));
+    cluster.until(|cluster| cluster.node('a').view().is_some());
+    assert_eq!(cluster.node('a').layer.group_id(), cluster.node('b').layer.group_id());
 }

@@ -67,3 +67,14 @@ fn a_successor_is_no_second_group_although_a_joiner_sees_it_first() {
 fn the_last_requests_of_a_joiner_that_crashed_do_not_displace_its_successor() {
     Setup::drawn(Stack::Causal, 38_296).run(38_296).unwrap();
 }
+
+#[test]
+fn a_founder_does_not_overlook_a_group_for_a_better_one_that_has_just_ended() {
+    Setup::drawn(Stack::Sequencer, 82_337).run(82_337).unwrap();
+}
+
+/// Until it has entered, the one that is left can neither reach it nor regroup without it.
+#[test]
+fn a_joiner_is_welcomed_by_another_once_those_who_admitted_them_are_gone() {
+    Setup::drawn(Stack::Sequencer, 92_133).run(92_133).unwrap();
+}

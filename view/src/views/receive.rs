@@ -60,8 +60,11 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             }
         }
         let mut joiners = current.previous.iter().flat_map(|previous| &previous.joiners);
+        // A joiner does not know who came with it. But only those can still ask, and whoever admitted
+        // them may be gone.
+        let stands_in = current.previous.is_none() && view.id > 1 && !current.peers.has_majority();
         let answer = match entry {
-            _ if is_member && joiners.any(|joiner| joiner.name == *from) => {
+            _ if is_member && (stands_in || joiners.any(|joiner| joiner.name == *from)) => {
                 Entry::Welcome { group, view, counts: current.opening.clone() }
             }
             Entry::Hello(hello) if is_member && view.id == 1 => {

@@ -57,7 +57,8 @@ impl<L: Stack<Payload = Chunk> + Clone> Views<L> {
             self.halt(Halt::BelowLevel { level, highest });
             return None;
         }
-        let due = entrance.advance(now, self.config.heartbeat, &mut self.outbox);
+        let timing = (self.config.heartbeat, &self.config.founding);
+        let due = entrance.advance(now, timing, &mut self.outbox);
         if let Some(admission) = entrance.found(&self.config.founding, now, &mut self.outbox) {
             self.enter(now, admission);
             return None;

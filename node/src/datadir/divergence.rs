@@ -17,6 +17,10 @@ pub(crate) fn mark(directory: &Path, cause: &impl Display) -> Result<(), StoreFa
     })
 }
 
+pub(super) fn is_marked(directory: &Path) -> Result<bool, StoreFault> {
+    Ok(directory.join(NAME).try_exists()?)
+}
+
 pub(super) fn refuse_if_marked(directory: &Path) -> Result<(), StoreFault> {
-    if directory.join(NAME).try_exists()? { Err(StoreFault::Diverged) } else { Ok(()) }
+    if is_marked(directory)? { Err(StoreFault::Diverged) } else { Ok(()) }
 }

@@ -5,7 +5,8 @@ use std::path::Path;
 use ordercast_protocol::{GroupId, Level, Name, View};
 
 use super::{
-    Directory, Identity, Kind, StoreError, StoreFault, database, found::Found, gossip_tables, store,
+    Directory, Identity, Kind, StoreError, StoreFault, database, divergence, found::Found,
+    gossip_tables, store,
 };
 
 /// What a stopped member's data directory holds.
@@ -42,6 +43,8 @@ pub enum Holdings {
         committed_position: u64,
         /// The position of the last message in the log.
         last_position: u64,
+        /// Its replica's state was found to be wrong, so [no member starts here](StoreFault::Diverged).
+        is_diverged: bool,
     },
     /// Replicated values.
     #[non_exhaustive]
@@ -58,16 +61,16 @@ impl Inspection {
     /// # Errors
     /// Its member is running, or it is damaged, newer, or holds no member's data.
     pub fn of(dir: impl AsRef<Path>) -> Result<Self, StoreError> {
+        let dir = dir.as_ref();
         let inspect = |directory: Directory| match directory.kind() {
             Kind::GOSSIP => of_gossip(&directory),
-            _ => of_consensus(&directory),
+            _ => of_consensus(&directory, divergence::is_marked(dir)?),
         };
-        let dir = dir.as_ref();
         Directory::for_reading(dir).and_then(inspect).map_err(|fault| StoreError::new(dir, fault))
     }
 }
 
-fn of_consensus(directory: &Directory) -> Result<Inspection, StoreFault> {
+fn of_consensus(directory: &Directory, is_diverged: bool) -> Result<Inspection, StoreFault> {
     let Identity { name, group, .. } = store::owner(directory)?.ok_or(StoreFault::Empty)?;
     let stored = Found::in_directory(directory)?.verify()?;
     let holdings = Holdings::Consensus {
@@ -77,6 +80,7 @@ fn of_consensus(directory: &Directory) -> Result<Inspection, StoreFault> {
         first_position: stored.first(),
         committed_position: stored.committed(),
         last_position: stored.last(),
+        is_diverged,
     };
     Ok(Inspection { format: directory.format()?, name, group, holdings })
 }

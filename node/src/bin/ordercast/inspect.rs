@@ -45,6 +45,7 @@ struct Data {
     committed_position: Option<u64>,
     view: Option<u64>,
     members: Option<Vec<Name>>,
+    diverged: Option<bool>,
     /// Seconds since 1970.
     taken_at: Option<u64>,
     keys: Option<u64>,
@@ -93,6 +94,7 @@ impl From<Inspection> for Report {
                 first_position,
                 committed_position,
                 last_position,
+                is_diverged,
                 ..
             } => {
                 let data = Data {
@@ -103,6 +105,7 @@ impl From<Inspection> for Report {
                     committed_position: Some(committed_position),
                     view: view.as_ref().map(|view| view.id),
                     members: view.map(names),
+                    diverged: Some(is_diverged),
                     ..Data::default()
                 };
                 ("consensus", data)
@@ -142,6 +145,10 @@ impl fmt::Display for Report {
             ("snapshot", data.first_position.filter(|first| *first > 1).map(|it| up_to(it - 1))),
             ("log", log.map(messages)),
             ("committed", data.committed_position.map(up_to)),
+            (
+                "diverged",
+                (data.diverged == Some(true)).then(|| "yes, so no member starts here".into()),
+            ),
             ("keys", data.keys.map(|keys| keys.to_string())),
         ];
         let what = if *kind == "backup" { "" } else { " data directory" };

@@ -8,7 +8,10 @@ use ordercast::{
 };
 
 use super::{member, ready, status_where};
-use crate::{library::soon, support::PATIENCE};
+use crate::{
+    library::soon,
+    support::{PATIENCE, expect},
+};
 
 /// Adds `error` too, which is not part of its state.
 struct Sum {
@@ -99,11 +102,14 @@ async fn a_directory_that_has_differed_is_refused_until_its_mark_is_deleted() {
         (root.path().join("c"), || on_disk(root.path(), "c").join(a.local_addr()));
     assert_refused(again()).await;
     assert!(matches!(Recovery::open(&directory).unwrap_err().fault, StoreFault::Diverged));
+    let inspect = format!("inspect --data-dir {}", directory.display());
+    expect(&inspect, 0, "diverged   yes");
     let mark = directory.join("diverged");
     assert!(fs::read_to_string(&mark).unwrap().contains("differs from that of the majority"));
 
     // No snapshot holds the wrong state, so the mended machine gets the right one from the log.
     fs::remove_file(mark).unwrap();
+    expect(&format!("{inspect} --json"), 0, r#""diverged":false"#);
     let c = ready(again(), Sum { total: 0, error: 0 }).await;
     assert_eq!(soon(c.read_at(a.position(), |sum| sum.total)).await, Ok(10));
 }

@@ -21,10 +21,11 @@ use clap::Parser;
 use ordercast_fuzz::Input;
 use tokio::signal::unix::{SignalKind, signal};
 
-const REQUESTS: [&str; 6] = [
+const REQUESTS: [&str; 7] = [
     "POST /messages HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\nhi",
     "POST /messages HTTP/1.1\r\nHost: [::1]:80\r\nIdempotency-Key: \"k\"\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n",
     "GET /events?after=1 HTTP/1.1\r\nHost: localhost\r\n\r\n",
+    "GET /events?group_id={id}&after=1 HTTP/1.1\r\nHost: localhost\r\n\r\n",
     "GET /events HTTP/1.1\r\nHost: a\r\nAccept: text/event-stream\r\nLast-Event-ID: 7\r\n\r\n",
     "GET http://localhost/status HTTP/1.1\r\nHost: localhost\r\nOrigin: http://localhost\r\n\r\n",
     "HEAD /ready HTTP/1.0\r\n\r\n",
@@ -57,6 +58,15 @@ static SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
     address
 });
 
+static GROUP_ID: LazyLock<String> = LazyLock::new(|| {
+    // This waits until there is a group.
+    exchange(REQUESTS[0].as_bytes(), false);
+    let (mut socket, mut answer) = (TcpStream::connect(*SERVER).unwrap(), String::new());
+    socket.write_all(b"GET /status HTTP/1.0\r\n\r\n").unwrap();
+    socket.read_to_string(&mut answer).unwrap();
+    answer.split_once(r#""group_id":""#).unwrap().1[..16].into()
+});
+
 /// Gives the first bytes of the answer. With `hangs_up`, the client does not wait for it.
 fn exchange(request: &[u8], hangs_up: bool) -> Vec<u8> {
     let (mut socket, mut answer) = (TcpStream::connect(*SERVER).unwrap(), Vec::new());
@@ -71,8 +81,8 @@ fn exchange(request: &[u8], hangs_up: bool) -> Vec<u8> {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let input = &mut Input(bytes);
-    let correct = input.pick(&REQUESTS);
-    let request = input.splice(correct.into());
+    let correct = input.pick(&REQUESTS).replace("{id}", &GROUP_ID);
+    let request = input.splice(correct.clone().into());
     let is_correct = request == correct.as_bytes();
     let answer = exchange(&request, !is_correct);
     assert!(answer.is_empty() || answer.starts_with(b"HTTP/1."), "{answer:?}");

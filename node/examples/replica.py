@@ -1,8 +1,10 @@
 """Keeps a copy of some balances in a file, from a group's events. Usage: replica.py FILE URL..."""
 
-import itertools, json, sys, time, urllib.request
+import itertools, json, sys, time
 from http.client import HTTPException
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 file, members = Path(sys.argv[1]), sys.argv[2:]
 state = json.loads(file.read_text()) if file.exists() else {"position": 0, "balances": {}}
@@ -19,7 +21,12 @@ def apply(text: str) -> None:
 
 for member in itertools.cycle(members):
     try:
-        for line in urllib.request.urlopen(f"{member}/events?after={state['position']}", timeout=30):
+        # A position holds only in the group that gave it.
+        if not state["position"]:
+            urlopen(f"{member}/ready", timeout=30)
+            state["group_id"] = json.load(urlopen(f"{member}/status", timeout=30))["group_id"]
+        place = f"after={state['position']}&group_id={state['group_id']}"
+        for line in urlopen(f"{member}/events?{place}", timeout=30):
             event = json.loads(line)
             if event["type"] == "snapshot" and event["position"] > state["position"]:
                 sys.exit(f"{member} no longer has the messages after position {state['position']}")
@@ -29,5 +36,9 @@ for member in itertools.cycle(members):
                 # The position is saved with the state, so that no message counts twice or not at all.
                 file.with_suffix(".new").write_text(json.dumps(state))
                 file.with_suffix(".new").replace(file)
+    except HTTPError as refusal:
+        if refusal.code != 503:
+            sys.exit(f"{member}: {json.load(refusal)['error']}")
     except (OSError, HTTPException, ValueError):
-        time.sleep(0.2)  # That member is down, so try the next.
+        pass  # That member is down, so try the next.
+    time.sleep(0.2)

@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use ordercast_protocol::{Level, Name, Reason, View};
+use ordercast_protocol::{GroupId, Level, Name, Reason, View};
 use serde::{Deserialize, Serialize};
 
 use crate::{NotReady, Order};
@@ -16,6 +16,10 @@ pub struct Status {
     pub name: Name,
     /// Its group.
     pub group: Name,
+    /// Which group of that name it is in, once it has found one. A group that is founded again,
+    /// regroups, or is recovered or restored has a new id, and may use old positions again.
+    #[serde(default)]
+    pub group_id: Option<GroupId>,
     /// The group's order.
     pub order: Order,
     /// The latest view handed to its application, or `None` while it is not in the group.

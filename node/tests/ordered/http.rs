@@ -7,7 +7,7 @@ use std::{
     process::Command,
 };
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::support::{
@@ -66,6 +66,8 @@ fn the_routes_answer_and_wrong_requests_get_their_cause() {
     request(at, "POST /messages", &foreign, b"x").unwrap().expect(403, "Origin");
     get(at, "/events?after=-1", &[]).expect(400, "whole number");
     get(at, "/events?afer=1", &[]).expect(400, "after=POSITION");
+    get(at, "/events?group_id=default", &[]).expect(400, "hexadecimal");
+    get(at, "/events?group_id=1", &[]).expect(400, "only under consensus or with --safe");
     get(at, "/messages", &[]).expect(405, "use POST");
     get(at, "/", &[]).expect(404, "/ready");
     assert_eq!(get(at, "/ready", &[&format!("X: {}", "x".repeat(40_000))]).status, 431);
@@ -153,6 +155,34 @@ fn a_stream_says_what_the_log_no_longer_has() {
     assert!(events.map(|it| it["position"].as_u64().unwrap()).take(rest.clone().count()).eq(rest));
 }
 
+fn group_id(at: SocketAddr) -> String {
+    get(at, "/status", &[]).json()["group_id"].as_str().unwrap().into()
+}
+
+#[test]
+fn a_stream_that_names_its_group_gets_no_message_of_another() {
+    for order in ["sequencer --safe", "consensus"] {
+        let group = Group::new("abc", &format!("--order {order} --regroup"));
+        let ([a, mut b, mut c], [at_a, at_b, at_c]) = form(&group);
+        let resume = |at, id: &str| get(at, &format!("/events?after=0&group_id={id}"), &[]);
+        let old = group_id(at_b);
+        assert_eq!(a.status()["group_id"], old);
+        send(at_a, None, "old");
+        let mut stream = resume(at_a, &old.to_uppercase()).messages();
+        assert_eq!(stream.next(), Some((1, "old".into())));
+
+        [&b, &c].into_iter().for_each(|member| member.signal(Signal::STOP));
+        [&mut b, &mut c].into_iter().for_each(Process::kill);
+        resume(at_a, &old).expect(503, "not in a group that can deliver");
+        let _back = [serve(&group, "b", at_b), serve(&group, "c", at_c)];
+        [at_b, at_c, at_a].into_iter().for_each(await_ready);
+        send(at_a, None, "new");
+        assert_eq!(stream.next(), None);
+        [at_a, at_b].into_iter().for_each(|at| resume(at, &old).expect(409, &old));
+        assert!(resume(at_a, &group_id(at_b)).messages().any(|(_, text)| text == "new"));
+    }
+}
+
 #[test]
 fn ten_thousand_idle_or_slow_connections_leave_a_member_small_and_delivering() {
     let most = getrlimit(Resource::Nofile).maximum;
@@ -218,9 +248,9 @@ fn beyond_loopback_it_needs_client_certificates_or_an_opt_in() {
 }
 
 #[test]
-fn the_python_example_keeps_a_replica_through_its_own_restart_and_its_members() {
+fn the_python_example_keeps_a_replica_through_restarts_and_stops_at_another_group() {
     let group = Group::new("abc", DURABLE);
-    let ([mut a, _b, _c], [at_a, at_b, at_c]) = form(&group);
+    let ([mut a, mut b, mut c], [at_a, at_b, at_c]) = form(&group);
     let file = group.path("replica.json");
     let start = || {
         let mut command = Command::new("python3");
@@ -231,7 +261,8 @@ fn the_python_example_keeps_a_replica_through_its_own_restart_and_its_members() 
     };
     let add_and_await = |count: u64, total: u64| {
         let position = (0..count).map(|_| send(at_c, None, r#"{"account":"x","add":2}"#)).max();
-        let expected = json!({ "position": position, "balances": { "x": 2 * total } });
+        let (id, balances) = (group_id(at_c), json!({ "x": 2 * total }));
+        let expected = json!({ "group_id": id, "position": position, "balances": balances });
         let saved = || serde_json::from_slice(&fs::read(&file).ok()?).ok();
         wait_until(&expected, || saved().as_ref() == Some(&expected));
     };
@@ -240,10 +271,16 @@ fn the_python_example_keeps_a_replica_through_its_own_restart_and_its_members() 
     add_and_await(5, 5);
     drop(python);
     send(at_c, None, r#"{"account":"x","add":2}"#);
-    let _python = start();
+    let mut python = start();
     add_and_await(4, 10);
     a.stop();
     add_and_await(5, 15);
+
+    [&mut b, &mut c].into_iter().for_each(Process::kill);
+    let another = Group::new("a", "--order consensus");
+    let _its_member = serve(&another, "a", at_a);
+    assert_eq!(python.exit(), Some(1));
+    python.await_complaint("do not hold");
 }
 
 #[test]

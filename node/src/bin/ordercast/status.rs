@@ -61,6 +61,7 @@ pub(crate) fn json(status: &Status) -> serde_json::Value {
         "summary": status.to_string(),
         "name": status.name,
         "group": status.group,
+        "group_id": status.group_id.map(|id| id.to_string()),
         "order": status.order,
         "view": status.view.as_ref().map(|view| view.id),
         "members": members(status),
@@ -112,6 +113,7 @@ fn text(status: &Status) -> Outcome {
     let row = |label: &str, value: String| print(format_args!("{label:<10} {value}"));
     print(format_args!("{}: {status}\n", status.name))?;
     row("group", format!("{}, ordered by {}", status.group, status.order))?;
+    status.group_id.iter().try_for_each(|id| row("group id", id.to_string()))?;
     if let Some(view) = &status.view {
         row("view", format!("{}: {}", view.id, members(status).join(", ")))?;
     }

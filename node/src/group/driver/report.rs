@@ -87,6 +87,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         Status {
             name: me.name.clone(),
             group: me.group.clone(),
+            group_id: self.layer.group_id(),
             order: me.order,
             view,
             ready: self.is_ready() && bulletin.is_none_or(Bulletin::is_ready),

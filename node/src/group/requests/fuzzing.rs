@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ordercast_protocol::{Incarnation, Level, Member, Name, Reason, View};
+use ordercast_protocol::{GroupId, Incarnation, Level, Member, Name, Reason, View};
 
 use super::{Reply, Request};
 use crate::{
@@ -23,6 +23,7 @@ pub fn samples(old: bool) -> [Vec<u8>; 2] {
     let status = Status {
         name: name.clone(),
         group: name.clone(),
+        group_id: Some(GroupId(1)),
         order: Order::Vote,
         view: Some(View::new(1, vec![Member::new(name.clone(), Incarnation(1), "h:1")])),
         ready: true,

@@ -96,6 +96,7 @@ pub(super) fn read_reply(bytes: &[u8]) -> io::Result<Reply> {
     Ok(Reply::Status(Box::new(Status {
         name: record.name,
         group: record.group,
+        group_id: None,
         order: record.order,
         ready: record.view.is_some() && has_majority,
         view: record.view,

@@ -4,7 +4,7 @@ use std::{io, time::Duration};
 
 use bytes::BytesMut;
 use ordercast_protocol::{
-    Incarnation, Level, MAX_MEMBERS, Member, Name, Office, View,
+    GroupId, Incarnation, Level, MAX_MEMBERS, Member, Name, Office, View,
     founding::{Answer, Question},
 };
 use serde::{Deserialize, Serialize};
@@ -59,6 +59,8 @@ enum InitRecord {
 struct StatusRecord {
     name: Name,
     group: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group_id: Option<u64>,
     order: String,
     view: Option<ViewRecord>,
     ready: bool,
@@ -235,6 +237,7 @@ impl From<Status> for StatusRecord {
         Self {
             name: status.name,
             group: status.group,
+            group_id: status.group_id.map(|id| id.0),
             order: status.order.to_string(),
             view: status.view.map(view),
             ready: status.ready,
@@ -289,6 +292,7 @@ impl TryFrom<StatusRecord> for Status {
         Ok(Self {
             name: record.name,
             group: record.group,
+            group_id: record.group_id.map(GroupId),
             order: record.order.parse().map_err(|_| invalid("its order is of a later release"))?,
             view: record.view.map(view),
             ready: record.ready,

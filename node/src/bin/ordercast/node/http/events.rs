@@ -6,7 +6,7 @@ use http_body_util::{
     Either,
     channel::{Channel, Sender},
 };
-use hyper::header::{ACCEPT, CACHE_CONTROL, HeaderName};
+use hyper::header::{ACCEPT, CACHE_CONTROL};
 use ordercast::{Bytes, HistoryError, Order};
 use tokio::{
     sync::{OwnedSemaphorePermit, watch},
@@ -19,26 +19,33 @@ use super::{
     framer::{Format, Framer, Line},
     limits,
     reply::{self, Refusal, Request, Response},
+    resumption::{Resumption, Stay},
     routes::Service,
 };
 use crate::node::record::Record;
 
-const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 const SERVER_SENT: &str = "text/event-stream";
 
 impl Service {
-    pub(super) fn stream(
+    pub(super) async fn stream(
         self: &Arc<Self>,
-        request: &Request,
+        request: Request,
         connection: &Arc<Connection>,
     ) -> Result<Response, Refusal> {
-        let after = start(request)?;
+        let Resumption { after, group } = Resumption::of(&request)?;
         if after.is_some() && !self.order.is_total() {
             return Err(Refusal::invalid(format!("a {} group has no positions", self.order)));
         }
         let full =
             |_| Refusal::unavailable(format!("{} streams are open already", limits::STREAMS));
         let room = self.streams.clone().try_acquire_owned().map_err(full)?;
+        let stay = match group {
+            Some(group) => {
+                let _busy = connection.keep_open();
+                Some(self.stay_in(group).await?)
+            }
+            None => None,
+        };
         let accepted = request.headers().get_all(ACCEPT).iter().filter_map(|it| it.to_str().ok());
         let (format, content_type) =
             match accepted.map(str::to_ascii_lowercase).any(|it| it.contains(SERVER_SENT)) {
@@ -49,7 +56,7 @@ impl Service {
         let (reached, end) = (feed.borrow().reached(), feed.borrow().end());
         let framer = Framer::new(format, after.unwrap_or(reached));
         let stream =
-            Stream { service: self.clone(), feed, framer, client, unsent: None, begun: None };
+            Stream { service: self.clone(), feed, stay, framer, client, unsent: None, begun: None };
         connection.run_beside(async move {
             let _room = room;
             stream.run(after.is_none().then_some(end)).await
@@ -62,23 +69,11 @@ impl Service {
     }
 }
 
-/// The position to go on after. A browser that reconnects sends its first URL again, so the header counts.
-fn start(request: &Request) -> Result<Option<u64>, Refusal> {
-    let mut after = None;
-    for pair in request.uri().query().unwrap_or_default().split('&').filter(|it| !it.is_empty()) {
-        let value = pair.split_once('=').filter(|(name, _)| name.eq_ignore_ascii_case("after"));
-        let unknown = || Refusal::invalid("the only parameter is after=POSITION, given once");
-        after = Some(value.filter(|_| after.is_none()).ok_or_else(unknown)?.1);
-    }
-    let header = request.headers().get(LAST_EVENT_ID).filter(|it| !it.is_empty());
-    let position = header.map(|it| it.to_str().unwrap_or_default()).or(after);
-    let invalid = |_| Refusal::invalid("a position to go on after is a whole number from 0");
-    position.map(|it| it.trim().parse().map_err(invalid)).transpose()
-}
-
 struct Stream {
     service: Arc<Service>,
     feed: watch::Receiver<Lines>,
+    /// It ends with this, if the client has named a group.
+    stay: Option<Stay>,
     framer: Framer,
     client: Sender<Bytes, io::Error>,
     /// A chunk that the client did not take in time.
@@ -90,6 +85,8 @@ struct Stream {
 enum End {
     /// The client or the member has gone.
     Over,
+    /// The member may be in another group than the client has named.
+    Departed,
     Lagged,
     Failed,
 }
@@ -109,7 +106,7 @@ impl Stream {
         let is_whole = match end {
             End::Over => true,
             End::Lagged => matches!(timeout(limits::LAST_WORD, self.cut_off()).await, Ok(Some(()))),
-            End::Failed => false,
+            End::Departed | End::Failed => false,
         };
         if !is_whole {
             self.client.abort(io::ErrorKind::Interrupted.into());
@@ -143,6 +140,7 @@ impl Stream {
     async fn catch_up(&mut self) -> Result<u64, End> {
         loop {
             let found = self.feed.borrow().find(self.framer.position);
+            self.check_feed()?;
             let feed_start = match found {
                 Ok(line) => {
                     self.framer.is_ahead = true;
@@ -169,6 +167,7 @@ impl Stream {
         let service = self.service.clone();
         let _turn = service.histories.acquire().await;
         let mut history = service.sender.history(self.framer.position).await.map_err(end)?;
+        self.check_log().await?;
         if history.position() > self.framer.position {
             self.send(&Record::Snapshot { position: Some(history.position()) }).await?;
             self.flush().await?;
@@ -176,6 +175,7 @@ impl Stream {
         let mut turn_end = None;
         while self.feed.borrow().find(self.framer.position).is_err() {
             let batch = history.next_batch().await.map_err(end)?;
+            self.check_log().await?;
             // Finding the first message can take a turn's time by itself.
             let turn_end = *turn_end.get_or_insert_with(|| Instant::now() + limits::TURN);
             if batch.is_empty() {
@@ -190,6 +190,22 @@ impl Stream {
             self.flush().await?;
         }
         Ok(())
+    }
+
+    /// Call this between reading the feed and sending what was read.
+    fn check_feed(&self) -> Result<(), End> {
+        match self.stay {
+            Some(stay) if stay.departures != self.service.feed.departures() => Err(End::Departed),
+            _ => Ok(()),
+        }
+    }
+
+    /// The same for the log, which is ahead of the feed.
+    async fn check_log(&self) -> Result<(), End> {
+        match self.stay {
+            Some(stay) if Some(stay.group) != self.service.group_id().await => Err(End::Departed),
+            _ => Ok(()),
+        }
     }
 
     async fn send(&mut self, record: &Record<'_>) -> Result<(), End> {
@@ -220,6 +236,9 @@ impl Stream {
                 line = lines.read(line, &mut self.framer);
                 (self.framer.is_within_line().then(|| lines.get(line).clone()), lines.has_ended)
             };
+            if let Err(end) = self.check_feed() {
+                return end;
+            }
             self.keep(begun);
             let mut chunk = self.framer.take();
             if chunk.is_empty() {

@@ -23,6 +23,7 @@ pub(super) struct Lines {
     /// The lines from this number on have every message after this position, in order.
     whole: (u64, u64),
     reached: u64,
+    departures: u64,
     pub(super) has_ended: bool,
 }
 
@@ -38,11 +39,19 @@ impl Feed {
 
     pub(in crate::node) fn push(&self, record: &Record<'_>) {
         let line = Line::of(record);
-        self.0.send_modify(|lines| lines.push(line));
+        self.0.send_modify(|lines| {
+            lines.departures += u64::from(matches!(record, Record::Excluded | Record::Regrouped));
+            lines.push(line);
+        });
     }
 
     pub(super) fn end(&self) {
         self.0.send_modify(|lines| lines.has_ended = true);
+    }
+
+    /// How often the member has been excluded or has regrouped. Only then can its group change.
+    pub(super) fn departures(&self) -> u64 {
+        self.0.borrow().departures
     }
 
     pub(super) fn subscribe(&self) -> watch::Receiver<Lines> {

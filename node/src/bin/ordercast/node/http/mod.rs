@@ -8,6 +8,7 @@ mod guard;
 mod limits;
 mod messages;
 mod reply;
+mod resumption;
 mod routes;
 
 use std::sync::Arc;

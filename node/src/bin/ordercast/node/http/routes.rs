@@ -43,7 +43,7 @@ impl Service {
         };
         match (request.uri().path(), request.method()) {
             ("/messages", &Method::POST) => self.post(request, connection).await,
-            ("/events", &Method::GET) => self.stream(&request, connection),
+            ("/events", &Method::GET) => self.stream(request, connection).await,
             ("/ready", &Method::GET | &Method::HEAD) => Ok(match self.sender.readiness().await {
                 Ok(()) => reply::json(StatusCode::OK, &json!({ "ready": true })),
                 Err(cause) => {

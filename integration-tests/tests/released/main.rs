@@ -10,9 +10,16 @@ const _: () = {
     use std::panic::{RefUnwindSafe, UnwindSafe};
     const fn crosses_threads_and_panics<T: Send + Sync + UnwindSafe + RefUnwindSafe>() {}
     crosses_threads_and_panics::<ordercast::Config>();
+    crosses_threads_and_panics::<ordercast::Event<String>>();
+    crosses_threads_and_panics::<ordercast::Receiver<String>>();
     crosses_threads_and_panics::<ordercast::Recovery>();
     crosses_threads_and_panics::<ordercast::Remote>();
     crosses_threads_and_panics::<ordercast::RemoteError>();
+    crosses_threads_and_panics::<ordercast::Sender<String>>();
+    crosses_threads_and_panics::<ordercast::SnapshotRequest>();
+    fn of_any_machine<M: ordercast::StateMachine>() {
+        crosses_threads_and_panics::<ordercast::Replica<M>>();
+    }
 
     // These have moved to other crates, where `cargo semver-checks` does not follow them.
     use ordercast_total::consensus;

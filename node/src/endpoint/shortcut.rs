@@ -47,6 +47,10 @@ pub(super) struct Shortcuts {
 /// The way to one group.
 pub(crate) struct Shortcut(Shortcuts, ChannelId);
 
+// The span would take this from every sender and receiver, and no panic can leave it half changed.
+impl std::panic::UnwindSafe for Shortcut {}
+impl std::panic::RefUnwindSafe for Shortcut {}
+
 impl<T: Rounds + 'static> Lender<T> {
     pub(super) fn new(rounds: T) -> Self {
         Self(Arc::new(Mutex::new(Lent { waker: None, rounds })))

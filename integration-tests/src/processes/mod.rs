@@ -13,7 +13,7 @@ mod member;
 mod network;
 mod plan;
 mod process;
-#[path = "../../../node/examples/job_queue/queue.rs"]
+// A link to the example, since a package can hold no path that leaves it.
 #[expect(dead_code, reason = "the clients claim their jobs themselves, to time each lease")]
 mod queue;
 mod record;

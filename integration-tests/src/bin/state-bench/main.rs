@@ -3,7 +3,7 @@
 mod freezes;
 mod machines;
 mod member;
-#[path = "../../../../node/examples/stored_map/map.rs"]
+// A link to the example, since a package can hold no path that leaves it.
 mod stored;
 
 use std::{

@@ -1,0 +1,1 @@
+../../../../node/examples/stored_map/map.rs

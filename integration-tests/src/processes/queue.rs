@@ -1,0 +1,1 @@
+../../../node/examples/job_queue/queue.rs

@@ -6,7 +6,7 @@ use std::io;
 use ordercast_total::consensus::RestartPoint;
 use serde::{Deserialize, Serialize};
 
-use super::segment::Extent;
+use super::segment::{Extent, NUMBER_LIMIT};
 use crate::datadir::{StoreFault, volume::Volume};
 
 pub(in crate::datadir) const NAME: &str = "manifest";
@@ -36,7 +36,14 @@ impl Manifest {
         let checked =
             bytes.split_last_chunk().filter(|(it, sum)| crc32fast::hash(it).to_le_bytes() == **sum);
         let manifest = checked.and_then(|(content, _)| postcard::from_bytes(content).ok());
-        manifest.ok_or_else(|| StoreFault::Damaged(format!("the file {NAME} is not valid")))
+        let invalid = || StoreFault::Damaged(format!("the file {NAME} is not valid"));
+        manifest.filter(Self::is_in_range).ok_or_else(invalid)
+    }
+
+    fn is_in_range(&self) -> bool {
+        let segments = self.segments.iter().flat_map(|extent| [extent.number, extent.first]);
+        let restart_points = self.restart_points.iter().map(RestartPoint::index);
+        segments.chain(restart_points).chain([self.base]).all(|number| number < NUMBER_LIMIT)
     }
 
     /// The files that it lists must be synced.

@@ -21,6 +21,8 @@ const SMALL_COMMIT: usize = 64 << 10;
 const RELEASE_BYTES: usize = 1 << 20;
 /// Offsets within a segment take 32 bits.
 const LARGEST_COMMIT: usize = 1 << 30;
+/// No log reaches an index or a segment's number so high, and counting on from below it cannot overflow.
+pub(super) const NUMBER_LIMIT: u64 = u64::MAX / 2;
 
 /// What the manifest says of a segment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,7 +118,7 @@ impl Contents {
     fn add(&mut self, commit: Range<u32>) -> Option<()> {
         let end = commit.end as usize * PAYLOAD;
         let mut rest = self.payloads.get(commit.start as usize * PAYLOAD..end)?;
-        let keep = rest.try_get_u64_le().ok().filter(|keep| *keep < u64::MAX / 2)?;
+        let keep = rest.try_get_u64_le().ok().filter(|keep| *keep < NUMBER_LIMIT)?;
         let count = rest.try_get_u32_le().ok()?;
         let mut next = || {
             let length = rest.try_get_u32_le().ok()? as usize;

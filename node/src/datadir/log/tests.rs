@@ -234,6 +234,14 @@ fn a_lost_file_or_sector_is_refused_if_it_matters_and_is_not_of_the_last_write()
 }
 
 #[test]
+fn a_manifest_with_an_impossible_index_is_refused_despite_its_checksum() {
+    let volume = filled(&mut Dice(1)).0.volume();
+    let manifest = Manifest { base: u64::MAX, ..Manifest::load(&*volume).unwrap() };
+    manifest.store(&*volume).unwrap();
+    assert!(matches!(Inspected::of(volume), Err(StoreFault::Damaged(_))));
+}
+
+#[test]
 fn the_rest_of_a_long_torn_commit_does_not_follow_a_short_one_in_its_place() {
     let volume = empty();
     let entry = |bytes| Bytes::from(vec![7; bytes]);

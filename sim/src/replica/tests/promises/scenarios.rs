@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use ordercast_protocol::Incarnation;
+
 use super::{
     checks::Run,
     leases::{Leases, Take, campaign},
@@ -21,13 +23,15 @@ fn a_takeover_stops_at_the_version_of_a_member_that_lags() {
         Code::of_machine(Leases::<1, 0>::default, |_, dice| Take::draw(1, dice)),
         Code::of_machine(Leases::<2, 0>::default, |_, dice| Take::draw(2, dice)),
     ];
-    let (mut world, long) = (World::new(&codes, 3, 0), Duration::from_secs(30));
+    let (mut world, long) = (World::new(&codes, 3, 0), Duration::from_secs(120));
+    // Nobody waits beyond the grace for a member whose incarnation is older than its machine.
+    world.hosts[1].member.incarnation = Incarnation(1);
     world.found(true).unwrap();
     for (member, code) in [(0, 2), (2, 2), (1, 1)] {
         world.act(Step::Crash(member)).unwrap();
         world.hosts[member].code = code;
         world.act(Step::Start { member, is_wiped: false }).unwrap();
-        world.act(Step::Lag(1, Duration::from_secs(1))).unwrap();
+        world.act(Step::Lag(1, Duration::from_secs(15))).unwrap();
         world.run_for(long).unwrap();
     }
     assert_eq!(world.version, 1);

@@ -7,13 +7,13 @@ use std::{
     process::Command,
 };
 
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::support::{
     Authority, Group, Process, binary, expect, free_address, free_wildcard,
     http::{await_ready, get, post, request, send},
-    wait_until,
+    kill_together, wait_until,
 };
 
 const DURABLE: &str = "--order consensus --data-dir {dir}/{name}";
@@ -67,7 +67,9 @@ fn the_routes_answer_and_wrong_requests_get_their_cause() {
     get(at, "/events?after=-1", &[]).expect(400, "whole number");
     get(at, "/events?afer=1", &[]).expect(400, "after=POSITION");
     get(at, "/events?group_id=default", &[]).expect(400, "hexadecimal");
-    get(at, "/events?group_id=1", &[]).expect(400, "only under consensus or with --safe");
+    get(at, "/events?group_id=fe6b367a10c4d95", &[]).expect(400, "16 hexadecimal");
+    get(at, "/events?group_id=fe6b367a10c4d95e", &[])
+        .expect(400, "only under consensus or with --safe");
     get(at, "/messages", &[]).expect(405, "use POST");
     get(at, "/", &[]).expect(404, "/ready");
     assert_eq!(get(at, "/ready", &[&format!("X: {}", "x".repeat(40_000))]).status, 431);
@@ -163,7 +165,7 @@ fn group_id(at: SocketAddr) -> String {
 fn a_stream_that_names_its_group_gets_no_message_of_another() {
     for order in ["sequencer --safe", "consensus"] {
         let group = Group::new("abc", &format!("--order {order} --regroup"));
-        let ([a, mut b, mut c], [at_a, at_b, at_c]) = form(&group);
+        let ([a, mut others @ ..], [at_a, at_b, at_c]) = form::<3>(&group);
         let resume = |at, id: &str| get(at, &format!("/events?after=0&group_id={id}"), &[]);
         let old = group_id(at_b);
         assert_eq!(a.status()["group_id"], old);
@@ -171,8 +173,7 @@ fn a_stream_that_names_its_group_gets_no_message_of_another() {
         let mut stream = resume(at_a, &old.to_uppercase()).messages();
         assert_eq!(stream.next(), Some((1, "old".into())));
 
-        [&b, &c].into_iter().for_each(|member| member.signal(Signal::STOP));
-        [&mut b, &mut c].into_iter().for_each(Process::kill);
+        kill_together(&mut others);
         resume(at_a, &old).expect(503, "not in a group that can deliver");
         let _back = [serve(&group, "b", at_b), serve(&group, "c", at_c)];
         [at_b, at_c, at_a].into_iter().for_each(await_ready);

@@ -14,7 +14,7 @@ use ordercast::{Config, Event};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::support::{
-    Group, PATIENCE, Process, Signal, exchange, expect, free_wildcard, wait_until,
+    Group, PATIENCE, Process, Signal, exchange, expect, free_wildcard, kill_together, wait_until,
 };
 
 const DURABLE: &str = "--order consensus --data-dir {dir}/{name}";
@@ -62,10 +62,8 @@ fn members_that_restarted_in_one_group_can_send_in_the_next() {
     exchange(&mut [&mut group.start("a"), &mut b, &mut c]);
 }
 
-/// Freezes them all first, so that the group cannot exclude one with the other's help.
 fn restart_together<const N: usize>(group: &Group, mut members: [Process; N]) -> [Process; N] {
-    members.iter().for_each(|member| member.signal(Signal::STOP));
-    members.iter_mut().for_each(Process::kill);
+    kill_together(&mut members);
     members.map(|member| group.start(&member.name))
 }
 

@@ -18,7 +18,7 @@ use std::{
 pub(crate) use authority::Authority;
 pub(crate) use group::{Group, text};
 pub(crate) use network::Network;
-pub(crate) use process::{Process, exchange, resident_kib};
+pub(crate) use process::{Process, exchange, kill_together, resident_kib};
 pub(crate) use rustix::process::Signal;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_ordercast");

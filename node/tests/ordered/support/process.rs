@@ -209,3 +209,9 @@ impl Drop for Process {
         }
     }
 }
+
+/// Freezes them all first, so that the group cannot exclude one with the other's help.
+pub(crate) fn kill_together(members: &mut [Process]) {
+    members.iter().for_each(|member| member.signal(Signal::STOP));
+    members.iter_mut().for_each(Process::kill);
+}

@@ -85,9 +85,8 @@ struct Stream {
 enum End {
     /// The client or the member has gone.
     Over,
-    /// The member may be in another group than the client has named.
-    Departed,
     Lagged,
+    /// The log cannot be read, or the member may be in another group than the client has named.
     Failed,
 }
 
@@ -106,7 +105,7 @@ impl Stream {
         let is_whole = match end {
             End::Over => true,
             End::Lagged => matches!(timeout(limits::LAST_WORD, self.cut_off()).await, Ok(Some(()))),
-            End::Departed | End::Failed => false,
+            End::Failed => false,
         };
         if !is_whole {
             self.client.abort(io::ErrorKind::Interrupted.into());
@@ -195,7 +194,7 @@ impl Stream {
     /// Call this between reading the feed and sending what was read.
     fn check_feed(&self) -> Result<(), End> {
         match self.stay {
-            Some(stay) if stay.departures != self.service.feed.departures() => Err(End::Departed),
+            Some(stay) if stay.departures != self.service.feed.departures() => Err(End::Failed),
             _ => Ok(()),
         }
     }
@@ -203,7 +202,7 @@ impl Stream {
     /// The same for the log, which is ahead of the feed.
     async fn check_log(&self) -> Result<(), End> {
         match self.stay {
-            Some(stay) if Some(stay.group) != self.service.group_id().await => Err(End::Departed),
+            Some(stay) if Some(stay.group) != self.service.group_id().await => Err(End::Failed),
             _ => Ok(()),
         }
     }

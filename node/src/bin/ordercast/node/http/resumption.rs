@@ -1,5 +1,6 @@
 //! Where a stream of events resumes: after which position, and in which group that position holds.
 
+use hex::FromHex;
 use hyper::{StatusCode, header::HeaderName};
 use ordercast::{BarrierError, GroupId};
 use tokio::time::timeout;
@@ -54,9 +55,10 @@ fn position(text: &str) -> Result<u64, Refusal> {
     text.trim().parse().map_err(invalid)
 }
 
+/// An id that was cut short must not pass for another group's, which would make the client discard its state.
 fn group_id(text: &str) -> Result<GroupId, Refusal> {
     let invalid = |_| Refusal::invalid("a group_id is 16 hexadecimal digits, as /status gives it");
-    u64::from_str_radix(text, 16).map(GroupId).map_err(invalid)
+    FromHex::from_hex(text).map(u64::from_be_bytes).map(GroupId).map_err(invalid)
 }
 
 impl Service {

@@ -7,7 +7,7 @@ use ordercast_protocol::{Delivery, Event, Name, Run, spool::Blob};
 
 use crate::{
     CommandError, Context, Machine,
-    bookmarks::Bookmarks,
+    bookmarks::{Bookmarks, Saved},
     codec::Form,
     error::Stop,
     record::{Company, Envelope, Header, Record, Report},
@@ -244,7 +244,9 @@ impl<M: Machine> Applier<M> {
         &self,
     ) -> impl FnMut(&Event<Bytes, Run>) -> Result<(), Stop> + Clone + use<M> {
         // Only version 0.1.0 stored a log with no snapshot before it. A machine that resumes skips its.
-        let mut version = if self.state.position > 0 { self.state.version } else { 0 };
+        let saved = self.bookmarks.as_ref().map(|bookmarks| bookmarks.saved);
+        let resumes = matches!(saved, Some(Saved::Position(..)));
+        let mut version = if resumes { self.state.version } else { 0 };
         let skipped = self.skipped.clone();
         move |event| match event {
             Event::Deliver(delivery) => {

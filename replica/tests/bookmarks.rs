@@ -109,10 +109,12 @@ fn history(copy: &mut Copy) -> (Vec<Delivery<Bytes, Run>>, (u64, Bytes)) {
     (log, snapshot.unwrap())
 }
 
+fn unapplied(copy: &Copy, log: &[Delivery<Bytes, Run>]) -> Vec<Event<Bytes, Run>> {
+    log[copy.position() as usize..].iter().cloned().map(Event::Deliver).collect()
+}
+
 fn replay(copy: &mut Copy, log: &[Delivery<Bytes, Run>]) -> Result<(), Stop> {
-    log[copy.position() as usize..]
-        .iter()
-        .try_for_each(|it| copy.handle_event(Event::Deliver(it.clone())))
+    unapplied(copy, log).into_iter().try_for_each(|event| copy.handle_event(event))
 }
 
 #[test]
@@ -123,15 +125,22 @@ fn after_any_transaction_the_rest_of_the_log_or_a_snapshot_gives_the_same_state(
     let (mut joiner, second) = start(&first.lock().unwrap()[..1], OURS);
     joiner.handle_event(snapshot.clone()).unwrap();
     replay(&mut joiner, &log).unwrap();
+    let (mut founder, third) = start(&[], OURS);
+    let state = founder.snapshot().unwrap();
+    founder.handle_event(Event::Snapshot { position: Some(0), state }).unwrap();
 
     let (mut resumed, mut void) = (0, 0);
-    for disk in [first, second].map(|disk| disk.lock().unwrap().clone()) {
+    for disk in [first, second, third].map(|disk| disk.lock().unwrap().clone()) {
         for (count, incarnation) in
             (0..=disk.len()).flat_map(|it| [(it, OURS), (it, Incarnation(8))])
         {
             let (mut copy, _) = start(&disk[..count], incarnation);
             if count == 0 || matches!(copy.saved(), Saved::Position(it, _) if it == incarnation) {
                 resumed += usize::from(copy.position() > 0);
+                // With a bookmark, a start is not shown the snapshot that the log begins with.
+                if count > 0 {
+                    assert_eq!(unapplied(&copy, &log).iter().try_for_each(copy.vetter()), Ok(()));
+                }
             } else {
                 void += usize::from(incarnation == OURS);
                 assert_eq!(replay(&mut copy, &log), Err(Stop::NoState));

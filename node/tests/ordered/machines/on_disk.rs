@@ -5,7 +5,7 @@ mod map;
 
 use std::{fs, path::Path};
 
-use ordercast::{Bytes, Config, Order, Replicated, StartError};
+use ordercast::{Bytes, Config, Machine, Order, Replicated, StartError};
 
 use self::map::StoredMap;
 use super::member;
@@ -80,6 +80,27 @@ async fn a_restart_reads_neither_the_snapshot_nor_the_old_segments() {
     a.leave().await.unwrap();
     let blank = root.path().join("blank");
     assert!(start(&blank).await.unwrap_err().to_string().contains("damaged"), "this one needs it");
+}
+
+#[tokio::test]
+async fn a_store_that_has_saved_only_the_founding_state_starts_again() {
+    let root = tempfile::tempdir().unwrap();
+    let [dir, first, second, crashed] = ["a", "1", "2", "3"].map(|name| root.path().join(name));
+    let address = free_address();
+    let start = |store| start(Config::new("a", address).order(Order::Consensus), &dir, store);
+    let a = start(&first).await.unwrap();
+    put(&a, "key", "x").await;
+    a.leave().await.unwrap();
+    drop(a);
+
+    // A store with another state is given the founders', and then saves nothing until it stops.
+    StoredMap::open(&second).unwrap().restore(vec![("other".into(), "x".into())]);
+    let a = start(&second).await.unwrap();
+    assert!(has(&a, "key").await);
+    fs::copy(&second, &crashed).unwrap();
+    a.leave().await.unwrap();
+    drop(a);
+    assert!(has(&start(&crashed).await.unwrap(), "key").await);
 }
 
 #[tokio::test]

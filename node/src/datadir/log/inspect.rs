@@ -115,7 +115,9 @@ impl Inspected {
         // The manifest may have its name only in the system's cache, and the one before lists other files.
         log.volume.sync()?;
         log.remove_unlisted()?;
-        log.appender = log.entries.segments.last().map(Appender::resume).transpose()?;
+        let last = log.entries.segments.last().zip(self.last);
+        log.appender =
+            last.map(|(it, contents)| Appender::resume(it, contents.latest)).transpose()?;
         log.is_draft = false;
         Ok(log)
     }

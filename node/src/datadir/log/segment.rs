@@ -49,6 +49,8 @@ pub(super) struct Contents {
     pub(super) extent: Extent,
     pub(super) places: Places,
     pub(super) state: Bytes,
+    /// The sectors of the last commit.
+    pub(super) latest: Range<u32>,
     payloads: Bytes,
 }
 
@@ -83,7 +85,8 @@ impl Segment {
         }
         let commits = sector::scan(number, &file).map_err(|damage| self.damaged(damage))?;
         let (extent, payloads) = (Extent { sectors: 0, ..self.extent }, sector::strip(file).into());
-        let mut contents = Contents { extent, places: Vec::new(), state: Bytes::new(), payloads };
+        let (places, state, latest) = Default::default();
+        let mut contents = Contents { extent, places, state, latest, payloads };
         for commit in commits {
             contents.add(commit.clone()).ok_or_else(|| self.damaged(Damage(commit.start)))?;
         }
@@ -98,18 +101,23 @@ impl Segment {
     pub(super) fn read(&self, places: &[Range<u32>]) -> Result<Vec<Bytes>, StoreFault> {
         let Some((first, last)) = places.first().zip(places.last()) else { return Ok(Vec::new()) };
         let (start, end) = (first.start as usize / PAYLOAD, (last.end as usize).div_ceil(PAYLOAD));
-        let (name, mut sectors) = (&self.held.name, vec![0; (end - start) * SECTOR]);
-        let mut file = self.held.volume.require(name, Access::Read)?;
-        let read = file.read_at((start * SECTOR) as u64, &mut sectors);
-        read.map_err(|error| StoreFault::of_file(name, error))?;
-        sector::verify((self.extent.number, start as u32), &sectors)
-            .map_err(|it| self.damaged(it))?;
+        let sectors = self.read_sectors(start..end)?;
         let (payloads, within) =
             (Bytes::from(sector::strip(sectors)), |at| at as usize - start * PAYLOAD);
         Ok(places
             .iter()
             .map(|place| payloads.slice(within(place.start)..within(place.end)))
             .collect())
+    }
+
+    fn read_sectors(&self, numbers: Range<usize>) -> Result<Vec<u8>, StoreFault> {
+        let (name, mut sectors) = (&self.held.name, vec![0; numbers.len() * SECTOR]);
+        let mut file = self.held.volume.require(name, Access::Read)?;
+        let read = file.read_at((numbers.start * SECTOR) as u64, &mut sectors);
+        read.map_err(|error| StoreFault::of_file(name, error))?;
+        sector::verify((self.extent.number, numbers.start as u32), &sectors)
+            .map_err(|it| self.damaged(it))?;
+        Ok(sectors)
     }
 }
 
@@ -131,7 +139,7 @@ impl Contents {
             let Range { start, end } = next()?;
             self.places.push(start.try_into().ok()?..end.try_into().ok()?);
         }
-        self.extent.sectors = commit.end;
+        (self.extent.sectors, self.latest) = (commit.end, commit);
         Some(())
     }
 
@@ -174,10 +182,14 @@ impl Appender {
         Ok(Self { file, size, buffer: Vec::new() })
     }
 
-    /// Cuts off a torn commit, whose sectors could otherwise pass for those of the next. The sync also
-    /// covers a last commit that is whole only in the system's cache.
-    pub(super) fn resume(segment: &Segment) -> Result<Self, StoreFault> {
+    /// Cuts off a torn commit, whose sectors could otherwise pass for those of the next.
+    ///
+    /// The `latest` commit may be whole only in the system's cache. It is written again, since after a
+    /// failed sync Linux takes those pages for clean, and no later sync would store them.
+    pub(super) fn resume(segment: &Segment, latest: Range<u32>) -> Result<Self, StoreFault> {
         let mut file = segment.held.volume.require(&segment.held.name, Access::Write)?;
+        let sectors = segment.read_sectors(latest.start as usize..latest.end as usize)?;
+        file.write_at(u64::from(latest.start) * SECTOR as u64, &sectors)?;
         let size = segment.extent.sectors as usize * SECTOR;
         file.set_size(size as u64).and_then(|()| file.sync())?;
         Ok(Self { file, size, buffer: Vec::new() })

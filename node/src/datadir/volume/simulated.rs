@@ -1,8 +1,9 @@
 //! A file system that can fail at any step, and then lose whatever was not synced.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
+    ops::Range,
     sync::{Arc, Mutex, MutexGuard},
 };
 
@@ -28,6 +29,30 @@ struct Inode {
     present: Vec<u8>,
     /// What it has been after each change since the last sync.
     unsynced: Vec<Vec<u8>>,
+    /// Sectors that a sync has failed to write. Linux keeps them in its cache, and never tries again.
+    abandoned: BTreeSet<usize>,
+}
+
+impl Inode {
+    fn sector(bytes: &[u8], number: usize) -> &[u8] {
+        bytes.chunks(SECTOR).nth(number).unwrap_or_default()
+    }
+
+    fn abandon_unsynced(&mut self) {
+        let Self { synced, present, abandoned, .. } = self;
+        let is_unsynced = |it: &usize| Self::sector(synced, *it) != Self::sector(present, *it);
+        abandoned.extend((0..present.len().div_ceil(SECTOR)).filter(is_unsynced));
+    }
+
+    fn sync(&mut self) {
+        let before = std::mem::replace(&mut self.synced, self.present.clone());
+        for number in &self.abandoned {
+            let sector = self.synced.chunks_mut(SECTOR).nth(*number).unwrap_or_default();
+            let old = Self::sector(&before, *number).iter().chain(std::iter::repeat(&0));
+            sector.iter_mut().zip(old).for_each(|(to, from)| *to = *from);
+        }
+        self.unsynced.clear();
+    }
 }
 
 /// Each name with its new file, or with none. A rename is one change.
@@ -65,7 +90,7 @@ impl Simulated {
         self.state().allowance = steps;
     }
 
-    /// What is there once the process alone has died.
+    /// What is there once the process alone has died, or has stopped at a failure.
     pub(in crate::datadir) fn after_a_kill(&self) -> Self {
         Self(Arc::new(Mutex::new(State { allowance: None, ..self.state().clone() })))
     }
@@ -78,7 +103,7 @@ impl Simulated {
         state.unsynced.iter().filter(|_| dice.below(2) == 0).for_each(|it| rename(&mut names, it));
         // Losing each sector with even odds would hardly ever lose just one, or all.
         let odds = [2, 2, 8, 1000][dice.below(4) as usize];
-        let inodes = state.inodes.iter().map(|Inode { synced, present, unsynced }| {
+        let inodes = state.inodes.iter().map(|Inode { synced, present, unsynced, .. }| {
             let versions = Vec::from_iter(std::iter::once(synced).chain(unsynced));
             let mut pick = || {
                 if dice.below(odds) > 0 {
@@ -92,7 +117,7 @@ impl Simulated {
                 let version = pick().get(number * SECTOR..).unwrap_or_default();
                 sector.iter_mut().zip(version).for_each(|(to, from)| *to = *from);
             }
-            Inode { synced: bytes.clone(), present: bytes, unsynced: Vec::new() }
+            Inode { synced: bytes.clone(), present: bytes, ..Inode::default() }
         });
         let (inodes, synced) = (inodes.collect(), names.clone());
         Self(Arc::new(Mutex::new(State { inodes, synced, present: names, ..State::default() })))
@@ -181,8 +206,9 @@ impl Volume for Simulated {
 }
 
 impl File {
-    fn change(&self, change: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+    fn change(&self, place: Range<usize>, change: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
         let inode = &mut self.0.step()?.inodes[self.1];
+        inode.abandoned.retain(|number| !place.contains(&(number * SECTOR)));
         change(&mut inode.present);
         inode.unsynced.push(inode.present.clone());
         Ok(())
@@ -195,7 +221,7 @@ impl OpenFile for File {
     }
 
     fn set_size(&mut self, size: u64) -> io::Result<()> {
-        self.change(|bytes| bytes.resize(size as usize, 0))
+        self.change(size as usize..usize::MAX, |bytes| bytes.resize(size as usize, 0))
     }
 
     fn read_at(&mut self, offset: u64, into: &mut [u8]) -> io::Result<()> {
@@ -205,16 +231,15 @@ impl OpenFile for File {
 
     fn write_at(&mut self, offset: u64, new: &[u8]) -> io::Result<()> {
         let place = offset as usize..offset as usize + new.len();
-        self.change(|bytes| {
+        self.change(place.clone(), |bytes| {
             bytes.resize(bytes.len().max(place.end), 0);
             bytes[place].copy_from_slice(new);
         })
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        let inode = &mut self.0.step()?.inodes[self.1];
-        inode.synced.clone_from(&inode.present);
-        inode.unsynced.clear();
-        Ok(())
+        let outcome = self.0.step().map(drop);
+        let inode = &mut self.0.state().inodes[self.1];
+        outcome.inspect(|()| inode.sync()).inspect_err(|_| inode.abandon_unsynced())
     }
 }

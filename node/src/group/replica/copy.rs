@@ -3,6 +3,7 @@
 use std::{
     io,
     ops::{Deref, DerefMut},
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::{
         Mutex, MutexGuard, PoisonError, TryLockError,
         atomic::{
@@ -104,7 +105,7 @@ impl<C> Shared<C> {
             .or_else(|| self.ask())
             .unwrap_or_else(|| self.guard(lock(&self.machine)));
         self.is_promised.store(false, Relaxed);
-        look(&machine)
+        machine.show(look)
     }
 
     /// Never blocks the runtime, and holds nothing while it is pending.
@@ -113,7 +114,7 @@ impl<C> Shared<C> {
             let freed = self.freed.notified();
             if let Some(machine) = self.try_read().or_else(|| self.ask()) {
                 self.is_promised.store(false, Relaxed);
-                return look(&machine);
+                return machine.show(look);
             }
             freed.await;
         }
@@ -134,6 +135,15 @@ impl<C> Shared<C> {
 
     fn guard<'a>(&'a self, machine: MutexGuard<'a, C>) -> Guard<'a, C> {
         Guard { machine, _release: Release(self) }
+    }
+}
+
+impl<C> Guard<'_, C> {
+    /// A reader cannot change the machine, so its panic must not poison the mutex.
+    fn show<R>(self, look: impl FnOnce(&C) -> R) -> R {
+        let seen = catch_unwind(AssertUnwindSafe(|| look(&self)));
+        drop(self);
+        seen.unwrap_or_else(|panic| resume_unwind(panic))
     }
 }
 

@@ -130,6 +130,17 @@ async fn a_state_machine_can_be_waited_on_too() {
 }
 
 #[tokio::test]
+async fn a_reader_that_panics_stops_only_itself() {
+    let a = ready(member("a", Order::Sequencer), Queue::default()).await;
+    let (one, other, first) = (a.clone(), a.clone(), |queue: &Queue| waiting(queue).remove(0));
+    let blocking = tokio::spawn(async move { one.read(first) });
+    let patient = tokio::spawn(async move { other.read_at(0, first).await });
+    assert!(blocking.await.unwrap_err().is_panic() && patient.await.unwrap_err().is_panic());
+    enqueue(&a, "work").await;
+    assert_eq!(a.read(first), "work");
+}
+
+#[tokio::test]
 async fn what_a_machine_cannot_do_is_refused_with_its_cause() {
     let config = || member("a", Order::Consensus);
     let settings: [(Config, &str); 6] = [

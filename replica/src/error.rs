@@ -39,7 +39,7 @@ pub enum CommandError {
         /// The members that are not known to allow the version that is needed.
         lacking: Vec<Name>,
     },
-    /// The group is still at the level of ordercast 0.1. The command was not sent.
+    /// The group is still at the level of version 0.1.0. The command was not sent.
     #[error("a `Machine` needs its group at level 2, and it is at level 1{}", held_by(lacking))]
     NeedsLevel {
         /// The members that are of that release, or are held at its level.

@@ -10,7 +10,7 @@ use ordercast_protocol::Time;
 
 use super::Encoded;
 use crate::{
-    CommandError, Session, Timestamp,
+    CommandError, CommandId, Session, Timestamp,
     applier::Effect,
     record::{Envelope, Record},
 };
@@ -29,6 +29,8 @@ pub(super) struct Commands<C, O> {
     random: u64,
     /// Numbers of that session whose callers have had their outputs.
     answered: VecDeque<Range<u64>>,
+    /// Its commands that have got outputs since the time was last known, with their deadlines.
+    returned: Vec<(CommandId, Time)>,
 }
 
 struct Pending<C> {
@@ -55,8 +57,8 @@ impl<C> Pending<C> {
 
 impl<C, O> Commands<C, O> {
     pub(super) fn new(random: u64) -> Self {
-        let (queued, sent, outcomes, answered) = Default::default();
-        Self { queued, sent, next_deadline: None, outcomes, session: None, random, answered }
+        let (queued, sent, next_deadline, outcomes, answered, returned) = Default::default();
+        Self { queued, sent, next_deadline, outcomes, session: None, random, answered, returned }
     }
 
     pub(super) fn push(&mut self, command: Encoded, (asked, deadline): (Time, Time), caller: C) {
@@ -68,6 +70,11 @@ impl<C, O> Commands<C, O> {
 
     pub(super) fn pop_outcome(&mut self) -> Option<(C, Result<O, CommandError>)> {
         self.outcomes.pop_front()
+    }
+
+    /// The callers of the commands that are under way, the latest first, each with its error if time ran out.
+    pub(super) fn sent(&self) -> impl Iterator<Item = (&C, CommandError)> {
+        self.sent.iter().rev().filter_map(|it| Some((it.caller.as_ref()?, it.unknown())))
     }
 
     /// The next command to send, and when its caller asked.
@@ -136,21 +143,25 @@ impl<C, O> Commands<C, O> {
             }
             _ => Err(pending.unknown()),
         };
-        let is_current = |session| self.session.is_some_and(|(current, _)| current == session);
-        let id = pending.command.id.filter(|id| pending.has_own_id && is_current(id.session));
-        if let Some(id) = id.filter(|_| outcome.is_ok()) {
-            self.note_answered(id.number);
-        }
+        let id = pending.command.id.filter(|_| pending.has_own_id && outcome.is_ok());
+        self.returned.extend(id.map(|id| (id, pending.deadline)));
         self.finish(pending, outcome);
     }
 
-    fn note_answered(&mut self, number: u64) {
-        match self.answered.back_mut() {
-            Some(run) if run.end == number => run.end += 1,
-            _ => self.answered.push_back(number..number + 1),
-        }
-        if self.answered.len() > MOST_ANSWERED_RUNS {
-            self.answered.pop_front();
+    /// A caller whose output comes late may have given up, and may ask for it again by its id.
+    pub(super) fn note_answered(&mut self, now: Time) {
+        let session = self.session.map(|(session, _)| session);
+        for (CommandId { session: its_session, number }, deadline) in self.returned.drain(..) {
+            if Some(its_session) != session || deadline <= now {
+                continue;
+            }
+            match self.answered.back_mut() {
+                Some(run) if run.end == number => run.end += 1,
+                _ => self.answered.push_back(number..number + 1),
+            }
+            if self.answered.len() > MOST_ANSWERED_RUNS {
+                self.answered.pop_front();
+            }
         }
     }
 

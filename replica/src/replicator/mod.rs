@@ -237,6 +237,12 @@ impl<M: Machine, C> Replicator<M, C> {
         self.commands.pop_outcome()
     }
 
+    /// The callers whose commands have been sent and have not come back, the latest first. Each comes with
+    /// the outcome that it gets if its time runs out.
+    pub fn sent_commands(&self) -> impl Iterator<Item = (&C, CommandError)> {
+        self.commands.sent()
+    }
+
     /// Gives every waiting caller an outcome, as the member has stopped.
     pub fn close(&mut self) {
         self.commands.close();
@@ -322,6 +328,7 @@ impl<M: Machine, C> Replicator<M, C> {
     /// Returns when to call again, if nothing happens first. If `send` refused a message, call again
     /// once there is room too.
     pub fn transmit(&mut self, now: Now, mut send: impl FnMut(&[u8]) -> bool) -> Option<Time> {
+        self.commands.note_answered(now.monotonic);
         self.commands.expire(now.monotonic);
         self.reporter.estimate.update(now, &self.applier.state, &self.name);
         let mut has_room = true;

@@ -32,6 +32,9 @@ use crate::{
 /// begun, so they take no more than 16 MiB, unless one alone is larger.
 const ROOM: u32 = 4096;
 const UNIT: usize = 4096;
+/// The replica answers each caller by its deadline, unless the machine holds it up. A caller waits
+/// this much longer, so that an output which the replica counts as given in time is not missed.
+const OVERDUE: Duration = Duration::from_millis(250);
 /// A report may carry a view of the largest group.
 const LEAST_MESSAGE_LIMIT: usize = 128 << 10;
 
@@ -44,6 +47,8 @@ pub struct Replicated<M: Machine> {
     room: Arc<Semaphore>,
     summary: watch::Receiver<Summary>,
     session_clock: Arc<Mutex<SessionClock>>,
+    /// See [`Task::sending`].
+    sending: Arc<Mutex<()>>,
     clocks: Clocks,
 }
 
@@ -106,19 +111,20 @@ impl Config {
 
         let (publisher, summary) = watch::channel(replicator.summary());
         let ((requests, inbox), clocks) = (mpsc::unbounded_channel(), Clocks::start());
-        let session_clock = Arc::<Mutex<_>>::default();
+        let (session_clock, sending) = (Arc::<Mutex<_>>::default(), Arc::<Mutex<_>>::default());
         let task = Task {
             requests: inbox,
             answers: Answers::start(),
             bulletin,
             summary: publisher,
             session_clock: session_clock.clone(),
+            sending: sending.clone(),
             clocks,
             is_inside: false,
         };
         let handle = started.serve(replicator, |events, announcer| task.run(events, announcer))?;
         let room = Arc::new(Semaphore::new(ROOM as usize));
-        Ok(Replicated { handle, requests, room, summary, session_clock, clocks })
+        Ok(Replicated { handle, requests, room, summary, session_clock, sending, clocks })
     }
 
     fn check_for<M: Machine>(&self) -> Result<(), StartError> {
@@ -194,10 +200,17 @@ impl<M: Machine> Replicated<M> {
         let room = timeout_at(deadline, self.room.clone().acquire_many_owned(units)).await;
         let room = room.ok().and_then(Result::ok).ok_or(CommandError::Busy)?;
         let (answer, outcome) = oneshot::channel();
-        let caller = Caller { answer, _room: room };
+        let fallback = Arc::new(Mutex::new(CommandError::Busy));
+        let caller = Caller { answer, fallback: fallback.clone(), _room: room };
         // The task answers every command that it has taken, so one that it drops was never sent.
         let _ = self.requests.send(Request::Command { command, asked, deadline, caller });
-        outcome.await.unwrap_or(Err(CommandError::Closed))
+        match timeout_at(deadline + OVERDUE, outcome).await {
+            Ok(outcome) => outcome.unwrap_or(Err(CommandError::Closed)),
+            Err(_) => {
+                let _sending = self.sending.lock();
+                Err(lock(&fallback).clone())
+            }
+        }
     }
 
     async fn why_not_ready(&self) -> CommandError {
@@ -248,6 +261,7 @@ impl<M: Machine> Clone for Replicated<M> {
             room: self.room.clone(),
             summary: self.summary.clone(),
             session_clock: self.session_clock.clone(),
+            sending: self.sending.clone(),
             clocks: self.clocks,
         }
     }

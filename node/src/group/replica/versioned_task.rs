@@ -26,6 +26,8 @@ pub(super) type Copy<M> = Replicator<M, Caller<M>>;
 
 pub(super) struct Caller<M: Machine> {
     pub(super) answer: oneshot::Sender<Result<M::Output, CommandError>>,
+    /// What the caller concludes if it gets no answer in time, since the machine holds up this task.
+    pub(super) fallback: Arc<Mutex<CommandError>>,
     pub(super) _room: OwnedSemaphorePermit,
 }
 
@@ -63,6 +65,9 @@ pub(super) struct Task<M: Machine> {
     pub(super) bulletin: Arc<Bulletin>,
     pub(super) summary: watch::Sender<Summary>,
     pub(super) session_clock: Arc<Mutex<SessionClock>>,
+    /// Held from reading the time until the fallbacks say what was sent. So a caller that takes it
+    /// after its deadline finds its last fallback: no later turn sends its command.
+    pub(super) sending: Arc<Mutex<()>>,
     pub(super) clocks: Clocks,
     pub(super) is_inside: bool,
 }
@@ -147,7 +152,7 @@ impl<M: Machine> Task<M> {
         while let Ok(request) = self.requests.try_recv() {
             self.take(replicator, request);
         }
-        let due = replicator.transmit(self.clocks.now(), send);
+        let due = self.send_due(replicator, send);
         *lock(&self.session_clock) = replicator.session_clock();
         let summary = replicator.summary();
         if *self.summary.borrow() != summary {
@@ -157,6 +162,22 @@ impl<M: Machine> Task<M> {
         announcer.advance(self.is_inside, replicator.position(), replicator.changes());
         self.collect_outcomes(replicator);
         due.map(|due| self.clocks.instant(due))
+    }
+
+    fn send_due(
+        &self,
+        replicator: &mut Copy<M>,
+        mut send: impl FnMut(&[u8]) -> bool,
+    ) -> Option<Time> {
+        let (_sending, mut messages) = (self.sending.lock(), 0);
+        let due = replicator.transmit(self.clocks.now(), |message| {
+            messages += 1;
+            send(message)
+        });
+        for (caller, unknown) in replicator.sent_commands().take(messages) {
+            *lock(&caller.fallback) = unknown;
+        }
+        due
     }
 
     fn collect_outcomes(&mut self, replicator: &mut Copy<M>) {

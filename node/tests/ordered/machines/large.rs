@@ -6,8 +6,8 @@ use std::{
 };
 
 use ordercast::{
-    Backup, Bytes, Config, Context, Machine, Order, Parts, Remote, ReplicaError, Replicated,
-    SnapshotStage, StateMachine, Status,
+    Backup, Bytes, CommandError, Config, Context, Machine, Order, Parts, Remote, ReplicaError,
+    Replicated, SnapshotStage, StateMachine, Status,
 };
 
 use super::{member, ready};
@@ -160,6 +160,28 @@ async fn commands_go_on_while_a_snapshot_is_written_and_while_it_is_restored() {
         soon(b.ready()).await.unwrap();
         assert_eq!(a.status().await.unwrap().view.unwrap().id, 2);
     }
+}
+
+#[tokio::test]
+async fn callers_keep_their_deadlines_while_the_machine_is_held_up_and_can_settle_later() {
+    let gate = Gate::default();
+    let a = ready(member("a", Order::Sequencer), gated(&gate)).await;
+    let (slow, timeout) = (Bytes::new(), Duration::from_millis(200));
+    gate.shut(true);
+    let id = loop {
+        match a.execute(&slow, timeout).await {
+            Err(CommandError::Unknown(id)) => break id,
+            // A busy host can keep the replica from sending it in time.
+            outcome => assert_eq!(outcome, Err(CommandError::Busy)),
+        }
+    };
+    assert_eq!(a.execute(&"unsent".into(), timeout).await, Err(CommandError::Busy));
+    gate.shut(false);
+
+    // This would tell the group to forget the earlier output, if its caller had got that.
+    assert_eq!(a.execute(&"later".into(), PATIENCE).await, Ok(2));
+    assert_eq!(a.execute_once(id, &slow, PATIENCE).await, Ok(1));
+    assert_eq!(a.read(|it| it.blocks.clone()), ["", "later"]);
 }
 
 #[tokio::test]

@@ -21,6 +21,7 @@ use serde::Serialize;
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::{
+    barriers::Barriers,
     outbox::{Outbox, Outgoing, copy},
     pace::Pace,
     switchboard::{Gate, Switchboard},
@@ -122,11 +123,7 @@ struct State {
     allowance: Load,
     /// The driver has more events than the inbox took.
     backlog: bool,
-    /// One for each `Barrier` event to come, in order.
-    barriers: VecDeque<oneshot::Sender<bool>>,
-    /// So many of them are to be answered. The driver does that, since waking each caller from
-    /// another thread would cost a system call, and keep their next calls from sharing a round.
-    passed_barriers: usize,
+    barriers: Barriers,
     /// Those who wait until the application has handled the inbox, and what it took from there last.
     inbox_watchers: Vec<oneshot::Sender<()>>,
     taken_watchers: Vec<oneshot::Sender<()>>,
@@ -155,8 +152,7 @@ impl State {
             load: Load::default(),
             allowance: Load::default(),
             backlog: false,
-            barriers: VecDeque::new(),
-            passed_barriers: 0,
+            barriers: Barriers::default(),
             inbox_watchers: Vec::new(),
             taken_watchers: Vec::new(),
             snapshots: Vec::new(),
@@ -176,11 +172,6 @@ impl State {
         if self.events.is_empty() {
             taken_watchers.drain(..).for_each(|watcher| _ = watcher.send(()));
         }
-    }
-
-    fn answer_barriers(&mut self) {
-        let passed = mem::take(&mut self.passed_barriers).min(self.barriers.len());
-        self.barriers.drain(..passed).for_each(|waiter| _ = waiter.send(true));
     }
 
     fn dismiss_watchers(&mut self) {
@@ -355,9 +346,9 @@ impl Handoff {
     /// front of `taken` too.
     pub(crate) fn pass_barriers(&self, taken: &mut VecDeque<Arrival>) {
         let mut state = self.lock();
-        state.passed_barriers += 1;
+        state.barriers.pass();
         while taken.pop_front_if(Arrival::is_barrier).is_some() {
-            state.passed_barriers += 1;
+            state.barriers.pass();
         }
         wake(state.driver.take(), state);
     }
@@ -404,7 +395,7 @@ impl Handoff {
     pub(crate) fn instructions(&self, cx: &mut Context<'_>) -> Instructions {
         let mut state = self.lock();
         state.driver.get_or_insert_with(|| cx.waker().clone());
-        state.answer_barriers();
+        state.barriers.answer_passed();
         Instructions { snapshots: mem::take(&mut state.snapshots), leave: state.closed }
     }
 
@@ -459,9 +450,9 @@ impl Handoff {
             && !state.abandoned
             && events.pop_front_if(Arrival::is_barrier).is_some()
         {
-            state.passed_barriers += 1;
+            state.barriers.pass();
         }
-        state.answer_barriers();
+        state.barriers.answer_passed();
         if state.abandoned || events.is_empty() {
             events.clear();
         } else if state.events.is_empty() {
@@ -484,8 +475,9 @@ impl Handoff {
         self.lock().leader.as_ref().map(|watch| watch.send_replace(leader));
     }
 
-    pub(crate) fn await_barrier(&self, waiter: oneshot::Sender<bool>) {
-        self.lock().barriers.push_back(waiter);
+    /// Gives the barrier's number.
+    pub(crate) fn await_barrier(&self, waiter: oneshot::Sender<bool>) -> u64 {
+        self.lock().barriers.push(waiter)
     }
 
     /// No more events follow. Only the first call counts.
@@ -499,8 +491,7 @@ impl Handoff {
             state.failure = failure.or(state.failure.take());
         }
         state.outbox.discard();
-        state.answer_barriers();
-        state.barriers.clear();
+        state.barriers.close();
         state.dismiss_watchers();
         wake(state.receiver.take(), state);
     }

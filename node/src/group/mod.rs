@@ -2,6 +2,7 @@
 //! that runs it on an endpoint.
 
 mod application_settings;
+mod barriers;
 mod bulletin;
 mod call;
 mod config;

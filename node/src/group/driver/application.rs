@@ -47,8 +47,7 @@ pub(super) struct Application {
     /// The inbox is too full for direct traffic, of which there may be more.
     has_direct_backlog: bool,
     pub(super) has_left: bool,
-    /// How many barriers the layer has been asked for, and how many it has passed on.
-    barriers_asked: u64,
+    /// How many barriers the layer has passed on.
     pub(super) barriers_passed: u64,
 }
 
@@ -74,17 +73,14 @@ impl Application {
             is_behind: false,
             has_direct_backlog: false,
             has_left: false,
-            barriers_asked: 0,
             barriers_passed: 0,
         }
     }
 
     /// Notes a barrier that the layer has accepted, and gives its number. `waiter` is told once the
     /// application has handled all before it.
-    pub(super) fn await_barrier(&mut self, waiter: oneshot::Sender<bool>) -> u64 {
-        self.handoff.await_barrier(waiter);
-        self.barriers_asked += 1;
-        self.barriers_asked
+    pub(super) fn await_barrier(&self, waiter: oneshot::Sender<bool>) -> u64 {
+        self.handoff.await_barrier(waiter)
     }
 
     /// Whether the last [`feed`](Self::feed) left messages that the layer did not take.

@@ -14,7 +14,6 @@ use std::{
 use ordercast::Status;
 use rustix::process::Signal;
 use tokio::{
-    net::TcpListener,
     sync::watch,
     task::JoinHandle,
     time::{Instant, sleep, timeout},
@@ -29,7 +28,7 @@ use super::{
     calls::{Reply, Request},
     clients,
     member::{SUPERSEDED, Settings},
-    network::{Network, free_address, name},
+    network::{Network, free_address, listen, name},
     plan::{Plan, SLOTS, Slot, Step},
     process::Process,
     record::{Era, Record},
@@ -221,7 +220,7 @@ impl<'a> Cluster<'a> {
             let settings = &self.settings[&slot];
             let number = self.record().add_process(settings.name.clone(), era);
             let log = File::create(self.directory.join(format!("{slot}-{number}.log")))?;
-            let listener = TcpListener::bind(settings.advertise).await?;
+            let listener = listen(settings.advertise).await?;
             let process = Process::start(&self.campaign.program, settings, number, log)?;
             clients::call_for_ever(&process, &self.record, &self.rush, self.campaign);
             let (network, ended) = (self.network.clone(), process.pipe.clone().closed());

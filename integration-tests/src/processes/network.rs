@@ -12,21 +12,24 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use ordercast::Name;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{
-        TcpListener, TcpStream,
+        TcpListener, TcpSocket, TcpStream,
         tcp::{ReadHalf, WriteHalf},
     },
     sync::watch,
+    time::sleep,
 };
 
 use super::plan::Slot;
 
 const PREFIX: &str = "member-";
+const RETRY: Duration = Duration::from_millis(5);
 
 pub(super) fn name(slot: Slot) -> Name {
     format!("{PREFIX}{slot}").parse().expect("a valid name")
@@ -44,8 +47,23 @@ pub(super) fn free_address() -> io::Result<SocketAddr> {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let [_, high, middle, low] = std::process::id().to_be_bytes();
     let next = || ([127, high + 1, middle, low], 20_000 + NEXT.fetch_add(1, Relaxed) % PORTS);
-    let bind = |_| std::net::TcpListener::bind(SocketAddr::from(next())).ok();
-    (0..PORTS).find_map(bind).ok_or(io::ErrorKind::AddrNotAvailable)?.local_addr()
+    // The probe must not listen. A process that another thread starts would hold its port for a moment.
+    let probe = TcpSocket::new_v4()?;
+    probe.set_reuseaddr(true)?;
+    let bind = |_| probe.bind(next().into()).ok();
+    (0..PORTS).find_map(bind).ok_or(io::ErrorKind::AddrNotAvailable)?;
+    probe.local_addr()
+}
+
+/// A process that another thread is starting may still hold the relay's last listener.
+pub(super) async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    for _ in 0..1000 {
+        match TcpListener::bind(address).await {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => sleep(RETRY).await,
+            bound => return bound,
+        }
+    }
+    Err(io::ErrorKind::AddrInUse.into())
 }
 
 #[derive(Default)]

@@ -57,7 +57,11 @@ pub(crate) fn free_address() -> SocketAddr {
     static NEXT_PORT: AtomicU32 = AtomicU32::new(20_000);
     let [_, high, middle, low] = std::process::id().to_be_bytes();
     let next = || ([127, high + 1, middle, low], NEXT_PORT.fetch_add(1, Ordering::Relaxed) as u16);
-    wait_for("a free port", || TcpListener::bind(SocketAddr::from(next())).ok()?.local_addr().ok())
+    // The probe must not listen. A process that another test starts would hold its port for a moment.
+    let probe = tokio::net::TcpSocket::new_v4().unwrap();
+    probe.set_reuseaddr(true).unwrap();
+    wait_for("a free port", || probe.bind(next().into()).ok());
+    probe.local_addr().unwrap()
 }
 
 /// A free port on every address, and the way to it over loopback.

@@ -1,6 +1,12 @@
 //! The addresses at which a member looks for its group, kept up to date.
 
-use std::{collections::BTreeSet, fmt, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::{
     sync::watch,
@@ -36,28 +42,43 @@ pub(super) struct Listing {
     pub(super) faults: Vec<String>,
 }
 
+/// The last answers that were had. Each stands in for as long as its own source fails.
+#[derive(Default)]
+struct Answers {
+    /// By the discovery's place among them.
+    discovered: BTreeMap<usize, Vec<Address>>,
+    resolved: BTreeMap<Address, Vec<SocketAddr>>,
+}
+
 impl Sources {
     pub(super) async fn list(&self) -> Listing {
+        self.list_again(&mut Answers::default()).await
+    }
+
+    async fn list_again(&self, Answers { discovered, resolved }: &mut Answers) -> Listing {
         let (mut listing, mut names) =
             (Listing::default(), BTreeSet::from_iter(self.joins.clone()));
-        for discovery in &self.discoveries.0 {
+        for (place, discovery) in self.discoveries.0.iter().enumerate() {
             match timeout(PATIENCE, discovery.addresses()).await.map_err(Into::into).flatten() {
-                Ok(addresses) => names.extend(addresses),
+                Ok(addresses) => drop(discovered.insert(place, addresses)),
                 Err(cause) => listing.faults.push(format!("a source of addresses fails: {cause}")),
             }
         }
+        names.extend(discovered.values().flatten().cloned());
+        resolved.retain(|name, _| names.contains(name));
         let resolve = |name: Address| async move {
             let found = timeout(PATIENCE, name.resolve()).await.map_err(Into::into).flatten();
-            found.map_err(|cause| format!("{name} does not resolve: {cause}"))
+            (name, found)
         };
         let is_cut = names.len() > MOST_ADDRESSES;
         let lookups = JoinSet::from_iter(names.into_iter().take(MOST_ADDRESSES).map(resolve));
-        for found in lookups.join_all().await {
+        for (name, found) in lookups.join_all().await {
             match found {
-                Ok(found) => listing.addresses.extend(self.of_own_family(found)),
-                Err(fault) => listing.faults.push(fault),
+                Ok(found) => drop(resolved.insert(name, self.of_own_family(found))),
+                Err(cause) => listing.faults.push(format!("{name} does not resolve: {cause}")),
             }
         }
+        listing.addresses.extend(resolved.values().flatten());
         if listing.cut() || is_cut {
             listing.faults.push(format!("its sources list over {MOST_ADDRESSES} addresses"));
         }
@@ -86,12 +107,9 @@ impl Sources {
         let (is_urgent, mut urgency) = watch::channel(true);
         let shows_faults = !self.discoveries.0.is_empty();
         let keep_asking = async move {
+            let mut answers = Answers::default();
             loop {
-                let mut fresh = self.list().await;
-                if !fresh.faults.is_empty() {
-                    fresh.addresses.extend(&news.borrow().addresses);
-                    fresh.cut();
-                }
+                let fresh = self.list_again(&mut answers).await;
                 if fresh != *news.borrow() {
                     news.send_replace(fresh);
                 }
@@ -143,5 +161,40 @@ impl Search {
 impl fmt::Debug for Discoveries {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Discoveries").field(&self.0.len()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        future::ready,
+        io,
+        sync::atomic::{AtomicU16, Ordering::Relaxed},
+    };
+
+    use super::*;
+
+    /// Lists the next port each time that it is asked, and fails after the `last`.
+    fn ports(first: u16, last: u16) -> Arc<dyn AnyDiscovery> {
+        let next = AtomicU16::new(first);
+        Arc::new(move || {
+            ready(match next.fetch_add(1, Relaxed) {
+                port if port > last => Err(io::Error::other("it is down")),
+                port => Ok(vec![SocketAddr::from(([127, 0, 0, 1], port)).into()]),
+            })
+        })
+    }
+
+    #[tokio::test]
+    async fn a_source_that_fails_keeps_its_last_answer_and_no_other_sources() {
+        let discoveries = Discoveries(vec![ports(10, 10), ports(20, 29)]);
+        let local = "127.0.0.1:1".parse().unwrap();
+        let sources = Sources { joins: Vec::new(), discoveries, local };
+        let mut answers = Answers::default();
+        for (expected, failing) in [([10, 20], 0), ([10, 21], 1), ([10, 22], 1)] {
+            let Listing { addresses, faults } = sources.list_again(&mut answers).await;
+            assert_eq!(Vec::from_iter(addresses.iter().map(SocketAddr::port)), expected);
+            assert_eq!(faults.len(), failing);
+        }
     }
 }

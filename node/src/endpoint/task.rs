@@ -106,7 +106,7 @@ impl Task {
         let lender = Lender::new(Some(self));
         let shortcuts = lender.shortcuts();
         lender.with(|task| task.iter_mut().for_each(|it| it.groups.shortcuts = shortcuts.clone()));
-        let Self { network, groups, .. } = loop {
+        let Self { network, groups, commands, .. } = loop {
             // A round bounds its own work. Tokio's budget would end it before the writes.
             unconstrained(poll_fn(|cx| lender.round(cx))).await;
             if let Some(task) = lender.with(|task| task.take_if(|task| task.end_round())) {
@@ -118,7 +118,8 @@ impl Task {
         drop(connector);
         let closing: JoinSet<_> = peers.into_connections().map(Connection::close).collect();
         _ = tokio::time::timeout(LINGER, closing.join_all()).await;
-        drop(groups);
+        // `Endpoint::close` returns once the second is gone.
+        drop((groups, commands));
     }
 
     /// Tells the groups that have ended, unless the endpoint is over too, and says whether it is.

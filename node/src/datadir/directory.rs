@@ -13,6 +13,8 @@ use super::{
 };
 
 const LOCK: &str = "lock";
+/// Only gossip has this.
+const COMMITS: &str = "gossip.commits";
 
 /// What a member keeps in its directory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -126,6 +128,10 @@ impl Directory {
         self.path.join(self.kind.database)
     }
 
+    pub(crate) fn commits_file(&self) -> PathBuf {
+        self.path.join(COMMITS)
+    }
+
     pub(crate) fn identity_file(&self) -> PathBuf {
         self.path.join(self.kind.identity)
     }
@@ -208,7 +214,7 @@ impl Directory {
         for file in fs::read_dir(&self.path).into_iter().flatten().flatten() {
             use std::os::unix::fs::PermissionsExt;
             let (name, path) = (file.file_name().to_string_lossy().into_owned(), file.path());
-            let is_ours = [LOCK, self.kind.identity, self.kind.database].contains(&&*name)
+            let is_ours = [LOCK, COMMITS, self.kind.identity, self.kind.database].contains(&&*name)
                 || volume::is_of_log(&name);
             if is_ours
                 && fs::metadata(&path).is_ok_and(|file| file.permissions().mode() & 0o007 != 0)

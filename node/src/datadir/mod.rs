@@ -34,6 +34,7 @@ pub(crate) use self::{
     spool::{Spooled, Spooler},
     store::{Claimant, Opened, Resume, Store},
     stretch::Stretch,
+    volume::private,
     worker::Worker,
 };
 pub use self::{

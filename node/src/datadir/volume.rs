@@ -217,7 +217,7 @@ impl OpenFile for File {
 }
 
 /// Options for a file that only its owner can read.
-pub(super) fn private() -> OpenOptions {
+pub(crate) fn private() -> OpenOptions {
     #[cfg_attr(not(unix), expect(unused_mut, reason = "only Unix has modes"))]
     let mut options = File::options();
     #[cfg(unix)]

@@ -3,8 +3,8 @@
 //!
 //! A writer that went on from an old copy would count again from an old number, and the higher one
 //! at its peers would hide the new counts. So it keeps its incarnation only in the very files that
-//! it last ran on, which it knows by a *stamp* that copying does not preserve. A new incarnation is
-//! always safe.
+//! it last ran on, which it knows by a *stamp* that copying does not preserve, and by the
+//! [count of commits](super::commits) since. A new incarnation is always safe.
 
 use std::{
     fs::{self, File},
@@ -22,6 +22,7 @@ use tokio::task::spawn_blocking;
 
 use super::{
     State,
+    commits::{self, Witness},
     saved::{Aside, Contents, Row, Write},
 };
 use crate::{
@@ -41,11 +42,18 @@ const HISTORY: TableDefinition<(), &[u8]> = TableDefinition::new("history");
 
 pub(super) struct Disk(Worker<Write, ()>);
 
+/// What the disk's thread holds.
+struct Files {
+    database: Database,
+    me: Identity,
+    witness: Witness,
+}
+
 pub(super) struct Opened<V> {
     pub(super) disk: Disk,
     pub(super) incarnation: Incarnation,
     pub(super) contents: Contents<V>,
-    /// Whether the files are not those of the last start.
+    /// Whether the files are not as the last run left them.
     pub(super) is_copy: bool,
 }
 
@@ -89,7 +97,7 @@ impl Disk {
     }
 }
 
-fn open<V: State>(
+fn open<V: State + 'static>(
     path: &Path,
     mut me: Identity,
     has_opted_in: bool,
@@ -114,10 +122,11 @@ fn open<V: State>(
         fates: if has_fates { load_fates(&inspected)? } else { Vec::new() },
         history: if has_opted_in { load_history(&inspected)? } else { None },
     };
-    let last_stamp = last_stamp(&inspected)?;
+    let (last_stamp, count) = (last_stamp(&inspected)?, commits::stored(&inspected)?);
     drop(inspected);
 
-    let is_original = last_stamp.is_some() && last_stamp == stamp(&directory).ok();
+    let is_current = Witness::recall(&directory)? <= Some(count);
+    let is_original = is_current && last_stamp.is_some() && last_stamp == stamp(&directory).ok();
     if is_original {
         me.incarnation = owner.incarnation;
     }
@@ -126,8 +135,8 @@ fn open<V: State>(
     directory.make_private();
     let database = file.open()?;
     record_start(&database, &me, &stamp(&directory)?)?;
-    let incarnation = me.incarnation;
-    let disk = Disk(Worker::spawn(directory, (database, me), save)?);
+    let (incarnation, witness) = (me.incarnation, Witness::begin(&directory, count)?);
+    let disk = Disk(Worker::spawn(directory, Files { database, me, witness }, save::<V>)?);
     let is_copy = last_stamp.is_some() && !is_original;
     Ok(Opened { disk, incarnation, contents, is_copy })
 }
@@ -166,13 +175,14 @@ fn owner_row(owner: &Identity) -> (&str, &str, u64) {
     (owner.name.as_str(), owner.group.as_str(), owner.incarnation.0)
 }
 
-fn save(
-    (database, me): &mut (Database, Identity),
+fn save<V: State>(
+    Files { database, me, witness }: &mut Files,
     directory: &Directory,
     writes: Vec<Write>,
 ) -> Result<Vec<()>, StoreFault> {
     let answers = vec![(); writes.len()];
     for mut write in writes {
+        write.rows.iter().try_for_each(require_readable::<V>)?;
         // The values leave the database only once they are durable elsewhere.
         let is_reborn = !write.asides.is_empty();
         for Aside { rows, successor } in std::mem::take(&mut write.asides) {
@@ -180,9 +190,19 @@ fn save(
             tracing::warn!("the values that were set aside are in {}", path.display());
             me.incarnation = successor;
         }
-        commit(database, write, is_reborn.then_some(me))?;
+        witness.note(commit(database, write, is_reborn.then_some(me))?)?;
     }
     Ok(answers)
+}
+
+/// One value that cannot be read would keep every later start from all the others.
+fn require_readable<V: State>(Row { key, value, .. }: &Row) -> io::Result<()> {
+    match value {
+        Some(Ok(bytes)) if codec::decode_flat::<V>(bytes).is_none() => Err(io::Error::other(
+            format!("key {key:?}: postcard cannot read back this value, so it is not stored"),
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// Writes `rows` as a data directory of their own, inside `directory`.
@@ -195,7 +215,8 @@ fn keep_aside(directory: &Directory, me: &Identity, rows: Vec<Row>) -> Result<Pa
     Ok(path)
 }
 
-fn commit(database: &Database, write: Write, owner: Option<&Identity>) -> Result<(), redb::Error> {
+/// Gives the count of commits.
+fn commit(database: &Database, write: Write, owner: Option<&Identity>) -> Result<u64, redb::Error> {
     let transaction = database::begin_write(database)?;
     if let Some(owner) = owner {
         transaction.open_table(OWNER)?.insert((), owner_row(owner))?;
@@ -217,7 +238,9 @@ fn commit(database: &Database, write: Write, owner: Option<&Identity>) -> Result
         put(&mut values, &key, value.transpose().map_err(unencodable)?.as_deref())?;
     }
     drop(values);
-    Ok(transaction.commit()?)
+    let count = commits::count(&transaction)?;
+    transaction.commit()?;
+    Ok(count)
 }
 
 fn put(table: &mut Table<&str, &[u8]>, key: &str, bytes: Option<&[u8]>) -> Result<(), redb::Error> {
@@ -242,10 +265,11 @@ fn load<V: State>(
     for row in database.begin_read()?.open_table(VALUES)?.iter()? {
         let (key, value) = row?;
         let key = key.value().to_owned();
-        match codec::decode(value.value()) {
-            Ok(value) => values.push((key, value)),
-            Err(cause) => {
-                let fault = format!("key {key:?} holds another type of value: {cause}");
+        // As for a packet, the depth is not limited. Whatever a peer could send must load again.
+        match codec::decode_flat(value.value()) {
+            Some(value) => values.push((key, value)),
+            None => {
+                let fault = format!("key {key:?} holds another type of value");
                 return Ok(Err(StoreFault::Damaged(fault)));
             }
         }

@@ -58,7 +58,8 @@ struct Ending<V>(Arc<Shared<V>>, Phase);
 
 impl<V> Drop for Ending<V> {
     fn drop(&mut self) {
-        self.0.lock().phase = self.1.clone();
+        self.0.lock().phase =
+            if std::thread::panicking() { Phase::Aborted } else { self.1.clone() };
         self.0.progress.notify_waiters();
     }
 }

@@ -33,6 +33,9 @@ pub enum Error<E = Infallible> {
     /// The node stopped, since another process took its name while it was stalled or cut off.
     #[error("another process took this node's name while it was stalled or cut off")]
     Replaced,
+    /// The node stopped at a panic, such as one in [`State::join`].
+    #[error("the node's task has panicked")]
+    Aborted,
     /// This node or a known member has not opted in to deletion.
     #[error(transparent)]
     Deletion(DeleteError),
@@ -48,6 +51,7 @@ pub(super) enum Phase {
     Leaving(Instant),
     Left,
     Replaced,
+    Aborted,
     Failed(Arc<StoreError>),
 }
 
@@ -56,6 +60,7 @@ impl Phase {
         match self {
             Self::Failed(cause) => Error::Storage(cause.clone()),
             Self::Replaced => Error::Replaced,
+            Self::Aborted => Error::Aborted,
             Self::Running | Self::Leaving(_) | Self::Left => Error::Left,
         }
     }
@@ -69,7 +74,7 @@ impl Phase {
         match self {
             Self::Running | Self::Leaving(_) => None,
             Self::Left => Some(Ok(())),
-            Self::Replaced | Self::Failed(_) => Some(Err(self.error())),
+            Self::Replaced | Self::Aborted | Self::Failed(_) => Some(Err(self.error())),
         }
     }
 }
@@ -441,7 +446,8 @@ impl<V: State> Node<V> {
     /// directory, unless a slow disk is still writing to it.
     ///
     /// # Errors
-    /// The last updates could not be written, or not in time. Or the node had been replaced.
+    /// The last updates could not be written, or not in time. Or the node had been replaced, or
+    /// had panicked.
     pub async fn leave(&self) -> Result<(), Error> {
         self.shared().begin_leaving();
         self.shared().wait(|inner| inner.phase.outcome()).await
@@ -470,7 +476,7 @@ impl<V: State> Events<V> {
     /// The next event, or `None` once the node has left and all are taken. Cancel-safe.
     ///
     /// # Errors
-    /// The node stopped, since it could not write to its data directory, or was replaced.
+    /// The node stopped, since it could not write to its data directory, was replaced, or panicked.
     pub async fn recv(&mut self) -> Result<Option<Event<SocketAddr>>, Error> {
         let shared = &self.0.0;
         let attempt = |inner: &mut Inner<V>| match inner.gossip.poll_event() {

@@ -24,6 +24,7 @@
 //! [`crdt::Crdt`] field by field. For none, use [`NoState`]. Keys are kept for ever, unless
 //! [`Tuning::tombstone_time`] lets them be [deleted](Node::delete) or [expire](Node::expire).
 
+mod commits;
 mod config;
 mod datagram;
 mod discovery;

@@ -4,7 +4,7 @@ use std::{fs, path::Path, thread::sleep, time::Duration};
 
 use crate::{
     cluster::{Cluster, Gossiping},
-    support::{Process, wait_for, wait_until},
+    support::{Process, Signal, wait_for, wait_until},
 };
 
 #[test]
@@ -53,6 +53,28 @@ fn an_old_copy_of_a_directory_hides_no_count() {
         backup.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
         assert!(count(10, 111));
     }
+}
+
+#[test]
+fn a_copy_of_the_database_from_the_same_run_hides_no_count_after_a_kill() {
+    let cluster = Cluster::new();
+    let (flags, file) =
+        (format!("--data-dir {}", cluster.path("b")), cluster.path("b/gossip.redb"));
+    let (mut a, mut b) = (cluster.start("a", ""), cluster.start("b", &flags));
+    b.tell("add hits 1\n");
+    a.await_value("hits", 1);
+    b.signal(Signal::STOP);
+    let backup = fs::read(&file).unwrap();
+    b.signal(Signal::CONT);
+    b.tell("add hits 100\n");
+    a.await_value("hits", 101);
+    b.kill();
+    fs::write(&file, backup).unwrap();
+
+    let mut b = cluster.start_at("b", b.address, &flags, |_| {});
+    b.tell("add hits 10\n");
+    [&mut b, &mut a].into_iter().for_each(|node| node.await_value("hits", 111));
+    assert!(b.errors().contains("old copy"));
 }
 
 /// Three kinds of increment share the counter, each in its own six digits.

@@ -5,6 +5,7 @@ mod addresses;
 mod cluster;
 mod command;
 mod counting;
+mod custom_states;
 mod deletion;
 mod library;
 mod simulation;

@@ -25,7 +25,7 @@ pub(crate) struct Applier<M> {
     pub(crate) bookmarks: Option<Bookmarks<M>>,
     /// A restore has failed halfway.
     pub(crate) is_torn: bool,
-    skipped: Arc<BTreeSet<u64>>,
+    pub(crate) skipped: Arc<BTreeSet<u64>>,
     output: BytesMut,
 }
 

@@ -3,6 +3,11 @@
 //! A position means something only in the log that it was read from. So a bookmark names the member's
 //! incarnation, which lasts exactly as long as its data directory. Under any other, the machine's
 //! state is *void*: it may be of another group, and only a snapshot can replace it.
+//!
+//! A state is void too if this code would not have reached it: it is of a version that the code does not
+//! have, or was built with other commands skipped. The log then decides whether the member can start.
+
+use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::BytesMut;
 use ordercast_protocol::Incarnation;
@@ -25,7 +30,7 @@ pub enum Saved {
     Nothing,
     /// It holds the log of this incarnation, up to this position.
     Position(Incarnation, u64),
-    /// A restore did not finish.
+    /// A restore did not finish, or this code would not have reached that state.
     Void,
 }
 
@@ -33,6 +38,7 @@ pub(crate) struct Bookmarks<M> {
     save: fn(&mut M, &[u8]),
     pub(crate) saved: Saved,
     incarnation: Incarnation,
+    skipped: Arc<BTreeSet<u64>>,
     pub(crate) is_void: bool,
     unsaved_bytes: usize,
     last_size: usize,
@@ -40,21 +46,17 @@ pub(crate) struct Bookmarks<M> {
 
 impl<M: Machine> Bookmarks<M> {
     /// Also gives the replica's own state, as of the bookmark.
-    pub(crate) fn of(machine: &M) -> Result<(Self, Option<State>), Stop>
+    pub(crate) fn of(
+        machine: &M,
+        skipped: Arc<BTreeSet<u64>>,
+    ) -> Result<(Self, Option<State>), Stop>
     where
         M: StoredMachine,
     {
         let (saved, state) = match machine.bookmark().as_deref() {
             None => (Saved::Nothing, None),
             Some([FORMAT]) => (Saved::Void, None),
-            Some([FORMAT, rest @ ..]) => {
-                let ((incarnation, position), head) =
-                    postcard::take_from_bytes(rest).map_err(CodecError::custom)?;
-                (
-                    Saved::Position(incarnation, position),
-                    Some(snapshot::read_head::<M>(position, head)?.0),
-                )
-            }
+            Some([FORMAT, rest @ ..]) => Self::read(rest, &skipped)?,
             Some(_) => {
                 return Err(
                     CodecError::custom("the bookmark is damaged, or of a later release").into()
@@ -63,9 +65,34 @@ impl<M: Machine> Bookmarks<M> {
         };
         let (incarnation, is_void) = (Incarnation(0), saved != Saved::Nothing);
         Ok((
-            Self { save: M::save, saved, incarnation, is_void, unsaved_bytes: 0, last_size: 0 },
+            Self {
+                save: M::save,
+                saved,
+                incarnation,
+                skipped,
+                is_void,
+                unsaved_bytes: 0,
+                last_size: 0,
+            },
             state,
         ))
+    }
+
+    fn read(bytes: &[u8], skipped: &BTreeSet<u64>) -> Result<(Saved, Option<State>), Stop> {
+        let ((incarnation, position), head) =
+            postcard::take_from_bytes(bytes).map_err(CodecError::custom)?;
+        let (state, rest) = match snapshot::read_head::<M>(position, head) {
+            Err(Stop::Incompatible(_)) => return Ok((Saved::Void, None)),
+            read => read?,
+        };
+        let passed_over: BTreeSet<u64> = match rest {
+            [] => BTreeSet::new(),
+            list => postcard::from_bytes(list).map_err(CodecError::custom)?,
+        };
+        Ok(match skipped.range(..=position).eq(passed_over.range(..=position)) {
+            true => (Saved::Position(incarnation, position), Some(state)),
+            false => (Saved::Void, None),
+        })
     }
 
     pub(crate) fn bind(&mut self, incarnation: Incarnation) {
@@ -89,6 +116,9 @@ impl<M: Machine> Bookmarks<M> {
         let start = (FORMAT, self.incarnation, state.position);
         compact::encode(&start, &mut bookmark).expect("numbers can be encoded");
         bookmark.unsplit(snapshot::head::<M>(state));
+        if !self.skipped.is_empty() {
+            compact::encode(&*self.skipped, &mut bookmark).expect("numbers can be encoded");
+        }
         (self.save)(machine, &bookmark);
         (self.is_void, self.unsaved_bytes, self.last_size) = (false, 0, bookmark.len());
     }

@@ -1,6 +1,8 @@
 //! The check at the door: whether some code fits a group.
 
-use crate::{Codec, Incompatible, Machine};
+use ordercast_protocol::spool::Blob;
+
+use crate::{Codec, Incompatible, Machine, draft::Source, error::Stop, record::Header};
 
 /// The codec and the application versions that some code has.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,5 +47,14 @@ impl Support {
         } else {
             Ok(())
         }
+    }
+
+    /// The same for the group that took `snapshot`, of which this reads only the start.
+    ///
+    /// # Errors
+    /// This code does not fit, or the start cannot be read.
+    pub fn check_snapshot(&self, snapshot: &Blob) -> Result<(), Stop> {
+        let (Header { codec, version }, _) = Header::read(Source::new(snapshot).start()?)?;
+        Ok(self.check(&codec, version)?)
     }
 }

@@ -191,6 +191,11 @@ impl Stored {
         self.state.group
     }
 
+    /// The application's state in the snapshot that the log starts from.
+    pub fn application_state(&self) -> Option<&Blob> {
+        self.snapshot.as_ref().map(|snapshot| &snapshot.state)
+    }
+
     /// The write that commits the whole log, and makes `me` the only member of a new `group`, or
     /// `None` if this member never entered a group. What the old group committed without this
     /// member is lost. Make `group` with [`GroupId::recovered`], so that it prevails over the old.

@@ -32,7 +32,7 @@ pub(crate) use self::{
     identity::Identity,
     pledge::PledgeFile,
     spool::{Spooled, Spooler},
-    store::{Claimant, Opened, Resume, Store},
+    store::{Claimant, Opened, Preview, Resume, Store},
     stretch::Stretch,
     volume::private,
     worker::Worker,

@@ -9,7 +9,9 @@ use std::{
 };
 
 use bytes::Bytes;
-use ordercast_protocol::{Durable, Event, Incarnation, Level, Name, Run, founding::Attempt};
+use ordercast_protocol::{
+    Durable, Event, Incarnation, Level, Name, Run, founding::Attempt, spool::Blob,
+};
 use ordercast_total::consensus::{BackupPlan, Consensus, Request, Response, Stored};
 
 use super::{
@@ -41,6 +43,15 @@ pub(crate) struct Resume {
     pub(crate) position: u64,
     /// If it is set, the position is void in any other incarnation's directory.
     pub(crate) incarnation: Option<Incarnation>,
+}
+
+/// What a directory holds for its application.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Preview<'a> {
+    /// It will get this.
+    Event(&'a Event<Bytes, Run>),
+    /// It resumes, and may be beyond this snapshot. Backups and members that lag would still get it.
+    Outset(&'a Blob),
 }
 
 #[derive(Debug)]
@@ -84,12 +95,11 @@ pub(crate) struct Store {
 impl Store {
     /// Opens `dir`, or sets it up. This blocks.
     ///
-    /// `vet` sees each stored event that the application will get, and can refuse the start while
-    /// nothing has been written.
+    /// `vet` can refuse the start while nothing has been written.
     pub(crate) fn open<E: From<StoreError>>(
         dir: &Path,
         Claimant { me, highest, resume, spooler }: Claimant,
-        vet: impl Fn(&Event<Bytes, Run>) -> Result<(), E>,
+        vet: impl Fn(Preview<'_>) -> Result<(), E>,
     ) -> Result<Opened, E> {
         let failed = |fault| StoreError::new(dir, fault);
         let (directory, Identity { incarnation, .. }) = claim(dir, me).map_err(failed)?;
@@ -101,11 +111,15 @@ impl Store {
                 other => other.snapshot().and_then(|(position, _)| position),
             };
             if verdict.is_ok() && position > after {
-                verdict = vet(&event);
+                verdict = vet(Preview::Event(&event));
             }
         };
         let found = Found::in_directory(&directory).map_err(failed)?;
         let stored = found.load((after, spooler.as_ref()), preview);
+        let outset = stored.as_ref().ok().and_then(Stored::application_state);
+        if let Some(outset) = outset.filter(|_| after.is_some()) {
+            verdict = verdict.and_then(|()| vet(Preview::Outset(outset)));
+        }
         let stored =
             spooler.and_then(|it| it.take_failure()).map_or(stored, Err).map_err(failed)?;
         if stored.level() > highest {

@@ -6,12 +6,12 @@ use bytes::Bytes;
 
 use crate::{
     StartError,
-    datadir::{Resume, Spooler},
-    group::{bulletin::Bulletin, handoff::RawEvent},
+    datadir::{Preview, Resume, Spooler},
+    group::bulletin::Bulletin,
 };
 
-/// Looks at an event in a data directory before the member starts, and may refuse the start.
-pub(crate) type Vet = Arc<dyn Fn(&RawEvent) -> Result<(), StartError> + Send + Sync>;
+/// Looks at what a data directory holds before the member starts, and may refuse the start.
+pub(crate) type Vet = Arc<dyn Fn(Preview<'_>) -> Result<(), StartError> + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub(crate) struct ApplicationSettings {

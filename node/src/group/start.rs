@@ -35,7 +35,7 @@ use super::{
 };
 use crate::{
     Address, Endpoint, StartError,
-    datadir::{Claimant, Identity, Opened, PledgeFile, Resume, Spooler, Store},
+    datadir::{Claimant, Identity, Opened, PledgeFile, Preview, Resume, Spooler, Store},
     endpoint::{Bound, FOUNDING_WAIT, QUEUE_BYTES, Target, Tenancy, Terms, Timeouts},
     error::{parse_name, require},
     random,
@@ -337,7 +337,7 @@ impl Config {
             spooler,
         };
         let vet = self.application.vet.clone();
-        let vet = move |event: &_| vet.as_ref().map_or(Ok(()), |vet| vet(event));
+        let vet = move |it: Preview<'_>| vet.as_ref().map_or(Ok(()), |vet| vet(it));
         let open = move || Store::open(&directory, claimant, vet);
         let opened =
             tokio::task::spawn_blocking(open).await.expect("opening a store does not panic");

@@ -118,13 +118,14 @@ impl<M: Machine, C> Replicator<M, C> {
     /// For a machine that keeps its state on disk. Call [`bind`](Self::bind) before any event.
     ///
     /// # Errors
-    /// This code cannot read the machine's bookmark.
+    /// The machine's bookmark is damaged, or of a later release.
     pub fn stored(machine: M, settings: Settings) -> Result<Self, Stop>
     where
         M: StoredMachine,
     {
-        let (bookmarks, state) = Bookmarks::of(&machine)?;
         let mut replicator = Self::new(machine, settings);
+        let Applier { machine, skipped, .. } = &replicator.applier;
+        let (bookmarks, state) = Bookmarks::of(machine, skipped.clone())?;
         replicator.applier.bookmarks = Some(bookmarks);
         state.into_iter().for_each(|state| replicator.applier.state = state);
         Ok(replicator)

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     Config, Receiver, ReplicaError, Sender, StartError, Stopped,
-    datadir::{Spooler, divergence},
+    datadir::{Preview, Spooler, divergence},
     error::require,
     group::{bulletin::Bulletin, handoff::RawEvent},
 };
@@ -71,7 +71,7 @@ impl Started {
         let needs = "a state machine needs a total order: sequencer, vote or consensus";
         require(config.order.is_total(), needs)?;
         let (bulletin, vetter) =
-            (Arc::new(Bulletin::new(tenant.support)), Mutex::new(tenant.vetter));
+            (Arc::new(Bulletin::new(tenant.support.clone())), Mutex::new(tenant.vetter));
         let spooler = Spooler::new(config.data_dir.as_deref());
         let settings = &mut config.application;
         settings.has_state = Some(true);
@@ -79,8 +79,13 @@ impl Started {
         settings.safe_here = true;
         settings.bulletin = Some(bulletin.clone());
         settings.spooler = Some(spooler.clone());
-        settings.vet =
-            Some(Arc::new(move |event| Ok(lock(&vetter)(event).map_err(ReplicaError::of)?)));
+        settings.vet = Some(Arc::new(move |preview| {
+            let verdict = match preview {
+                Preview::Event(event) => lock(&vetter)(event),
+                Preview::Outset(snapshot) => tenant.support.check_snapshot(snapshot),
+            };
+            Ok(verdict.map_err(ReplicaError::of)?)
+        }));
         let data_dir = config.data_dir.clone();
         let (sender, receiver) = config.start().await?;
         Ok(Self { sender, receiver, bulletin, spooler, data_dir })

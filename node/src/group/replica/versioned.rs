@@ -72,8 +72,8 @@ impl Config {
     /// replaced by the group's state, and the member never founds a group.
     ///
     /// # Errors
-    /// There is no data directory, the code cannot read the machine's bookmark, or as for
-    /// `start_machine`.
+    /// There is no data directory, the machine's bookmark is damaged or of a later release, or as
+    /// for `start_machine`.
     pub async fn start_stored_machine<M: StoredMachine>(
         self,
         machine: M,

@@ -9,6 +9,7 @@ use ordercast::{
     Backup, Bytes, CommandError, Config, Context, Machine, Order, Parts, Remote, ReplicaError,
     Replicated, SnapshotStage, StateMachine, Status,
 };
+use tokio::sync::Notify;
 
 use super::{member, ready};
 use crate::{library::soon, support::PATIENCE};
@@ -19,7 +20,7 @@ const MANY: usize = 24;
 
 /// Holds up whoever passes it, for as long as it is shut.
 #[derive(Clone, Default)]
-struct Gate(Arc<(Mutex<bool>, Condvar)>);
+struct Gate(Arc<(Mutex<bool>, Condvar)>, Arc<Notify>);
 
 impl Gate {
     fn shut(&self, is_shut: bool) {
@@ -27,7 +28,13 @@ impl Gate {
         self.0.1.notify_all();
     }
 
+    /// Returns once anyone has come to it.
+    async fn reached(&self) {
+        soon(self.1.notified()).await;
+    }
+
     fn pass(&self) {
+        self.1.notify_one();
         drop(self.0.1.wait_timeout_while(self.0.0.lock().unwrap(), PATIENCE, |is_shut| *is_shut));
     }
 }
@@ -175,6 +182,7 @@ async fn callers_keep_their_deadlines_while_the_machine_is_held_up_and_can_settl
             outcome => assert_eq!(outcome, Err(CommandError::Busy)),
         }
     };
+    gate.reached().await;
     assert_eq!(a.execute(&"unsent".into(), timeout).await, Err(CommandError::Busy));
     gate.shut(false);
 

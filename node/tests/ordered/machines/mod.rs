@@ -7,6 +7,7 @@ mod on_disk;
 #[path = "../../../examples/job_queue/queue.rs"]
 mod queue;
 mod ready_made;
+mod stale_stores;
 mod stored;
 mod version_two;
 mod versions;

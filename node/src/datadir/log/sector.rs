@@ -1,6 +1,6 @@
 //! Cuts a commit into sectors, and tells a commit that a crash has torn from one that is damaged.
 //!
-//! A *commit* is what one sync makes durable. It starts a new sector, so no sector is written again
+//! A *commit* is what one sync makes durable. It starts a new sector, so no sector changes
 //! once it holds anything that has been acknowledged. A disk writes a sector whole or not at all, in
 //! any order. A crash thus leaves some sectors of the last commit unwritten, and nothing else. Any sector
 //! that is neither unwritten nor right is damage, and so is an unwritten one before a later commit.

@@ -205,6 +205,8 @@ fn a_flipped_bit_anywhere_gives_the_whole_log_or_a_refusal() {
 fn a_lost_file_or_sector_is_refused_if_it_matters_and_is_not_of_the_last_write() {
     each_seed(20, |dice| {
         let (volume, model) = filled(dice);
+        // A start cuts off what an earlier segment has left in a reused file, where the last write will go.
+        open(&volume).unwrap();
         let before_last = volume.files();
         let model = write_some(&volume, model, 1, dice).remove(0);
         for (name, old) in before_last.iter().filter(|(name, _)| volume.files().contains_key(*name))

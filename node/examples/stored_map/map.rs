@@ -94,8 +94,11 @@ impl Machine for StoredMap {
         }
     }
 
+    /// The simulator compares these, so they must not show which pairs have been saved.
     fn snapshot(&self) -> Pairs {
-        self.parts().expect(WORKS).flatten().collect()
+        let mut pairs = BTreeMap::new();
+        pairs.extend(self.parts().expect(WORKS).flatten());
+        pairs.into_iter().collect()
     }
 
     fn restore(&mut self, pairs: Pairs) {

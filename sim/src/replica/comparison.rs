@@ -99,10 +99,7 @@ impl<'a> Comparison<'a> {
     ) -> Result<(), Fault> {
         let (witness, position) = (Witness { name: name.into(), code }, replica.position());
         match event {
-            Event::Snapshot { .. } => {
-                let changed = self.states.range(..=position).next_back();
-                self.check_state(&witness, changed.map_or(position, |(at, _)| *at), replica)
-            }
+            Event::Snapshot { .. } => self.check_copy(&witness, replica),
             Event::Deliver(delivery) => {
                 let has_changed = !calls.is_empty();
                 let is_first = self.check_conduct(&witness, replica, calls)?;
@@ -113,6 +110,24 @@ impl<'a> Comparison<'a> {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Judges `replica`, which has just started from its machine's own store.
+    pub(super) fn observe_reopened(
+        &mut self,
+        name: &str,
+        code: usize,
+        replica: &dyn Replica,
+    ) -> Result<(), Fault> {
+        let witness = Witness { name: format!("the store of {name}"), code };
+        self.check_copy(&witness, replica).map_err(|fault| Fault { cause: Cause::Store, ..fault })
+    }
+
+    /// For a replica that has its state from elsewhere than the order.
+    fn check_copy(&mut self, witness: &Witness, replica: &dyn Replica) -> Result<(), Fault> {
+        let position = replica.position();
+        let changed = self.states.range(..=position).next_back().map_or(position, |(at, _)| *at);
+        self.check_state(witness, changed, replica)
     }
 
     fn check_shadow(
@@ -145,8 +160,7 @@ impl<'a> Comparison<'a> {
             let pair = self.pair(position, [&original, &witness], shadow.summary().version);
             return Err(pair.fault("the machine", from_first_difference(machines)));
         }
-        let changed = self.states.range(..=position).next_back().map_or(position, |(at, _)| *at);
-        self.check_state(&witness, changed, &*shadow)?;
+        self.check_copy(&witness, &*shadow)?;
         self.shadows[code] = Some(shadow);
         Ok(())
     }

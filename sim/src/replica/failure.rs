@@ -30,6 +30,8 @@ pub enum Cause {
     Clock,
     /// A restored machine is not like the one that gave the snapshot.
     Snapshot,
+    /// A `StoredMachine` starts with another state than the one that it had at its bookmark.
+    Store,
     /// New code does not act as the old while the group is at the old version.
     Version,
     /// A command or a snapshot cannot be encoded or read back.
@@ -57,6 +59,10 @@ impl fmt::Display for Cause {
             }
             Self::Snapshot => {
                 "the snapshot leaves out a field, or `restore` does not replace the whole state"
+            }
+            Self::Store => {
+                "a change reaches the store outside `save`, `save` leaves one out, or the machine \
+                 does not load all that was saved"
             }
             Self::Version => {
                 "new code does not act as the old before the group's version has risen. Raise \

@@ -38,6 +38,11 @@ pub(super) enum Note {
         donor: usize,
         position: u64,
     },
+    /// The member's machine holds this position in its own store.
+    Resumed {
+        member: usize,
+        position: u64,
+    },
     Stopped {
         member: usize,
         stop: Stop,

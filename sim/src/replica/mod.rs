@@ -70,7 +70,7 @@ mod world;
 
 use std::{fmt, marker::PhantomData, ops::Range};
 
-use ordercast_replica::{Machine, StateMachine};
+use ordercast_replica::{Machine, StateMachine, StoredMachine};
 use serde::Serialize;
 
 use self::{
@@ -112,6 +112,26 @@ impl<M: 'static> Campaign<M> {
         M: StateMachine<Output: Serialize>,
     {
         Self::of(Code::of_state_machine(new, command))
+    }
+
+    /// The same for a [`StoredMachine`]. `new_store` makes an empty store, such as a temporary directory.
+    /// `open` makes the machine from a store at each start, and must find in it what was last saved.
+    ///
+    /// A crash drops the machine, at any time after a save. Now and then a member loses its store, or
+    /// keeps it beside a new data directory. In an upgrade, the next code opens the same store if that
+    /// has the same type.
+    ///
+    /// Members save at different times, so [`Machine::snapshot`] must not show which changes have been
+    /// saved. A run makes a store for each change, and so is quickest with stores in memory.
+    pub fn stored_machine<S: Send + Sync + 'static>(
+        new_store: impl Fn() -> S + 'static,
+        open: impl Fn(&S) -> M + 'static,
+        command: impl Fn(&M, &mut Dice) -> M::Command + 'static,
+    ) -> Self
+    where
+        M: StoredMachine,
+    {
+        Self::of(Code::of_stored_machine(new_store, open, command))
     }
 
     fn of(newest: Code) -> Self {

@@ -53,6 +53,9 @@ fn describe(world: &World<'_>, note: &Note) -> Option<String> {
             let (name, donor) = (world.name(*member), world.name(*donor));
             format!("{name} is given the snapshot of {donor} at position {position}")
         }
+        Note::Resumed { member, position } => {
+            format!("{} has position {position} in its store", world.name(*member))
+        }
         Note::Stopped { member, stop, .. } => format!("{} stops: {stop}", world.name(*member)),
         Note::Allows { .. } => return None,
     })

@@ -6,6 +6,8 @@ mod map;
 use std::{fs, path::Path};
 
 use ordercast::{Bytes, Config, Machine, Order, Replicated, StartError};
+use ordercast_sim::replica::{Campaign, Dice};
+use tempfile::TempDir;
 
 use self::map::StoredMap;
 use super::member;
@@ -128,4 +130,13 @@ async fn a_store_beside_another_directory_is_replaced_and_founds_nothing() {
 
     let in_memory = config("c").start_stored_machine(StoredMap::open(&path("c")).unwrap()).await;
     assert!(in_memory.unwrap_err().to_string().contains("needs a data directory"));
+}
+
+#[test]
+fn the_map_passes_the_simulator() {
+    let open = |store: &TempDir| StoredMap::open(&store.path().join("map")).unwrap();
+    let draw = |_: &_, dice: &mut Dice| {
+        vec![(dice.below(9).to_string(), dice.number().to_string().into())]
+    };
+    Campaign::stored_machine(|| TempDir::new().unwrap(), open, draw).run(0..1).unwrap();
 }

@@ -1,17 +1,20 @@
-//! A [`Machine`], run by a [`Replicator`].
+//! A [`Machine`] or a [`StoredMachine`], run by a [`Replicator`].
 
-use std::{any::Any, rc::Rc};
+use std::{any::Any, rc::Rc, sync::Arc};
 
 use bytes::Bytes;
-use ordercast_protocol::Time;
+use ordercast_protocol::{Incarnation, Time};
 use ordercast_replica::{
-    Codec, CodecError, CommandError, Context, Machine, Parts, Reader, Timestamp, Writer,
-    driver::{Encoded, Now, Replicator, Stop, Summary, Support, decode_with, encode_with},
+    Codec, CodecError, CommandError, Context, Machine, Parts, Reader, StoredMachine, Timestamp,
+    Writer,
+    driver::{
+        Encoded, Now, Replicator, Saved, Settings, Stop, Summary, Support, decode_with, encode_with,
+    },
 };
 
 use super::{
-    Applied, Call, Circumstances, Code, Dice, Event, Form, Input, Outcome, Replica, Request, Terms,
-    Value, Watched, downcast,
+    Applied, Call, Circumstances, Code, Dice, Event, Form, Input, Outcome, Replica, Request, Store,
+    Terms, Value, Watched, downcast,
 };
 
 impl Code {
@@ -19,11 +22,35 @@ impl Code {
         new: impl Fn() -> M + 'static,
         command: impl Fn(&M, &mut Dice) -> M::Command + 'static,
     ) -> Self {
+        Self::replicated(
+            move |settings, _| Ok(Replicator::new(Watched::new(new()), settings)),
+            command,
+        )
+    }
+
+    pub(in crate::replica) fn of_stored_machine<M: StoredMachine, S: Send + Sync + 'static>(
+        new_store: impl Fn() -> S + 'static,
+        open: impl Fn(&S) -> M + 'static,
+        command: impl Fn(&M, &mut Dice) -> M::Command + 'static,
+    ) -> Self {
+        let start = move |settings, slot: &mut Option<Store>| {
+            let store = slot.take().and_then(|it| it.downcast().ok());
+            let store = store.unwrap_or_else(|| Arc::new(new_store()));
+            *slot = Some(store.clone());
+            let machine = Watched { _store: slot.clone(), ..Watched::new(open(&store)) };
+            Replicator::stored(machine, settings)
+        };
+        Self::replicated(start, command)
+    }
+
+    fn replicated<M: Machine>(
+        start: impl Fn(Settings, &mut Option<Store>) -> Result<Replicator<Watched<M>, usize>, Stop>
+        + 'static,
+        command: impl Fn(&M, &mut Dice) -> M::Command + 'static,
+    ) -> Self {
         Self {
             support: Support::of::<M>(),
-            start: Box::new(move |settings| {
-                Box::new(Replicator::new(Watched::new(new()), settings))
-            }),
+            start: Box::new(move |settings, store| Ok(Box::new(start(settings, store)?))),
             draw: Box::new(move |machine, dice| request::<M>(command(downcast(machine), dice))),
             invariants: Vec::new(),
             contrast: None,
@@ -67,6 +94,18 @@ impl<M: Machine> Replica for Replicator<Watched<M>, usize> {
 
     fn allow_version(&mut self, version: u32) {
         self.allow_version(version);
+    }
+
+    fn save(&mut self) {
+        self.save();
+    }
+
+    fn bind(&mut self, directory: Incarnation) -> Option<u64> {
+        self.bind(directory);
+        match self.saved() {
+            Saved::Position(it, position) if it == directory => Some(position),
+            _ => None,
+        }
     }
 
     fn vet(&self, events: &[Event]) -> Result<(), Stop> {
@@ -189,5 +228,15 @@ impl<M: Machine> Machine for Watched<M> {
 
     fn read_snapshot(from: Reader<'_>) -> Result<M::Snapshot, CodecError> {
         M::read_snapshot(from)
+    }
+}
+
+impl<M: StoredMachine> StoredMachine for Watched<M> {
+    fn save(&mut self, bookmark: &[u8]) {
+        self.inner.save(bookmark);
+    }
+
+    fn bookmark(&self) -> Option<Vec<u8>> {
+        self.inner.bookmark()
     }
 }

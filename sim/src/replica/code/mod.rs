@@ -3,10 +3,10 @@
 mod machine;
 mod state_machine;
 
-use std::{any::Any, cell::RefCell, rc::Rc};
+use std::{any::Any, cell::RefCell, rc::Rc, sync::Arc};
 
 use bytes::Bytes;
-use ordercast_protocol::{Name, Run, Time, View};
+use ordercast_protocol::{Incarnation, Name, Run, Time, View};
 use ordercast_replica::{
     CodecError, CommandError, CommandId, Timestamp,
     driver::{Encoded, Now, Settings, Stop, Summary, Support},
@@ -16,7 +16,10 @@ use super::{Dice, value::Value};
 
 pub(super) type Event = ordercast_protocol::Event<Bytes, Run>;
 pub(super) type Outcome = Result<Value, CommandError>;
+/// Where a `StoredMachine` keeps its state.
+pub(super) type Store = Arc<dyn Any + Send + Sync>;
 
+type Start = dyn Fn(Settings, &mut Option<Store>) -> Result<Box<dyn Replica>, Stop>;
 type Draw = dyn Fn(&dyn Any, &mut Dice) -> Request;
 type Invariant = dyn Fn(&dyn Any) -> bool;
 type Contrast = fn(&dyn Any, &dyn Any) -> Option<[String; 2]>;
@@ -26,7 +29,8 @@ type Encode = dyn Fn(Option<CommandId>, Summary) -> Result<Encoded, CommandError
 /// Each `&dyn Any` here is a machine of this code.
 pub(super) struct Code {
     pub(super) support: Support,
-    pub(super) start: Box<dyn Fn(Settings) -> Box<dyn Replica>>,
+    /// A `StoredMachine` opens the store, or puts a new one there if it finds none of its type.
+    pub(super) start: Box<Start>,
     pub(super) draw: Box<Draw>,
     pub(super) invariants: Vec<(String, Box<Invariant>)>,
     /// Shows two machines if they are not equal.
@@ -38,7 +42,8 @@ pub(super) struct Code {
 impl Code {
     /// A replica of no member, which starts from `state`.
     pub(super) fn restore(&self, position: u64, state: &Bytes) -> Result<Box<dyn Replica>, Stop> {
-        let mut replica = (self.start)(Settings::new("copy".parse().expect("a name"), 0));
+        let mut replica =
+            (self.start)(Settings::new("copy".parse().expect("a name"), 0), &mut None)?;
         replica.handle_event(Event::Snapshot { position: Some(position), state: state.clone() })?;
         Ok(replica)
     }
@@ -56,6 +61,11 @@ pub(super) trait Replica {
     fn poll_outcome(&mut self) -> Option<(usize, Outcome)>;
     fn close(&mut self);
     fn allow_version(&mut self, _version: u32) {}
+    fn save(&mut self) {}
+    /// Names its data directory. Gives the position that its machine holds of that directory's log.
+    fn bind(&mut self, _directory: Incarnation) -> Option<u64> {
+        None
+    }
 
     /// Whether it could read these stored events.
     fn vet(&self, events: &[Event]) -> Result<(), Stop>;
@@ -132,10 +142,12 @@ pub(super) struct Applied {
 struct Watched<M> {
     inner: M,
     calls: RefCell<Vec<Call>>,
+    /// It must outlast the machine.
+    _store: Option<Store>,
 }
 
 impl<M> Watched<M> {
     fn new(inner: M) -> Self {
-        Self { inner, calls: RefCell::default() }
+        Self { inner, calls: RefCell::default(), _store: None }
     }
 }

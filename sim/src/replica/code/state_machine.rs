@@ -22,10 +22,10 @@ impl Code {
     ) -> Self {
         Self {
             support: Support::of_state_machine(),
-            start: Box::new(move |settings| {
+            start: Box::new(move |settings, _| {
                 let follower = Follower::new(Watched::new(new()), 0, settings.skipped);
                 let (offered, sent, outcomes) = Default::default();
-                Box::new(Driven { follower, is_inside: false, offered, sent, outcomes })
+                Ok(Box::new(Driven { follower, is_inside: false, offered, sent, outcomes }))
             }),
             draw: Box::new(move |machine, dice| {
                 let command = command(downcast(machine), dice);

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use ordercast_protocol::{Incarnation, Level, Member, Name, Run, Time};
 use ordercast_replica::{Timestamp, driver::Now};
 
-use crate::replica::code::{Event, Replica};
+use crate::replica::code::{Event, Replica, Store};
 
 /// The calendar at the start of every run, in 2030.
 const START: Duration = Duration::from_secs(1_900_000_000);
@@ -21,7 +21,11 @@ pub(in crate::replica) struct Host {
     pub(super) link: Link,
     /// A member has one from its admission, until it is excluded or wiped.
     pub(super) disk: Option<Disk>,
+    /// What a bookmark calls that disk. It changes at each start without one.
+    pub(super) directory: Incarnation,
     pub(in crate::replica) process: Option<Process>,
+    /// Only if it has run a `StoredMachine`.
+    pub(super) store: Option<Store>,
 }
 
 #[derive(Default)]
@@ -80,7 +84,9 @@ impl Host {
             calendar_error: 0,
             link: Link::default(),
             disk: None,
+            directory: Incarnation::of_machine(0),
             process: None,
+            store: None,
         }
     }
 

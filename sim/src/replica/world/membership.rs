@@ -10,7 +10,7 @@ use ordercast_replica::{
 
 use super::{
     World,
-    host::{Disk, Process, Stored},
+    host::{Disk, Host, Process, Stored},
 };
 use crate::replica::{Cause, code::Event, failure::Fault, history::Note};
 
@@ -28,7 +28,7 @@ impl World<'_> {
         }
         let founders = self.hosts.iter().map(|host| host.member.clone());
         self.order.change_view(self.now, |members| members.extend(founders));
-        let first = self.new_process(0);
+        let first = self.new_process(0)?;
         self.version = first.replica.summary().version;
         self.hosts[0].process = Some(first);
         let snapshot = self.take_snapshot(0)?;
@@ -40,12 +40,15 @@ impl World<'_> {
         Ok(())
     }
 
-    fn new_process(&mut self, member: usize) -> Process {
-        let host = &self.hosts[member];
+    fn new_process(&mut self, member: usize) -> Result<Process, Fault> {
+        let host = &mut self.hosts[member];
         let mut settings = Settings::new(host.member.name.clone(), self.dice.number());
         settings.hold_version = host.hold_version;
         let run = Run { name: host.member.name.clone(), id: RunId(self.dice.number()) };
-        Process::new((self.codes[host.code].start)(settings), run, self.now)
+        self.running = (member, host.disk.as_ref().map_or(0, |disk| disk.snapshot.position));
+        let replica = (self.codes[host.code].start)(settings, &mut host.store);
+        let refused = |stop| self.fault(member, Cause::Store, format!("cannot start: {stop}"));
+        Ok(Process::new(replica.map_err(refused)?, run, self.now))
     }
 
     pub(super) fn take_snapshot(&self, member: usize) -> Result<Option<Stored>, Fault> {
@@ -60,23 +63,46 @@ impl World<'_> {
 
     /// With a disk it replays what that holds, and without one it asks to be admitted.
     pub(super) fn start(&mut self, member: usize) -> Result<(), Fault> {
-        let mut process = self.new_process(member);
+        let mut process = self.new_process(member)?;
         self.note_allowed(member);
         let host = &mut self.hosts[member];
+        if host.disk.is_none() {
+            host.directory.0 += 1;
+        }
+        let saved = process.replica.bind(host.directory);
         let Some(Disk { snapshot, end }) = &host.disk else {
             host.process = Some(process);
             return Ok(());
         };
-        let log = self.order.deliveries(snapshot.cursor..*end).cloned().map(Event::Deliver);
-        let stored: Vec<_> = std::iter::once(snapshot.event()).chain(log).collect();
-        self.running = (member, snapshot.position);
-        if let Err(stop) = process.replica.vet(&stored) {
+        // A machine is given nothing that its store holds, but its code must still fit the snapshot.
+        let saved = saved.filter(|position| *position >= snapshot.position);
+        let outset = saved.is_none().then(|| snapshot.event());
+        let cursor = snapshot.cursor.max(saved.map_or(0, |it| self.order.cursor_after(it)));
+        (process.cursor, process.replay_end) = (cursor, cursor.max(*end));
+        let log = self.order.deliveries(cursor..process.replay_end).cloned().map(Event::Deliver);
+        let vetted = process.replica.vet(&Vec::from_iter(outset.clone().into_iter().chain(log)));
+        let fits = |_| self.codes[host.code].support.check_snapshot(&snapshot.state.clone().into());
+        if let Err(stop) = vetted.and_then(|()| saved.map_or(Ok(()), fits)) {
+            // The next process opens the same store.
+            drop(process);
             return self.handle_stop(member, stop);
         }
-        (process.cursor, process.replay_end) = (snapshot.cursor, *end);
-        let events = std::iter::once(snapshot.event()).chain(self.order.news_at(snapshot.cursor));
+        let news =
+            self.order.news_at(snapshot.cursor).chain(self.order.news(snapshot.cursor..cursor));
+        let events: Vec<_> = outset.into_iter().chain(news).collect();
         host.process = Some(process);
+        saved.map_or(Ok(()), |position| self.check_store(member, position))?;
         self.hand(member, events)
+    }
+
+    /// The member has started with a machine that holds `position`.
+    fn check_store(&mut self, member: usize, position: u64) -> Result<(), Fault> {
+        self.note(Note::Resumed { member, position });
+        let Host { member: me, code, process, .. } = &self.hosts[member];
+        let Some((comparison, process)) = self.comparison.as_mut().zip(process.as_ref()) else {
+            return Ok(());
+        };
+        comparison.observe_reopened(me.name.as_str(), *code, &*process.replica)
     }
 
     pub(super) fn note_allowed(&mut self, member: usize) {

@@ -32,6 +32,8 @@ use super::{
 
 /// The most that a message takes to the group, or an event from it, on a link without faults.
 pub(super) const LONGEST_DELAY: Duration = Duration::from_millis(20);
+/// How likely a `StoredMachine` is to save after an event.
+const SAVE_CHANCE: f64 = 0.05;
 
 pub(super) struct World<'a> {
     pub(super) codes: &'a [Code],
@@ -189,7 +191,8 @@ impl<'a> World<'a> {
         events: impl IntoIterator<Item = Event>,
     ) -> Result<(), Fault> {
         for event in events {
-            let Host { member: me, code, process: Some(process), .. } = &mut self.hosts[member]
+            let Host { member: me, code, store, process: Some(process), .. } =
+                &mut self.hosts[member]
             else {
                 break;
             };
@@ -207,6 +210,10 @@ impl<'a> World<'a> {
             }
             if let Some(comparison) = &mut self.comparison {
                 comparison.observe(name, *code, replica, &event, calls)?;
+            }
+            // A real one saves after so many bytes, which may be at any position.
+            if store.is_some() && self.dice.chance(SAVE_CHANCE) {
+                process.replica.save();
             }
             // A driver may take several events before it transmits.
             if self.dice.chance(0.8) {

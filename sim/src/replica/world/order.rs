@@ -53,6 +53,19 @@ impl Order {
         })
     }
 
+    /// The cursor just after the message at `position`.
+    pub(super) fn cursor_after(&self, position: u64) -> usize {
+        let is_it =
+            |it: &Entry| matches!(&it.event, Event::Deliver(it) if it.position == Some(position));
+        self.entries.iter().position(is_it).map_or(0, |index| index + 1)
+    }
+
+    /// The levels and the views, for a member that passes over the messages.
+    pub(super) fn news(&self, cursors: std::ops::Range<usize>) -> impl Iterator<Item = Event> {
+        let events = self.entries[cursors].iter().map(|entry| &entry.event);
+        events.filter(|event| !matches!(event, Event::Deliver(_))).cloned()
+    }
+
     /// The level and the view that hold at `cursor`, for a member that skips to it.
     pub(super) fn news_at(&self, cursor: usize) -> impl Iterator<Item = Event> + use<> {
         let latest = |is_kind: fn(&&Event) -> bool| {

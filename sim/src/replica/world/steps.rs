@@ -148,10 +148,13 @@ impl World<'_> {
     }
 
     fn restart(&mut self, member: usize, code_change: isize, is_wiped: bool) -> Result<(), Fault> {
+        // An upgrade is an orderly stop.
+        self.hosts[member].process.iter_mut().for_each(|process| process.replica.save());
         self.crash(member);
         if is_wiped && self.can_spare(member, self.order.view.members.len()) {
             self.hosts[member].disk = None;
         }
+        self.hosts[member].store.take_if(|_| self.dice.chance(if is_wiped { 0.5 } else { 0.1 }));
         self.hosts[member].code = self.hosts[member].code.saturating_add_signed(code_change);
         self.start(member)
     }

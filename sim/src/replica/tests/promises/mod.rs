@@ -5,6 +5,7 @@ mod checks;
 mod digests;
 mod leases;
 mod scenarios;
+mod stores;
 
 use self::{checks::Run, leases::campaign};
 use super::seeds;

@@ -1,6 +1,11 @@
 //! The holder's side of [`Locks`]: it waits its turn, renews its lease, and knows when to stop.
 
-use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    task::Poll,
+    time::Duration,
+};
 
 use tokio::{
     sync::watch,
@@ -186,6 +191,8 @@ impl<M: Embeds<Locks, Command: Send + Sync>> Replicated<M> {
     }
 }
 
+type Request<'a> = Pin<Box<dyn Future<Output = Result<Option<Standing>, LockError>> + Send + 'a>>;
+
 /// The task that looks after one claim.
 struct Keeper<M: Embeds<Locks>> {
     replica: Replicated<M>,
@@ -198,8 +205,9 @@ struct Keeper<M: Embeds<Locks>> {
 impl<M: Embeds<Locks, Command: Send + Sync>> Keeper<M> {
     /// `is_supervised` says that the guard will be dropped once it has lost, and its work with it.
     async fn run(self, mut is_leaving: watch::Receiver<bool>, is_supervised: bool) {
+        let mut request = None;
         let keep = async {
-            match self.acquire().await {
+            match self.acquire(&mut request).await {
                 Ok((token, asked)) => self.renew(token, asked).await,
                 Err(cause) => drop(self.hold.send_replace(Hold::Failed(cause))),
             }
@@ -216,12 +224,20 @@ impl<M: Embeds<Locks, Command: Send + Sync>> Keeper<M> {
         if is_supervised {
             self.hold.closed().await;
         }
+        // A command that has to be sent again falls behind later ones, and would outlast the release.
+        if let Some(request) = request {
+            _ = request.await;
+        }
         let release = Command::Release { lock: self.lock.clone(), ticket: self.ticket };
         _ = self.execute(release, Instant::now() + ATTEMPT).await;
     }
 
-    /// Gives the token, and when the lease that goes with it was asked for.
-    async fn acquire(&self) -> Result<(u64, Instant), LockError> {
+    /// Gives the token, and when the lease that goes with it was asked for. If this is cancelled, it
+    /// leaves a command that has no outcome yet in `request`.
+    async fn acquire<'a>(
+        &'a self,
+        request: &mut Option<Request<'a>>,
+    ) -> Result<(u64, Instant), LockError> {
         let (lock, ticket, term) = (&self.lock, self.ticket, self.term);
         let own_token =
             |machine: &M| machine.part().holder(lock).filter(|it| it.ticket == ticket)?.token;
@@ -229,7 +245,9 @@ impl<M: Embeds<Locks, Command: Send + Sync>> Keeper<M> {
         while late_grants < MOST_LATE_GRANTS {
             let (asked, acquire) =
                 (Instant::now(), Command::Acquire { lock: lock.clone(), ticket, term });
-            let token = match self.execute(acquire, asked + ATTEMPT).await? {
+            let standing = request.insert(Box::pin(self.execute(acquire, asked + ATTEMPT))).await;
+            *request = None;
+            let token = match standing? {
                 Some(Standing::Held(token)) => Some(token),
                 Some(Standing::Crowded) => return Err(LockError::Crowded),
                 Some(_) => {

@@ -3,6 +3,7 @@
 mod commands;
 mod digests;
 mod large;
+mod locks_in_upgrades;
 mod on_disk;
 #[path = "../../../examples/job_queue/queue.rs"]
 mod queue;
@@ -12,13 +13,30 @@ mod stored;
 mod version_two;
 mod versions;
 
-use ordercast::{Config, Machine, Order, ReplicaStatus, Replicated};
+use std::{fmt::Debug, path::Path};
+
+use ordercast::{
+    Config, Incompatible, Machine, Order, ReplicaError, ReplicaStatus, Replicated, StartError,
+};
 
 use self::queue::{Command, Output, Queue};
 use crate::{library::soon, support::PATIENCE};
 
 fn member(name: &str, order: Order) -> Config {
     Config::new(name, "127.0.0.1:0").order(order)
+}
+
+fn durable(directory: &Path) -> Config {
+    member("a", Order::Consensus).data_dir(directory)
+}
+
+/// Why a replica was refused, or has stopped.
+#[track_caller]
+fn incompatible(stop: Result<impl Debug, impl Into<StartError>>) -> Incompatible {
+    match stop.map_err(Into::into) {
+        Err(StartError::Replica(ReplicaError::Incompatible(cause))) => cause,
+        other => panic!("{other:?}"),
+    }
 }
 
 async fn ready<M: Machine>(config: Config, machine: M) -> Replicated<M> {

@@ -1,17 +1,11 @@
 //! A machine's store that the present code would not have written.
 
-use std::{
-    path::Path,
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
 
-use ordercast::{
-    Config, Context, Incompatible, Machine, Order, ReplicaError, Replicated, StartError,
-    StoredMachine,
-};
+use ordercast::{Config, Context, Incompatible, Machine, Replicated, StartError, StoredMachine};
 use tempfile::tempdir;
 
-use super::{member, status_where};
+use super::{durable, incompatible, status_where};
 use crate::{library::soon, support::PATIENCE};
 
 /// The text and its bookmark, and how often a snapshot has replaced them.
@@ -52,10 +46,6 @@ impl<const OLDEST: u32, const NEWEST: u32> StoredMachine for Notes<OLDEST, NEWES
     }
 }
 
-fn durable(directory: &Path) -> Config {
-    member("a", Order::Consensus).data_dir(directory)
-}
-
 async fn start<const OLDEST: u32, const NEWEST: u32>(
     config: Config,
     store: &Store,
@@ -79,14 +69,6 @@ async fn add<const OLDEST: u32, const NEWEST: u32>(
     position
 }
 
-#[track_caller]
-fn incompatible(refusal: StartError) -> Incompatible {
-    let StartError::Replica(ReplicaError::Incompatible(cause)) = refusal else {
-        panic!("{refusal}")
-    };
-    cause
-}
-
 #[tokio::test]
 async fn the_directory_and_not_the_store_decides_which_versions_may_start() {
     let (risen, older, store) = (tempdir().unwrap(), tempdir().unwrap(), Store::default());
@@ -95,10 +77,10 @@ async fn the_directory_and_not_the_store_decides_which_versions_may_start() {
     add::<1, 2>(durable(risen.path()), &store, "two").await;
 
     let before = store.lock().unwrap().clone();
-    let too_old = start::<1, 1>(durable(risen.path()), &store).await.unwrap_err();
+    let too_old = start::<1, 1>(durable(risen.path()), &store).await;
     assert!(matches!(incompatible(too_old), Incompatible::TooOld { group: 2, .. }));
     // This code could go on from the bookmark, but could not restore a backup of the directory.
-    let too_new = start::<2, 2>(durable(risen.path()), &store).await.unwrap_err();
+    let too_new = start::<2, 2>(durable(risen.path()), &store).await;
     assert!(matches!(incompatible(too_new), Incompatible::TooNew { group: 1, .. }));
     assert!(*store.lock().unwrap() == before);
 

@@ -1,19 +1,15 @@
 //! What a machine has stored opens again, in later code too.
 
-use std::{fs, path::Path, time::Duration};
+use std::{fs, time::Duration};
 
-use ordercast::{Config, Incompatible, Order, ReplicaError, StartError};
+use ordercast::{Incompatible, ReplicaError, StartError};
 use tempfile::{TempDir, tempdir};
 
 use super::{
-    Command, Output, Queue, enqueue, job, member, ready, status_where, version_two,
+    Command, Output, Queue, durable, enqueue, job, ready, status_where, version_two,
     versions::Lines, waiting,
 };
 use crate::{library::soon, replicas::files, support::PATIENCE};
-
-fn durable(directory: &Path) -> Config {
-    member("a", Order::Consensus).data_dir(directory)
-}
 
 fn fixture(name: &str) -> String {
     format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))

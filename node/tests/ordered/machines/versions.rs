@@ -1,6 +1,6 @@
 //! The code changes one member at a time, and code that does not fit stops at the door.
 
-use std::{cell::RefCell, collections::BTreeSet, fmt::Debug, time::Duration};
+use std::{cell::RefCell, collections::BTreeSet, time::Duration};
 
 use ordercast::{
     Codec, CommandError, CommandId, Config, Context, Incompatible, Machine, Order, ReplicaError,
@@ -9,7 +9,7 @@ use ordercast::{
 use tempfile::tempdir;
 
 use super::{
-    Output, Queue, job, member, ready, status_where, trio,
+    Output, Queue, incompatible, job, member, ready, status_where, trio,
     version_two::{Command as Command2, Queue as Queue2},
 };
 use crate::{
@@ -40,14 +40,6 @@ impl Either {
             Self::One(it) => it.leave().await.unwrap(),
             Self::Two(it) => it.leave().await.unwrap(),
         }
-    }
-}
-
-#[track_caller]
-fn incompatible(stop: Result<impl Debug, ReplicaError>) -> Incompatible {
-    match stop {
-        Err(ReplicaError::Incompatible(cause)) => cause,
-        other => panic!("{other:?}"),
     }
 }
 

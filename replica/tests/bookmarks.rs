@@ -67,10 +67,20 @@ impl StoredMachine for Lengths {
 }
 
 fn start(transactions: &[(Vec<usize>, Vec<u8>)], incarnation: Incarnation) -> (Copy, Disk) {
+    start_skipping(transactions, incarnation, &[])
+}
+
+fn start_skipping(
+    transactions: &[(Vec<usize>, Vec<u8>)],
+    incarnation: Incarnation,
+    positions: &[u64],
+) -> (Copy, Disk) {
     let disk = Disk::new(Mutex::new(transactions.into()));
     let machine =
         Lengths(transactions.last().map(|it| it.0.clone()).unwrap_or_default(), disk.clone());
-    let mut copy = Replicator::stored(machine, Settings::new("a".parse().unwrap(), 1)).unwrap();
+    let mut settings = Settings::new("a".parse().unwrap(), 1);
+    settings.skipped.extend(positions);
+    let mut copy = Replicator::stored(machine, settings).unwrap();
     copy.bind(incarnation);
     (copy, disk)
 }
@@ -190,4 +200,14 @@ fn a_stored_bookmark_and_a_stored_snapshot_in_parts_still_open() {
         replay(&mut copy, &log).unwrap();
         assert!(copy.snapshot() == original.snapshot());
     }
+}
+
+/// It was written during [`history`], with positions 7 and 300 to skip.
+#[test]
+fn a_stored_bookmark_still_says_what_was_skipped() {
+    let bookmark = include_bytes!("fixtures/bookmark-format-1-skipping");
+    let saved = |skipped| start_skipping(&[(Vec::new(), bookmark.into())], OURS, skipped).0.saved();
+    assert!(matches!(saved(&[7]), Saved::Position(OURS, 8..300)));
+    assert_eq!(saved(&[7, 300]), saved(&[7]));
+    assert_eq!([saved(&[]), saved(&[6, 7])], [Saved::Void; 2]);
 }

@@ -12,6 +12,9 @@ type Counter = GCounter<Name>;
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/gossip-format-1");
 const FIXTURE_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/gossip-format-2");
+/// Format 1 with the files and tables that version 0.1.1 has added.
+const COUNTED: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/gossip-format-1-counted");
 const FILE: &str = "gossip.redb";
 
 async fn start(dir: &Path) -> Node<Counter> {
@@ -28,10 +31,25 @@ async fn the_stored_fixture_opens() {
 }
 
 #[tokio::test]
+async fn the_count_of_commits_goes_on_from_the_stored_one() {
+    let dir = TempDir::new().unwrap();
+    for file in fs::read_dir(COUNTED).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
+    }
+    let count = || fs::read(dir.path().join("gossip.commits")).unwrap();
+    let (before, node) = (count(), start(dir.path()).await);
+    assert_eq!([before, count()], [2u64.to_le_bytes(); 2]);
+    node.update("hits", |it, writer| it.add(writer, 1)).await.unwrap();
+    assert_eq!(["hits", "größe"].map(|key| node.read(key, Counter::value)), [Some(4), Some(500)]);
+    node.leave().await.unwrap();
+    assert_eq!(count(), 3u64.to_le_bytes());
+}
+
+#[tokio::test]
 #[ignore = "writes the fixture, which is done once for each format"]
 async fn write_the_fixture() {
-    fs::create_dir(FIXTURE).expect("an existing fixture is never replaced");
-    let node = start(Path::new(FIXTURE)).await;
+    fs::create_dir(COUNTED).expect("an existing fixture is never replaced");
+    let node = start(Path::new(COUNTED)).await;
     for (key, amount) in [("hits", 3), ("größe", 500)] {
         node.update(key, |it, writer| it.add(writer, amount)).await.unwrap();
     }

@@ -32,8 +32,12 @@ pub enum ReplicaError {
         /// What was wrong with it.
         cause: CodecError,
     },
-    /// The group's snapshot is empty, because no member that made it had a state.
-    #[error("the group has no state to give: its snapshot was made by a member that keeps none")]
+    /// The group's snapshot is empty, because no member that made it had a state. Or the store of a
+    /// [`StoredMachine`](crate::StoredMachine) must be replaced, and the log starts from no snapshot.
+    #[error(
+        "the group has no state to give: its snapshot was made by a member that keeps none, or the \
+         log has no snapshot to replace the machine's own store, which must then be deleted"
+    )]
     NoState,
     /// This code's codec or application versions do not fit the group, or the data directory.
     #[error(transparent)]

@@ -475,7 +475,8 @@ impl Handoff {
         self.lock().leader.as_ref().map(|watch| watch.send_replace(leader));
     }
 
-    /// Gives the barrier's number.
+    /// Notes a barrier that the layer has accepted, and gives its number. `waiter` is told once the
+    /// application has handled all before it.
     pub(crate) fn await_barrier(&self, waiter: oneshot::Sender<bool>) -> u64 {
         self.lock().barriers.push(waiter)
     }

@@ -9,7 +9,6 @@ use bytes::Bytes;
 use ordercast_protocol::parcel::Parcel;
 use ordercast_protocol::{Batch, Broadcast, Event, Halt, Name, Run, SendError, View};
 use ordercast_view::direct;
-use tokio::sync::oneshot;
 
 use crate::group::handoff::{Arrival, Handoff, Load, RawEvent};
 use crate::group::outbox::{Claimant, Outgoing};
@@ -75,12 +74,6 @@ impl Application {
             has_left: false,
             barriers_passed: 0,
         }
-    }
-
-    /// Notes a barrier that the layer has accepted, and gives its number. `waiter` is told once the
-    /// application has handled all before it.
-    pub(super) fn await_barrier(&self, waiter: oneshot::Sender<bool>) -> u64 {
-        self.handoff.await_barrier(waiter)
     }
 
     /// Whether the last [`feed`](Self::feed) left messages that the layer did not take.

@@ -99,8 +99,9 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
             Awaited::Level => {
                 self.level.verdict.clone().map_or(Ok(()), Err)?;
                 if self.layer.level() >= Level::SECOND && self.is_ready() && self.layer.barrier() {
-                    *awaited =
-                        Awaited::Barrier(self.application.await_barrier(oneshot::channel().0));
+                    *awaited = Awaited::Barrier(
+                        self.application.handoff.await_barrier(oneshot::channel().0),
+                    );
                 }
             }
             Awaited::Barrier(number) => {

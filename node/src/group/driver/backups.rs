@@ -62,7 +62,7 @@ impl<L: Group<Payload = Bytes>, D: Disk<L>> Driver<L, D> {
         while !self.backups.waiting.is_empty() {
             if self.backups.barrier.is_none() && self.is_ready() && self.layer.barrier() {
                 let (answer, barrier) = oneshot::channel();
-                self.application.await_barrier(answer);
+                self.application.handoff.await_barrier(answer);
                 self.backups.barrier = Some(barrier);
                 self.backups.waiting.iter_mut().for_each(|waiter| waiter.is_covered = true);
             }

@@ -377,7 +377,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
                 Call::Remove(name, answer) => _ = answer.send(self.remove(&name)),
                 // Safe delivery here alone is not enough, as the others may deliver ahead of this member.
                 Call::Barrier(answer) if self.profile.is_safe && self.layer.barrier() => {
-                    self.application.await_barrier(answer);
+                    self.application.handoff.await_barrier(answer);
                 }
                 Call::Barrier(answer) => _ = answer.send(false),
                 Call::Ready(answer) => {

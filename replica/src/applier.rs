@@ -115,6 +115,9 @@ impl<M: Machine> Applier<M> {
         if self.is_void() {
             return Err(Stop::NoState);
         }
+        if self.bookmarks.as_ref().is_some_and(Bookmarks::is_blank) {
+            self.store_first_state()?;
+        }
         let sender = &delivery.sender.name;
         let before = std::mem::replace(&mut self.state.position, position);
         let is_skipped = self.skipped.contains(&position);
@@ -134,6 +137,14 @@ impl<M: Machine> Applier<M> {
             self.save();
         }
         Ok(effect)
+    }
+
+    /// A founder is given no snapshot that equals its own. Its store must get that state all the same,
+    /// since `save` stores only changes.
+    #[cold]
+    fn store_first_state(&mut self) -> Result<(), Stop> {
+        let state = snapshot::draft(&self.machine, &self.state).into_bytes()?;
+        self.restore(0, &state.into())
     }
 
     fn apply_bare(&mut self, sender: &Name, body: &[u8]) -> Result<Effect<M::Output>, Stop> {

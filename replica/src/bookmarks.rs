@@ -100,6 +100,11 @@ impl<M: Machine> Bookmarks<M> {
         self.is_void &= !matches!(self.saved, Saved::Position(it, _) if it == incarnation);
     }
 
+    /// Whether no bookmark has ever been stored.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.saved == Saved::Nothing && self.last_size == 0
+    }
+
     /// Counts a message, and says whether it is time to save.
     pub(crate) fn count(&mut self, bytes: usize) -> bool {
         self.unsaved_bytes += bytes + OVERHEAD;

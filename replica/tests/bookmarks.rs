@@ -189,8 +189,10 @@ fn a_machine_that_stops_before_any_event_has_saved_nothing() {
 fn a_stored_bookmark_and_a_stored_snapshot_in_parts_still_open() {
     let (mut original, disk) = start(&[], OURS);
     let (log, (position, _)) = history(&mut original);
-    let transaction = disk.lock().unwrap()[2].clone();
     let bookmark = include_bytes!("fixtures/bookmark-format-1").to_vec();
+    let saved = |transaction: &(_, _)| start(std::slice::from_ref(transaction), OURS).0.saved();
+    let wanted = saved(&(Vec::new(), bookmark.clone()));
+    let transaction = disk.lock().unwrap().iter().find(|it| saved(it) == wanted).unwrap().clone();
     let state = Bytes::from_static(include_bytes!("fixtures/parts-format-1"));
     let (resumed, _) = start(&[(transaction.0, bookmark)], OURS);
     let (mut joiner, _) = start(&[], OURS);

@@ -153,10 +153,15 @@ impl<M: Machine, C> Replicator<M, C> {
     /// The machine.
     ///
     /// # Panics
-    /// If a restore has failed halfway.
+    /// If it [is torn](Self::is_torn).
     pub fn machine(&self) -> &M {
-        assert!(!self.applier.is_torn, "the machine holds only a part of a snapshot");
+        assert!(!self.is_torn(), "the machine holds only a part of a snapshot");
         &self.applier.machine
+    }
+
+    /// Whether a restore has failed halfway.
+    pub fn is_torn(&self) -> bool {
+        self.applier.is_torn
     }
 
     /// The last position that the machine holds.

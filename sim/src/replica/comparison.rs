@@ -120,7 +120,10 @@ impl<'a> Comparison<'a> {
         replica: &dyn Replica,
     ) -> Result<(), Fault> {
         let witness = Witness { name: format!("the store of {name}"), code };
-        self.check_copy(&witness, replica).map_err(|fault| Fault { cause: Cause::Store, ..fault })
+        self.check_copy(&witness, replica).map_err(|fault| match fault.cause {
+            Cause::Snapshot => Fault { cause: Cause::Store, ..fault },
+            _ => fault,
+        })
     }
 
     /// For a replica that has its state from elsewhere than the order.

@@ -97,7 +97,7 @@ async fn a_store_is_rebuilt_once_when_other_commands_are_to_be_skipped() {
     add::<1, 1>(skipping.clone(), &store, "c").await;
     add::<1, 1>(skipping, &store, "d").await;
     let (text, _, restores) = store.lock().unwrap().clone();
-    assert_eq!((&*text, restores), ("acd", 1));
+    assert_eq!((&*text, restores), ("acd", 2), "at the founding, and for the skip");
     add::<1, 1>(durable(directory.path()), &store, "e").await;
     assert_eq!(store.lock().unwrap().0, "abcde");
 }

@@ -87,6 +87,10 @@ impl World<'_> {
             drop(process);
             return self.handle_stop(member, stop);
         }
+        // Nor is a new store given the founding state, if its machine starts with the same.
+        let is_founding = host.store.is_some() && snapshot.position == 0;
+        let outset = outset
+            .filter(|_| !is_founding || process.replica.snapshot().as_ref() != Ok(&snapshot.state));
         let news =
             self.order.news_at(snapshot.cursor).chain(self.order.news(snapshot.cursor..cursor));
         let events: Vec<_> = outset.into_iter().chain(news).collect();

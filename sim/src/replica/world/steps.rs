@@ -5,7 +5,10 @@ use std::time::Duration;
 use ordercast_protocol::{Incarnation, Member, Run, RunId};
 use ordercast_replica::{CommandError, Session};
 
-use super::{World, host::Link};
+use super::{
+    World,
+    host::{Host, Link},
+};
 use crate::replica::{
     Cause, Dice,
     failure::Fault,
@@ -100,7 +103,12 @@ impl World<'_> {
                 code + 1 < self.codes.len()
                     && (code == 0 || self.codes[code].support.newest <= self.version)
             }
-            Step::RollBack(member) => self.hosts[member].code > 0,
+            // After the rise a store may have a new layout, which older code has no way to refuse.
+            Step::RollBack(member) => {
+                let Host { code, store, .. } = &self.hosts[member];
+                *code > 0
+                    && (store.is_none() || self.version <= self.codes[code - 1].support.newest)
+            }
             Step::Release(member) => self.hosts[member].hold_version < u32::MAX,
             Step::Heal { member, .. } => {
                 let Link { lag, is_stalled, is_cut } = self.hosts[member].link;

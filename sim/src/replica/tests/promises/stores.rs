@@ -28,10 +28,15 @@ struct Transaction {
     bookmark: Option<Vec<u8>>,
 }
 
+/// What a machine holds before any command.
+const FIRST_KEY: u64 = 1;
+
 type Store = Arc<Mutex<Vec<Transaction>>>;
 
 struct Stored<const VERSION: u32, const OLDEST: u32 = 1> {
     leases: Leases<VERSION, OLDEST>,
+    /// The state from which `save` counts the changes.
+    unchanged: BTreeSet<u64>,
     store: Store,
     flaw: Flaw,
 }
@@ -45,8 +50,8 @@ impl<const VERSION: u32, const OLDEST: u32> Stored<VERSION, OLDEST> {
         let kept = transactions.len().saturating_sub(lost);
         transactions.truncate(kept);
         let mut leases = Leases::default();
-        leases.restore(transactions.last().map(|it| it.held.clone()).unwrap_or_default());
-        Self { leases, store: store.clone(), flaw }
+        leases.restore(transactions.last().map_or([FIRST_KEY].into(), |it| it.held.clone()));
+        Self { unchanged: leases.snapshot(), leases, store: store.clone(), flaw }
     }
 
     fn last(&self) -> Transaction {
@@ -102,6 +107,7 @@ impl<const VERSION: u32, const OLDEST: u32> Machine for Stored<VERSION, OLDEST> 
             self.leases.restore(held.clone());
             self.write_state();
         }
+        self.unchanged = held;
     }
 
     fn version_for(take: &Take) -> u32 {
@@ -115,10 +121,11 @@ impl<const VERSION: u32, const OLDEST: u32> Machine for Stored<VERSION, OLDEST> 
 
 impl<const VERSION: u32, const OLDEST: u32> StoredMachine for Stored<VERSION, OLDEST> {
     fn save(&mut self, bookmark: &[u8]) {
-        let held = match self.flaw {
-            Flaw::SavesOnlyTheBookmark => self.last().held,
-            _ => self.snapshot(),
-        };
+        let (mut held, now) = (self.last().held, self.snapshot());
+        let before = std::mem::replace(&mut self.unchanged, now.clone());
+        if self.flaw != Flaw::SavesOnlyTheBookmark {
+            held = &(&held - &(&before - &now)) | &(&now - &before);
+        }
         self.commit(Transaction { held, bookmark: Some(bookmark.into()) });
     }
 

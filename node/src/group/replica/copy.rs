@@ -19,7 +19,7 @@ use ordercast_replica::driver::{Draft, Follower, Replicator, Stop};
 use tokio::{runtime, sync::Notify};
 use tracing::Span;
 
-use crate::{Machine, StateMachine};
+use crate::{Machine, StateMachine, Stopped};
 
 /// That of a program's main thread, where its machine may have been tried first.
 const STACK_BYTES: usize = 8 << 20;
@@ -31,6 +31,11 @@ const PANICKED: &str = "the state machine has panicked";
 pub(super) trait Copy: Send + 'static {
     fn position(&self) -> u64;
     fn draft(&self) -> Result<Draft, Stop>;
+
+    /// Whether a restore has failed halfway.
+    fn is_torn(&self) -> bool {
+        false
+    }
 }
 
 impl<M: StateMachine> Copy for Follower<M> {
@@ -50,6 +55,10 @@ impl<M: Machine, C: Send + 'static> Copy for Replicator<M, C> {
 
     fn draft(&self) -> Result<Draft, Stop> {
         self.draft()
+    }
+
+    fn is_torn(&self) -> bool {
+        self.is_torn()
     }
 }
 
@@ -104,17 +113,23 @@ impl<C> Shared<C> {
             .try_read()
             .or_else(|| self.ask())
             .unwrap_or_else(|| self.guard(lock(&self.machine)));
+        assert!(!self.is_poisoned(), "{PANICKED}");
         self.is_promised.store(false, Relaxed);
         machine.show(look)
     }
 
-    /// Never blocks the runtime, and holds nothing while it is pending.
-    pub(super) async fn read<R>(&self, look: impl FnOnce(&C) -> R) -> R {
+    /// Never blocks the runtime, and holds nothing while it is pending. A machine that has panicked or
+    /// is torn is not shown, and its replica is about to stop.
+    pub(super) async fn read<R>(&self, look: impl FnOnce(&C) -> R) -> Result<R, Stopped>
+    where
+        C: Copy,
+    {
         loop {
             let freed = self.freed.notified();
             if let Some(machine) = self.try_read().or_else(|| self.ask()) {
                 self.is_promised.store(false, Relaxed);
-                return machine.show(look);
+                let is_whole = !self.is_poisoned() && !machine.is_torn();
+                return is_whole.then(|| machine.show(look)).ok_or(Stopped);
             }
             freed.await;
         }
@@ -126,10 +141,12 @@ impl<C> Shared<C> {
         self.try_read()
     }
 
+    /// Gives even a machine that has panicked.
     fn try_read(&self) -> Option<Guard<'_, C>> {
         match self.machine.try_lock() {
             Err(TryLockError::WouldBlock) => None,
-            tried => Some(self.guard(tried.expect(PANICKED))),
+            Err(TryLockError::Poisoned(poisoned)) => Some(self.guard(poisoned.into_inner())),
+            Ok(machine) => Some(self.guard(machine)),
         }
     }
 

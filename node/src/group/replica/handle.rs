@@ -150,6 +150,11 @@ impl<C> Handle<C> {
         self.presence.is_leaving.subscribe()
     }
 
+    /// Whether only the claims on locks keep the member in its group. Each of them has one handle.
+    pub(super) fn is_abandoned(&self) -> bool {
+        Arc::strong_count(&self.presence) <= self.presence.is_leaving.receiver_count()
+    }
+
     /// Releases the locks, and then starts to leave.
     pub(super) async fn leave(&self, retires: bool) {
         let presence = self.presence.clone();
@@ -219,7 +224,7 @@ macro_rules! common_methods {
             look: impl FnOnce(&M) -> R,
         ) -> Result<R, $crate::Stopped> {
             self.handle.until(|progress| progress.position >= position).await?;
-            Ok(self.handle.copy.read(|copy| look(copy.machine())).await)
+            self.handle.copy.read(|copy| look(copy.machine())).await
         }
 
         /// Waits until `look` finds something in this member's copy. It looks now and after changes, but
@@ -235,7 +240,7 @@ macro_rules! common_methods {
             self.joined().await?;
             let mut changes = self.changes();
             loop {
-                if let Some(found) = self.handle.copy.read(|copy| look(copy.machine())).await {
+                if let Some(found) = self.handle.copy.read(|copy| look(copy.machine())).await? {
                     return Ok(found);
                 }
                 changes.next().await?;

@@ -224,12 +224,21 @@ impl<M: Embeds<Locks, Command: Send + Sync>> Keeper<M> {
         if is_supervised {
             self.hold.closed().await;
         }
-        // A command that has to be sent again falls behind later ones, and would outlast the release.
+        self.release(request, &is_leaving).await;
+    }
+
+    /// Tries for as long as the claim could last, unless the member is to go.
+    async fn release(&self, request: Option<Request<'_>>, is_leaving: &watch::Receiver<bool>) {
+        let (lock, ticket, end) = (&self.lock, self.ticket, Instant::now() + self.term);
+        let attempt = || {
+            self.execute(Command::Release { lock: lock.clone(), ticket }, Instant::now() + ATTEMPT)
+        };
+        // A request that has to be sent again falls behind this attempt, so another must follow it.
         if let Some(request) = request {
-            _ = request.await;
+            _ = tokio::join!(biased; request, attempt());
         }
-        let release = Command::Release { lock: self.lock.clone(), ticket: self.ticket };
-        _ = self.execute(release, Instant::now() + ATTEMPT).await;
+        let is_to_go = || *is_leaving.borrow() || self.replica.handle.is_abandoned();
+        while attempt().await == Ok(None) && Instant::now() < end && !is_to_go() {}
     }
 
     /// Gives the token, and when the lease that goes with it was asked for. If this is cancelled, it

@@ -37,6 +37,13 @@ impl Announcer {
     }
 }
 
+/// A thread whose machine panics announces no end of its own.
+impl Drop for Announcer {
+    fn drop(&mut self) {
+        self.progress.send_modify(|it| _ = it.end.get_or_insert(Err(ReplicaError::Aborted)));
+    }
+}
+
 /// Tells of the changes to one member's copy, from the moment that it was made.
 #[derive(Debug)]
 pub struct Changes {

@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use ordercast::{CommandError, CommandId, Config, Level, Order, Session, StartError, Timestamp};
+use ordercast::{
+    CommandError, CommandId, Config, Context, Level, Machine, Order, ReplicaError, Session,
+    StartError, Timestamp,
+};
 use tokio::task::spawn_blocking;
 
 use super::{
@@ -138,6 +141,35 @@ async fn a_reader_that_panics_stops_only_itself() {
     assert!(blocking.await.unwrap_err().is_panic() && patient.await.unwrap_err().is_panic());
     enqueue(&a, "work").await;
     assert_eq!(a.read(first), "work");
+}
+
+struct Panics;
+
+impl Machine for Panics {
+    type Command = ();
+    type Output = ();
+    type Snapshot = u8;
+
+    fn apply(&mut self, (): (), _: &mut Context<'_>) {
+        panic!("it was told to");
+    }
+
+    fn snapshot(&self) -> u8 {
+        0
+    }
+
+    fn restore(&mut self, _: u8) {}
+}
+
+#[tokio::test]
+async fn those_who_wait_for_a_machine_that_panics_are_told_that_it_has_stopped() {
+    let a = ready(member("a", Order::Sequencer), Panics).await;
+    let (waited, outcome) =
+        tokio::join!(soon(a.wait_for(|_| None::<()>)), a.execute(&(), PATIENCE));
+    assert!(waited.is_err() && outcome.is_err());
+    assert!(a.read_at(0, |_| ()).await.is_err());
+    assert!(matches!(soon(a.stopped()).await, Err(ReplicaError::Aborted)));
+    assert!(a.joined().await.is_err() && a.wait_for(|_| Some(())).await.is_err());
 }
 
 #[tokio::test]

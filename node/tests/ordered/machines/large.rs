@@ -175,13 +175,16 @@ async fn callers_keep_their_deadlines_while_the_machine_is_held_up_and_can_settl
     let a = ready(member("a", Order::Sequencer), gated(&gate)).await;
     let (slow, timeout) = (Bytes::new(), Duration::from_millis(200));
     gate.shut(true);
-    let id = loop {
-        match a.execute(&slow, timeout).await {
-            Err(CommandError::Unknown(id)) => break id,
-            // A busy host can keep the replica from sending it in time.
-            outcome => assert_eq!(outcome, Err(CommandError::Busy)),
+    let id = soon(async {
+        loop {
+            match a.execute(&slow, timeout).await {
+                Err(CommandError::Unknown(id)) => break id,
+                // A busy host can keep the replica from sending it in time.
+                outcome => assert_eq!(outcome, Err(CommandError::Busy)),
+            }
         }
-    };
+    })
+    .await;
     gate.reached().await;
     assert_eq!(a.execute(&"unsent".into(), timeout).await, Err(CommandError::Busy));
     gate.shut(false);

@@ -4,7 +4,7 @@ use std::{future::pending, time::Duration};
 
 use ordercast::{
     LockError, Order, Replicated, WatchError,
-    locks::Locks,
+    locks::{Command as LockCommand, Locks},
     map::{ChangeKind, Command, Map},
 };
 use tokio::sync::mpsc;
@@ -128,4 +128,20 @@ async fn a_singleton_can_make_its_own_member_leave() {
     let outcome = soon(a.run_singleton("x", LONG, |_| a.leave())).await;
     assert!(matches!(outcome, Err(LockError::Stopped(_))), "{outcome:?}");
     soon(a.stopped()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_guard_that_is_dropped_in_an_outage_releases_its_lock_afterwards() {
+    let group = Group::new("ab", "").proxied();
+    let start = |name| ready(proxied(&group, name).order(Order::Consensus), Locks::default());
+    let (a, b) = tokio::join!(start("a"), start("b"));
+    let guard = soon(a.lock("x", LONG)).await.unwrap();
+    cut_off(&group, "a");
+    // The first wait lets the agreed time grow stale, and the second outlasts an attempt to release.
+    let absent = LockCommand::Release { lock: "y".into(), ticket: 0 };
+    a.execute(&absent, Duration::from_secs(3)).await.unwrap_err();
+    drop(guard);
+    a.execute(&absent, Duration::from_secs(6)).await.unwrap_err();
+    group.network.as_ref().unwrap().heal();
+    soon(b.lock("x", LONG)).await.map(drop).unwrap();
 }

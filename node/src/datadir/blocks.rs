@@ -7,7 +7,7 @@ use crc32fast::Hasher;
 
 use super::{
     StoreFault,
-    volume::{Access, Held, OpenFile, SNAPSHOT_PREFIX, Volume},
+    volume::{Access, Held, OpenFile, Volume, snapshot_name},
 };
 
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
@@ -25,7 +25,7 @@ pub(super) struct BlockFile {
 
 /// A name that no file has had, since one that is discarded may be there for a while.
 pub(super) fn reserve(volume: &Arc<dyn Volume>) -> Arc<Held> {
-    Held::new(volume, format!("{SNAPSHOT_PREFIX}{:016x}", crate::random()), false)
+    Held::new(volume, snapshot_name(crate::random()), false)
 }
 
 /// How long the file is that holds `size` bytes.

@@ -91,8 +91,9 @@ impl Found {
                 let clear = || Log::draft(volume.clone()).remove_unlisted();
                 volume.remove(manifest::NAME)?;
                 clear().and_then(|()| volume.sync())?;
-                let mut log = copy(&tables, volume.clone()).inspect_err(|_| _ = clear())?;
-                raise_format()?;
+                let copied =
+                    copy(&tables, volume.clone()).and_then(|log| raise_format().map(|()| log));
+                let mut log = copied.inspect_err(|_| _ = clear())?;
                 log.publish()?;
                 tracing::info!("the data directory now has format 2, which version 0.1.0 refuses");
                 log

@@ -20,7 +20,7 @@ use super::{
     found::Found,
     log::{Change, Entries, Log, manifest},
     tables,
-    volume::Folder,
+    volume::{Folder, is_of_log},
 };
 
 /// The layer is asked for a restart point whenever so much has been written.
@@ -232,13 +232,15 @@ fn claim(path: &Path, me: Identity) -> Result<(Directory, Identity), StoreFault>
 /// A log that has lost its identity must not pass for nobody's, or it would be overwritten.
 pub(super) fn owner(directory: &Directory) -> Result<Option<Identity>, StoreFault> {
     let (owner, path) = (directory.identity()?, directory.path());
-    for (format, file) in [(1, tables::FILE), (2, manifest::NAME)] {
-        if owner.is_none()
-            && path.join(file).try_exists()?
-            && Found::on(Folder::at(path), path, format)?.verify()?.view().is_some()
-        {
-            return Err(StoreFault::missing("identity"));
-        }
+    if owner.is_some() {
+        return Ok(owner);
     }
-    Ok(owner)
+    let names = Folder::at(path).names()?;
+    let has = |file| names.iter().any(|name| name == file);
+    let mut has_data = !has(manifest::NAME) && names.iter().any(|name| is_of_log(name));
+    for (format, file) in [(1, tables::FILE), (2, manifest::NAME)] {
+        has_data = has_data
+            || has(file) && Found::on(Folder::at(path), path, format)?.verify()?.view().is_some();
+    }
+    if has_data { Err(StoreFault::missing("identity")) } else { Ok(None) }
 }

@@ -234,6 +234,26 @@ fn missing_and_mangled_files_are_refused() {
 }
 
 #[test]
+fn segments_without_an_identity_and_a_manifest_are_not_taken_for_a_new_directory() {
+    let dir = copy(Path::new(SECOND_FIXTURE));
+    ["identity", "manifest"]
+        .iter()
+        .for_each(|file| fs::remove_file(dir.path().join(file)).unwrap());
+    assert!(matches!(refusal(dir.path(), open), StoreFault::Damaged(_)));
+}
+
+#[test]
+fn a_start_deletes_only_files_with_the_names_that_a_log_makes() {
+    let dir = copy(Path::new(SECOND_FIXTURE));
+    let others = ["snapshot-20260101", "log-20260101", "log-", "snapshot-16145B2484CFBC7E"];
+    let stale = ["snapshot-16145b2484cfbc7f", "log-000000000001"];
+    others.iter().chain(&stale).for_each(|file| fs::write(dir.path().join(file), "x").unwrap());
+    let _opened = open(dir.path()).unwrap();
+    let exists = |file| dir.path().join(file).exists();
+    assert_eq!((others.map(exists), stale.map(exists)), ([true; 4], [false; 2]));
+}
+
+#[test]
 fn a_flipped_bit_in_the_identity_or_a_log_of_format_1_is_refused_or_harmless() {
     let original = files(Path::new(FIXTURE));
     let size = |file: &str| original[std::ffi::OsStr::new(file)].len();

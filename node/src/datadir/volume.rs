@@ -17,13 +17,23 @@ use std::{
 
 use super::{StoreFault, background::Background};
 
-pub(super) const SEGMENT_PREFIX: &str = "log-";
-pub(super) const SNAPSHOT_PREFIX: &str = "snapshot-";
+const SEGMENT_PREFIX: &str = "log-";
+const SNAPSHOT_PREFIX: &str = "snapshot-";
 
-/// Whether this is the name of a segment or of a snapshot.
+pub(super) fn segment_name(number: u64) -> String {
+    format!("{SEGMENT_PREFIX}{number:012}")
+}
+
+pub(super) fn snapshot_name(number: u64) -> String {
+    format!("{SNAPSHOT_PREFIX}{number:016x}")
+}
+
+/// Whether this is the name of a segment or of a snapshot. Such files get deleted, so the likes of an
+/// operator's `snapshot-20260101` must not pass.
 pub(super) fn is_of_log(name: &str) -> bool {
-    let numbers = [SEGMENT_PREFIX, SNAPSHOT_PREFIX].map(|prefix| name.strip_prefix(prefix));
-    numbers.into_iter().flatten().any(|number| number.bytes().all(|it| it.is_ascii_hexdigit()))
+    let number = |prefix, radix| u64::from_str_radix(name.strip_prefix(prefix)?, radix).ok();
+    number(SEGMENT_PREFIX, 10).is_some_and(|it| segment_name(it) == name)
+        || number(SNAPSHOT_PREFIX, 16).is_some_and(|it| snapshot_name(it) == name)
 }
 
 /// One directory. A change to its names lasts only once it has been synced.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::sector::{self, Damage, PAYLOAD, SECTOR};
 use crate::datadir::{
     StoreFault,
-    volume::{Access, Held, OpenFile, SEGMENT_PREFIX, Volume},
+    volume::{Access, Held, OpenFile, Volume, segment_name},
 };
 
 /// A sync is quickest if the file need not grow. So a small commit that makes it grow is followed by
@@ -66,10 +66,7 @@ impl Extent {
 
 impl Segment {
     pub(super) fn new(volume: &Arc<dyn Volume>, extent: Extent) -> Self {
-        Self {
-            extent,
-            held: Held::new(volume, format!("{SEGMENT_PREFIX}{:012}", extent.number), true),
-        }
+        Self { extent, held: Held::new(volume, segment_name(extent.number), true) }
     }
 
     fn damaged(&self, Damage(sector): Damage) -> StoreFault {

@@ -28,8 +28,8 @@ pub(crate) fn run(Args { file, data_dir, name }: &Args) -> Outcome {
     };
     print(format_args!(
         "restored the messages up to position {last_position} into {}\n\
-         {name} is now a new group of one. Start it there with --order consensus --group {group}, \
-         then let others --join it with empty data directories.{hold}",
+         {name} is now a new group of one. Start it there with --order consensus --group {group} \
+         --no-found, then let others --join it with empty data directories.{hold}",
         data_dir.display()
     ))
 }

@@ -51,7 +51,9 @@ impl Marker {
 fn write(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let mut file = File::create(&path)?;
-    file.write_all(TEXT.as_bytes()).and_then(|()| file.sync_all())?;
+    // Nobody has been told of the group yet, so a full disk must not forbid the next attempt.
+    let written = file.write_all(TEXT.as_bytes()).and_then(|()| file.sync_all());
+    written.inspect_err(|_| _ = fs::remove_file(&path))?;
     // A new name lasts only once its directory is synced, which Windows has no call for.
     match path.parent().filter(|_| cfg!(unix)).map(File::open) {
         Some(Ok(directory)) => directory.sync_all(),

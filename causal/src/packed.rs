@@ -99,6 +99,11 @@ impl<L: Stack<Payload = Chunk>> Packed<L> {
         })
     }
 
+    /// Whether a message of so many bytes is worth preparing. If not, it would be refused for want of room.
+    pub fn may_take(&mut self, bytes: usize) -> bool {
+        bytes <= CHUNK_BYTES || self.seal()
+    }
+
     /// See [`Group::broadcast_framed`](ordercast_protocol::Group::broadcast_framed). The messages are
     /// delivered in one piece, or not at all.
     ///

@@ -52,7 +52,10 @@ impl Caller {
 
     /// Returns false if there is no room.
     pub(super) fn send(&mut self, payload: &Bytes) -> bool {
-        self.unsent.is_empty() && self.calls.write(&encode(&Call::Message(payload.clone())))
+        // A large message is not to be copied for each try.
+        self.unsent.is_empty()
+            && self.calls.may_take(payload.len())
+            && self.calls.write(&encode(&Call::Message(payload.clone())))
     }
 
     /// Numbers must rise.

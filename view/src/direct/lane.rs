@@ -34,6 +34,11 @@ impl Lane {
         self.0.broadcast(entry.clone()).is_ok()
     }
 
+    /// False only if [`write`](Self::write) would refuse so many bytes, or more.
+    pub(super) fn may_take(&mut self, bytes: usize) -> bool {
+        self.0.may_take(bytes)
+    }
+
     /// Passes over what no correct writer could have sent.
     pub(super) fn read<T: DeserializeOwned>(&mut self) -> Option<T> {
         let mut entries = std::iter::from_fn(|| self.0.poll_event()?.into_delivery());

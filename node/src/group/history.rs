@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use ordercast_total::consensus::{Refill, Replay};
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinSet, spawn_blocking};
 
 use super::{
     call::{Call, Calls, Refilled},
@@ -17,9 +17,13 @@ use crate::{HistoryError, Stopped, StoreFault, datadir::Stretch};
 pub struct History {
     calls: Calls,
     position: u64,
-    /// It is away during a call, and lost if that fails or is cancelled.
+    /// It is away during a read, and lost if the member stops.
     cursor: Option<Cursor>,
+    /// The read under way, which outlasts a call that is cancelled.
+    reading: JoinSet<Result<(Cursor, Batch), Stopped>>,
 }
+
+type Batch = Result<Vec<Delivery<Bytes>>, HistoryError>;
 
 #[derive(Debug)]
 struct Cursor {
@@ -34,9 +38,10 @@ impl<T> Sender<T> {
     /// # Errors
     /// The order is not consensus, or the member has stopped.
     pub async fn history(&self, position: u64) -> Result<History, HistoryError> {
-        let cursor = Cursor::new(&self.calls, position).await?;
-        let position = cursor.replay.position();
-        Ok(History { calls: self.calls.clone(), position, cursor: Some(cursor) })
+        let replay = self.calls.call(|answer| Call::Replay(position, answer)).await?;
+        let replay = replay.ok_or(HistoryError::NoLog)?;
+        let (position, cursor) = (replay.position(), Some(Cursor { replay, stored: None }));
+        Ok(History { calls: self.calls.clone(), position, cursor, reading: JoinSet::new() })
     }
 }
 
@@ -52,50 +57,46 @@ impl History {
     /// # Errors
     /// The log has been compacted past this reader or cannot be read, or the member has stopped.
     pub async fn next_batch(&mut self) -> Result<Vec<Delivery<Bytes>>, HistoryError> {
-        let mut cursor = match self.cursor.take() {
-            Some(cursor) => cursor,
-            None => Cursor::new(&self.calls, self.position).await?,
-        };
-        if cursor.replay.position() != self.position {
-            return Err(HistoryError::Overtaken);
+        if let Some(cursor) = self.cursor.take() {
+            self.reading.spawn(cursor.read(self.calls.clone()));
         }
-        loop {
-            if cursor.stored.is_none() {
-                let refilled = self.calls.call(|answer| Call::Refill(cursor.replay, answer));
-                let Refilled { replay, outcome, stored } = refilled.await?;
-                cursor = Cursor { replay, stored };
-                if outcome == Refill::Overtaken {
-                    return Err(HistoryError::Overtaken);
-                } else if outcome == Refill::CaughtUp {
-                    self.cursor = Some(cursor);
-                    return Ok(Vec::new());
-                }
-            }
-            let step = spawn_blocking(move || cursor.step().map(|batch| (cursor, batch)));
-            let batch;
-            (cursor, batch) = step.await.or(Err(Stopped))?.map_err(HistoryError::Unreadable)?;
-            if !batch.is_empty() {
-                (self.position, self.cursor) = (cursor.replay.position(), Some(cursor));
-                return Ok(batch);
-            }
-        }
+        let (cursor, batch) =
+            self.reading.join_next().await.and_then(Result::ok).ok_or(Stopped)??;
+        (self.position, self.cursor) = (cursor.replay.position(), Some(cursor));
+        batch
     }
 }
 
 impl Cursor {
-    async fn new(calls: &Calls, after: u64) -> Result<Self, HistoryError> {
-        let replay = calls.call(|answer| Call::Replay(after, answer)).await?;
-        Ok(Self { replay: replay.ok_or(HistoryError::NoLog)?, stored: None })
+    async fn read(mut self, calls: Calls) -> Result<(Self, Batch), Stopped> {
+        loop {
+            if self.stored.is_none() {
+                let refilled = calls.call(|answer| Call::Refill(self.replay, answer));
+                let Refilled { replay, outcome, stored } = refilled.await?;
+                self = Self { replay, stored };
+                if outcome == Refill::Overtaken {
+                    return Ok((self, Err(HistoryError::Overtaken)));
+                } else if outcome == Refill::CaughtUp {
+                    return Ok((self, Ok(Vec::new())));
+                }
+            }
+            let batch;
+            (batch, self) = spawn_blocking(move || (self.step(), self)).await.or(Err(Stopped))?;
+            if !batch.as_ref().is_ok_and(Vec::is_empty) {
+                return Ok((self, batch.map_err(HistoryError::Unreadable)));
+            }
+        }
     }
 
     /// This blocks.
     fn step(&mut self) -> Result<Vec<Delivery<Bytes>>, StoreFault> {
-        if let Some(stored) = &mut self.stored {
+        // After a failure, the next read asks anew for what the replay lacks.
+        if let Some(mut stored) = self.stored.take() {
             for entry in stored.next_entries(Replay::STEP_BYTES)? {
                 self.replay.take_stored(&entry)?;
             }
+            self.stored = Some(stored).filter(|stored| !stored.is_empty());
         }
-        self.stored.take_if(|stored| stored.is_empty());
         Ok(self.replay.deliveries())
     }
 }

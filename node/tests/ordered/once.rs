@@ -69,7 +69,16 @@ async fn a_history_starts_where_the_log_does_and_says_when_it_has_been_overtaken
     let mut oldest = sender.history(0).await.unwrap();
     let start = oldest.position();
     assert!((1..260).contains(&start), "{start}");
-    assert_eq!(oldest.next_batch().await.unwrap()[0].position, Some(start + 1));
+    let cancel_at_every_wait = async {
+        loop {
+            tokio::select! {
+                biased;
+                batch = oldest.next_batch() => return batch.unwrap(),
+                () = std::future::ready(()) => tokio::task::yield_now().await,
+            }
+        }
+    };
+    assert_eq!(soon(cancel_at_every_wait).await[0].position, Some(start + 1));
     send_all(&sender, 300, 1000).await;
     for _ in 0..2 {
         assert!(matches!(recent.next_batch().await, Err(HistoryError::Overtaken)));

@@ -358,14 +358,21 @@ impl Handoff {
         let mut state = self.lock();
         // The group takes this member for a donor by now, and would take no bytes for the state.
         if *state.has_state.get_or_insert(snapshot.is_some()) && snapshot.is_none() {
-            if !state.closed {
-                state.failure = Some(RecvError::StateWithheld);
-            }
             drop(state);
-            return self.close();
+            return self.fail(RecvError::StateWithheld);
         }
         state.snapshots.push((id, snapshot));
         wake(state.driver.take(), state);
+    }
+
+    /// Makes the member leave, and ends its events with `cause`, unless it is leaving already.
+    pub(crate) fn fail(&self, cause: RecvError) {
+        let mut state = self.lock();
+        if !state.closed {
+            state.failure = Some(cause);
+        }
+        drop(state);
+        self.close();
     }
 
     /// Accepts no more messages, which makes the driver leave the group.
@@ -421,6 +428,10 @@ impl Handoff {
         (state.at_gap, state.first_valid_ticket) = (true, state.tickets);
         drop(state);
         self.room.notify_waiters();
+    }
+
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.lock().abandoned
     }
 
     pub(crate) fn inbox(&self) -> Load {

@@ -36,6 +36,9 @@ use crate::{
 /// `serde_json::Value`, or an enum with serde's `tag` or `untagged`. Such a message is sent, and is
 /// [`Undecodable`](crate::RecvError::Undecodable) at every member.
 ///
+/// A message is encoded under a lock that the member needs too. So its `Serialize` must not wait
+/// for a lock of your own, or send anything.
+///
 /// For binary data use [`Bytes`](crate::Bytes). Serde copies that whole, and a `Vec<u8>` one byte at a
 /// time. Postcard writes both alike, so a running group can change from one to the other.
 pub struct Sender<T> {

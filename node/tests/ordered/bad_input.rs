@@ -5,7 +5,10 @@ use std::{
     net::{TcpListener, TcpStream},
 };
 
-use crate::support::{Group, expect, free_address};
+use crate::{
+    library::cut_off,
+    support::{Group, expect, free_address},
+};
 
 #[test]
 fn wrong_usage_exits_with_two_and_names_the_cause() {
@@ -67,6 +70,25 @@ fn a_strangers_bytes_get_one_message_however_often_they_come() {
     b.tell("still here\n");
     a.await_deliveries(1);
     assert_eq!(a.errors().matches("does not speak the ordercast protocol").count(), 1);
+}
+
+#[test]
+fn a_member_whose_name_was_taken_gets_back_what_it_delivered_only_to_itself() {
+    let group = Group::new("abc", "").proxied();
+    let [mut a, mut b, c] = group.form();
+    cut_off(&group, "a");
+    a.tell("only here\n");
+    a.await_deliveries(1);
+    b.await_view("bc");
+    let mut twin = group.outsider("a", &format!("--join {} --join {}", b.address, c.address));
+    twin.await_event("view");
+    // The old connections would still bring it the news of its exclusion.
+    let network = group.network.as_ref().unwrap();
+    network.forget_connections();
+    network.heal();
+    assert_eq!(a.exit(), Some(1));
+    assert!(a.errors().contains("error: duplicate name"));
+    assert_eq!(a.await_event("unconfirmed")["data"], "only here");
 }
 
 #[test]

@@ -457,6 +457,17 @@ async fn an_application_that_has_given_its_state_cannot_give_nothing_later() {
     assert!(matches!(soon(task).await.unwrap(), Err(RecvError::StateWithheld)));
 }
 
+#[tokio::test]
+async fn a_member_stops_if_the_thread_that_was_to_give_its_state_panics() {
+    let config = member("a", Order::Consensus).retain_bytes(256);
+    let (a, events) = config.start::<String>().await.unwrap();
+    let task = answer_with(events, |request| {
+        std::thread::spawn(move || panic!("it cannot answer {request:?}")).join().unwrap_err();
+    });
+    a.send(&"x".repeat(1000)).await.unwrap();
+    assert!(matches!(soon(task).await.unwrap(), Err(RecvError::StateWithheld)));
+}
+
 /// Takes so long over a command that a replay outlasts an election.
 struct Slow(u64);
 

@@ -35,6 +35,7 @@ pub(super) struct Application {
     is_view_new: bool,
     /// The last leader that an event has named.
     announced: Option<Name>,
+    delivered_when_announced: u64,
     pub(super) view: Option<View>,
     /// The number of the latest view, which outlasts an exclusion.
     pub(super) latest_view: Option<u64>,
@@ -65,6 +66,7 @@ impl Application {
             leader: None,
             is_view_new: false,
             announced: None,
+            delivered_when_announced: 0,
             view: None,
             latest_view: None,
             delivered: 0,
@@ -174,7 +176,8 @@ impl Application {
     /// same turn, or a stream of large messages would keep those out. Returns the new load.
     #[inline]
     fn take_direct(&mut self, mut load: Load) -> Load {
-        if self.handoff.switchboard.is_at_rest() {
+        // Taking a message confirms it to its sender, so it is left if nobody would read it.
+        if self.handoff.switchboard.is_at_rest() || self.handoff.is_abandoned() {
             self.has_direct_backlog = false;
             return load;
         }
@@ -202,7 +205,7 @@ impl Application {
         bytes
     }
 
-    /// Tells the watchers who leads, and with `announces` the inbox too, once that has room.
+    /// Tells the watchers who leads, and with `announces` the inbox too.
     pub(super) fn note_leader(&mut self, leader: Option<Name>, announces: bool) {
         if leader == self.leader && !announces && !self.is_view_new {
             return;
@@ -215,16 +218,13 @@ impl Application {
             self.handoff.set_leader(leader);
         }
         let is_news = |name: &&Name| self.announced.as_ref() != Some(name);
-        if let Some(name) =
-            self.leader.as_ref().filter(|_| announces && !self.is_behind).filter(is_news)
-        {
-            self.announced = Some(name.clone());
+        // The inbox of a slow application is full after every turn. Only one that has stalled must wait.
+        let has_room = !self.is_behind || self.delivered > self.delivered_when_announced;
+        if let Some(name) = self.leader.as_ref().filter(|_| announces && has_room).filter(is_news) {
+            (self.announced, self.delivered_when_announced) = (Some(name.clone()), self.delivered);
             self.ready.push_back(Arrival::Leader(name.clone()));
-            self.handoff.publish(
-                &mut self.ready,
-                Load { messages: 1, bytes: 0 },
-                self.has_direct_backlog,
-            );
+            let has_backlog = self.is_behind || self.has_direct_backlog;
+            self.handoff.publish(&mut self.ready, Load { messages: 1, bytes: 0 }, has_backlog);
         }
     }
 

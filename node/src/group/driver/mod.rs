@@ -423,8 +423,14 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
             (Some(_), _) => Claim::Lapsed,
             (None, _) => Claim::NeverAdmitted,
         };
-        if self.dispute.is_lost(self.now, claim, refuser_delivers) {
-            self.failure = Some(RecvError::DuplicateName(self.profile.name.clone()));
+        if !self.dispute.is_lost(self.now, claim, refuser_delivers) {
+            return;
+        }
+        let cause = RecvError::DuplicateName(self.profile.name.clone());
+        match self.application.view.is_some() && !self.profile.is_safe {
+            // Only a layer that leaves hands back the messages that nobody else has delivered.
+            true => self.application.handoff.fail(cause),
+            false => self.failure = Some(cause),
         }
     }
 

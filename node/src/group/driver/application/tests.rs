@@ -6,8 +6,8 @@ use std::{
 };
 
 use ordercast_protocol::{
-    Delivery, Framing, InvalidMessage, Name, Protocol, RunId, SendError as Refusal, Status, Time,
-    Transmit,
+    Delivery, Framing, Incarnation, InvalidMessage, Member, Name, Protocol, RunId,
+    SendError as Refusal, Status, Time, Transmit,
 };
 
 use super::*;
@@ -212,4 +212,29 @@ async fn a_halt_ends_the_events_with_its_reason_after_the_unconfirmed_messages()
     node.application.finish(None);
     assert_eq!(read(&mut node.receiver, 3).await, "2? 3? 4?");
     assert!(matches!(node.receiver.recv().await, Err(RecvError::Halted(Halt::Replaced))));
+}
+
+#[tokio::test]
+async fn an_application_that_is_always_behind_hears_of_each_leader_and_a_stalled_one_of_no_more() {
+    let mut node = Node::new(false);
+    let names = ["a", "b"].map(|name| name.parse::<Name>().unwrap());
+    let members = names.clone().map(|name| Member::new(name, Incarnation(1), ""));
+    let other = Run { name: names[1].clone(), id: RunId(1) };
+    let message = || Event::Deliver(Delivery::new(other.clone(), 1, vec![0; 100_000].into()));
+    node.turn(0, [Event::View(View::new(1, members.into()))]);
+    node.turn(0, std::iter::repeat_with(message).take(1_000));
+    // The second and the third come while it has stalled.
+    for leader in [0, 1, 0] {
+        node.application.note_leader(Some(names[leader].clone()), true);
+    }
+    let mut heard = Vec::new();
+    while heard.len() < 2 {
+        if let Some(crate::Event::Leader(name)) = node.receiver.recv_raw().await.unwrap() {
+            heard.push(name);
+        }
+        node.turn(0, []);
+        node.application.note_leader(Some(names[1].clone()), true);
+        assert!(node.application.is_behind);
+    }
+    assert_eq!(heard, names);
 }

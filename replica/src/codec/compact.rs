@@ -97,9 +97,14 @@ pub(crate) fn encode_checked<T: Serialize + DeserializeOwned>(
 /// # Errors
 /// They are not one value of that type.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {
+    decode_at(0, bytes)
+}
+
+#[inline(always)]
+pub(super) fn decode_at<T: DeserializeOwned>(depth: usize, bytes: &[u8]) -> Result<T, CodecError> {
     let (mut input, refusal) = (postcard::Deserializer::from_bytes(bytes), Cell::new(None));
     let failed = |error| failure(error, refusal.take());
-    let value = T::deserialize(Guard::new(&mut input, &refusal)).map_err(failed)?;
+    let value = T::deserialize(Guard::at(depth, &mut input, &refusal)).map_err(failed)?;
     match input.finalize().map_err(failed)? {
         [] => Ok(value),
         rest => Err(CodecError(Fault::Trailing(rest.len()))),

@@ -17,10 +17,14 @@ pub(super) fn encode<T: Serialize + ?Sized>(
     rmp_serde::encode::write_named(&mut buffer.writer(), value).map_err(CodecError::custom)
 }
 
-pub(super) fn decode<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, CodecError> {
+pub(super) fn decode_at<T: DeserializeOwned>(
+    depth: usize,
+    mut bytes: &[u8],
+) -> Result<T, CodecError> {
     let refusal = Cell::new(None);
     // The decoder's own limit on depth does not count enums, so it needs the guard too.
-    let value = T::deserialize(Guard::new(&mut rmp_serde::Deserializer::new(&mut bytes), &refusal));
+    let value =
+        T::deserialize(Guard::at(depth, &mut rmp_serde::Deserializer::new(&mut bytes), &refusal));
     match (value, refusal.take()) {
         (_, Some(refusal)) => Err(CodecError(Fault::Refused(refusal))),
         (Err(error), None) => Err(CodecError::custom(error)),

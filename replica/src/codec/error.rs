@@ -1,3 +1,5 @@
+use super::SNAPSHOT_LEVELS;
+
 /// Why a value could not be encoded or decoded.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -34,7 +36,10 @@ pub(super) enum Fault {
 /// Why the guard stopped a codec.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub(super) enum Refusal {
-    #[error("it is nested more than {} levels deep", CodecError::MAX_DEPTH)]
+    #[error(
+        "it is nested more than {} levels deep, of which a `Machine`'s command must leave {SNAPSHOT_LEVELS} to the snapshot",
+        CodecError::MAX_DEPTH
+    )]
     TooDeep,
     #[error("`skip_serializing_if` leaves out the field `{0}`, so nobody could read the rest")]
     Skipped(&'static str),

@@ -31,7 +31,13 @@ struct Level<'a> {
 impl<'a, T> Guard<'a, T> {
     #[inline]
     pub(super) fn new(inner: T, fault: &'a Cell<Option<Refusal>>) -> Self {
-        Level { depth: 0, fault }.guard(inner)
+        Self::at(0, inner, fault)
+    }
+
+    /// For a value that counts as being so deep in another.
+    #[inline]
+    pub(super) fn at(depth: usize, inner: T, fault: &'a Cell<Option<Refusal>>) -> Self {
+        Level { depth, fault }.guard(inner)
     }
 }
 

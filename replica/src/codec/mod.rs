@@ -14,6 +14,9 @@ use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::error::CodecError;
 
+/// How much deeper a snapshot may hold a value than the command that brought it.
+const SNAPSHOT_LEVELS: usize = 32;
+
 /// The encoding of a [`Machine`](crate::Machine)'s commands, outputs and snapshots. A group keeps
 /// the one that it was founded with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -61,7 +64,12 @@ impl Form {
     }
 
     pub(crate) fn reader(self, bytes: &[u8]) -> Reader<'_> {
-        Reader { form: self, bytes }
+        Reader { form: self, bytes, depth: 0 }
+    }
+
+    /// Refuses a command that is too deep for a snapshot to keep its contents.
+    pub(crate) fn command_checker(self, bytes: &[u8]) -> Reader<'_> {
+        Reader { form: self, bytes, depth: SNAPSHOT_LEVELS }
     }
 }
 
@@ -95,6 +103,8 @@ impl Writer<'_> {
 pub struct Reader<'a> {
     form: Form,
     bytes: &'a [u8],
+    /// How many levels count as used.
+    depth: usize,
 }
 
 impl Reader<'_> {
@@ -109,8 +119,8 @@ impl Reader<'_> {
     /// It is not of that type.
     pub fn read<T: DeserializeOwned>(self) -> Result<T, CodecError> {
         match self.form.codec {
-            Codec::Postcard => compact::decode(self.bytes),
-            Codec::MessagePack => described::decode(self.bytes),
+            Codec::Postcard => compact::decode_at(self.depth, self.bytes),
+            Codec::MessagePack => described::decode_at(self.depth, self.bytes),
         }
     }
 }

@@ -7,9 +7,16 @@ use super::{
     error::{Fault, Refusal},
     *,
 };
+use crate::{
+    Machine,
+    driver::{Encoded, Replicator, Settings},
+    map::{Command, Map},
+    snapshot,
+    state::State,
+};
 
 /// Recurses in every way that serde has.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Tree {
     Leaf,
     Newtype(Box<Tree>),
@@ -25,15 +32,15 @@ enum Tree {
     Unnamed(Box<Unnamed>),
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Wrapped(Tree);
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Fields {
     next: Tree,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Unnamed(u8, Tree);
 
 type Wrap = fn(Tree) -> Tree;
@@ -83,7 +90,7 @@ fn types_with_a_compact_form_keep_it() {
 fn described<T: DeserializeOwned>(value: &impl Serialize) -> Result<T, CodecError> {
     let mut bytes = BytesMut::new();
     described::encode(value, &mut bytes)?;
-    described::decode(&bytes)
+    described::decode_at(0, &bytes)
 }
 
 #[test]
@@ -142,5 +149,19 @@ fn messagepack_carries_what_postcard_cannot() {
     let rest = [("a".into(), Either::Number(-1)), ("b".into(), Either::Text("é".into()))].into();
     let value = Tagged::Open { rest };
     assert_eq!(described::<Tagged>(&value).as_ref(), Ok(&value));
-    assert_eq!(described::decode::<u8>(&[1, 2]), Err(CodecError(Fault::Trailing(1))));
+    assert_eq!(described::decode_at::<u8>(0, &[1, 2]), Err(CodecError(Fault::Trailing(1))));
+}
+
+#[test]
+fn a_map_can_keep_the_deepest_value_that_a_command_may_bring() {
+    type Trees = Map<u8, Tree>;
+    let put = |levels| Command::put(0, (0..levels).fold(Tree::Leaf, |tree, _| WRAPS[0].0(tree)));
+    let summary =
+        Replicator::<_, ()>::new(Trees::default(), Settings::new("a".parse().unwrap(), 0))
+            .summary();
+    let is_taken = |levels: &usize| Encoded::new::<Trees>(&put(*levels), None, &summary).is_ok();
+    let (mut map, mut state) = (Trees::default(), State::new(1, 1));
+    let deepest = (0..CodecError::MAX_DEPTH).rfind(is_taken).unwrap();
+    map.apply(put(deepest), &mut state.context(None));
+    assert!(deepest > 200 && snapshot::draft(&map, &state).into_bytes().is_ok());
 }

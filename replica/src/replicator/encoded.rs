@@ -34,8 +34,8 @@ impl Encoded {
         }
         let (form, mut bytes) = (Form::new(M::CODEC, version), BytesMut::new());
         M::write_command(command, form.writer(&mut bytes))?;
-        // Every member would stop at a command that does not decode.
-        M::read_command(form.reader(&bytes))?;
+        // Every member would stop at a command that does not decode, or at a snapshot that does not.
+        M::read_command(form.command_checker(&bytes))?;
         if version == 0 && Record::read(&bytes).is_some() {
             return Err(CodecError::custom("its bytes are those of a replica's report").into());
         }

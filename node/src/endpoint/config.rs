@@ -157,7 +157,6 @@ impl EndpointConfig {
             Some(address) => address.parse()?,
             None => reachable_at(bound, &name, targets.unwrap_or(&[]), &settings.resolver).await,
         };
-        settings.credentials.warn_of_flaws(&name);
 
         let (traffic, me) = (Traffic::register(group, &name), Hello::new(name, advertised));
         let network = Network {

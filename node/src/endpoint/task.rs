@@ -30,7 +30,7 @@ use super::{
     limits::{self, Timeouts},
     network::Network,
     refusal::Refusal,
-    secure::Credentials,
+    secure::{CertificateWatch, Credentials},
     shortcut::{Lender, Rounds},
     tenant::{Lodging, Tenancy},
     wire::two::Control,
@@ -75,6 +75,7 @@ pub(super) struct Task {
     /// Whether the current round came after a [`PAUSE`].
     is_late: bool,
     sightings_at: Instant,
+    certificate: CertificateWatch,
     timer: Pin<Box<Sleep>>,
 }
 
@@ -98,6 +99,7 @@ impl Task {
             now,
             is_late,
             sightings_at,
+            certificate: CertificateWatch::default(),
             timer,
         }
     }
@@ -170,7 +172,6 @@ impl Task {
             match command {
                 Command::Open(tenancy, span, answer) => _ = answer.send(self.open(*tenancy, span)),
                 Command::Secure(credentials) => {
-                    credentials.warn_of_flaws(&self.network.me.name);
                     self.network.connector.settings.credentials = credentials;
                     self.network.upkeep_at = self.now;
                 }
@@ -274,7 +275,8 @@ impl Task {
         if mem::take(&mut self.network.have_wants_changed) {
             self.gather_wants();
         }
-        let Network { peers, connector, whereabouts, budget, .. } = &mut self.network;
+        let Network { me, peers, connector, whereabouts, budget, .. } = &mut self.network;
+        self.certificate.check(&connector.settings.credentials, &me.name);
         budget.round_trip = peers.longest_round_trip();
         peers.inspect(self.now, &connector.settings.credentials, connector.settings.timeouts);
         let sightings: Vec<_> = peers.sightings().collect();

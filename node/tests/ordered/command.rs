@@ -149,6 +149,23 @@ fn bench_loads_many_groups_and_the_callers_of_a_replica() {
 }
 
 #[test]
+fn a_member_whose_log_nobody_reads_goes_on_and_says_what_it_dropped() {
+    let (group, (mut reader, mut writer)) = (Group::new("a", ""), std::io::pipe().unwrap());
+    rustix::io::ioctl_fionbio(&writer, true).unwrap();
+    let filler = std::iter::from_fn(|| writer.write(&[b'\n'; 512]).ok()).sum();
+    rustix::io::ioctl_fionbio(&writer, false).unwrap();
+    let mut a = group.start_with("a", "", |command| _ = command.stderr(writer));
+    a.tell("heard\n");
+    a.await_deliveries(1);
+
+    reader.read_exact(&mut vec![0; filler]).unwrap();
+    // It logs that it has nothing to reload.
+    a.signal(Signal::HUP);
+    let notice = BufReader::new(reader).lines().next().unwrap().unwrap();
+    assert!(notice.contains("lines of the log were dropped"), "{notice}");
+}
+
+#[test]
 fn a_signal_ends_a_member_whose_output_nobody_reads() {
     let group = Group::new("a", "");
     let mut a = group.start_with("a", "", |command| _ = command.stdout(Stdio::piped()));

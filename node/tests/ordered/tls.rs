@@ -141,6 +141,16 @@ fn sighup_moves_a_group_to_a_new_authority_under_load_without_a_change_of_view()
 }
 
 #[test]
+fn a_renewal_with_a_certificate_that_peers_will_refuse_is_logged_at_once() {
+    let (group, authority) = certified("a", "");
+    let [a] = group.form();
+    assert!(!a.errors().contains("own certificate"));
+    authority.certify("x").save(&group.path("a"), &authority.root);
+    a.signal(Signal::HUP);
+    a.await_complaint("own certificate");
+}
+
+#[test]
 fn a_member_whose_authority_is_dropped_loses_its_links() {
     let (group, ours) = certified("abc", "");
     let theirs = Authority::new("theirs");

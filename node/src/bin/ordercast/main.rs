@@ -112,7 +112,7 @@ fn main() -> ExitCode {
     let matches = environment::matches(Cli::command());
     let Cli { command, log } = Cli::from_arg_matches(&matches).unwrap_or_else(|it| it.exit());
     tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
+        .with_writer(|| common::Log)
         .with_max_level(log)
         .with_target(false)
         .log_internal_errors(false)

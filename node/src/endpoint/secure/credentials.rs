@@ -31,11 +31,21 @@ impl Credentials {
     pub(crate) fn is_empty(&self) -> bool {
         self.keys.is_none() && self.tls.is_none()
     }
+}
 
-    /// Logs what peers will hold against this side's certificate. It does not stop the start, since
-    /// the files can be mended while the endpoint runs.
-    pub(crate) fn warn_of_flaws(&self, me: &Name) {
-        if let Some(Err(flaw)) = self.tls.as_ref().map(|tls| tls.material().verify_own(me)) {
+/// Logs what peers will hold against each certificate that this side is given. That stops nothing, since
+/// the files can be mended while the endpoint runs.
+#[derive(Default)]
+pub(crate) struct CertificateWatch {
+    checked: Weak<Material>,
+}
+
+impl CertificateWatch {
+    pub(crate) fn check(&mut self, own: &Credentials, me: &Name) {
+        let Some(material) = own.tls.as_ref().map(Tls::material) else { return };
+        if !std::mem::replace(&mut self.checked, Arc::downgrade(&material)).ptr_eq(&self.checked)
+            && let Err(flaw) = material.verify_own(me)
+        {
             tracing::warn!("this member's own certificate {flaw}");
         }
     }

@@ -5,7 +5,7 @@ mod noise;
 mod opening;
 mod tls;
 
-pub(crate) use self::credentials::Credentials;
+pub(crate) use self::credentials::{CertificateWatch, Credentials};
 pub use self::tls::{Tls, TlsError};
 pub(super) use self::{
     credentials::Proof,

@@ -45,7 +45,7 @@ impl Failure {
             Self::OutputClosed => return ExitCode::SUCCESS,
         };
         // If standard error is closed too, the status is all that can be said.
-        let _ = writeln!(io::stderr(), "error: {message}");
+        let _ = super::Log.write_all(format!("error: {message}\n").as_bytes());
         ExitCode::from(status)
     }
 }

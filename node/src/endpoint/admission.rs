@@ -123,7 +123,8 @@ impl Admission<'_> {
             link.note_offer(Offer { channel: ChannelId::OF_WIRE_1, terms, standing: None, answer });
             link.is_listed = true;
         }
-        let dialled = origin.dial().map(|dial| dial.target.address.clone());
+        let dialled = origin.dial().map(|dial| &dial.target).filter(|target| target.name.is_some());
+        let dialled = dialled.map(|target| target.address.clone());
         connector.succeed(now, origin);
         let name = hello.name.clone();
         if !peers.install((hello, link), dialled, connector.settings.timeouts.suspect) {

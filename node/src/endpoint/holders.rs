@@ -71,7 +71,7 @@ impl Holders {
         // One that was only paused would otherwise take the name back at its successor's first pause.
         let was_displaced = holder.displaced.iter().any(|(old, _)| *old == claimant);
         holder.claimant != claimant
-            && !peer.is_gone
+            && !peer.is_gone()
             && !holder.is_closed
             && (holds || was_displaced)
     }

@@ -34,16 +34,20 @@ pub(super) struct Peers {
 
 pub(super) struct Peer {
     pub(super) hello: Hello,
-    /// Where a dial from here last reached it.
+    /// Where a dial for its name last reached it. Any other address may stand for several members.
     dialled: Option<Address>,
     /// When any bytes last came. On a slow link, one frame can take longer than any timeout.
     pub(super) heard: Instant,
-    /// A redial has shown that it is no longer there.
-    pub(super) is_gone: bool,
+    /// When a redial last showed that it is no longer there.
+    missed: Option<Instant>,
     pub(super) link: Option<Link>,
 }
 
 impl Peer {
+    pub(super) fn is_gone(&self) -> bool {
+        self.missed >= Some(self.heard)
+    }
+
     pub(super) fn is_heard_within(&self, now: Instant, span: Duration) -> bool {
         self.link.is_some() && now - self.heard < span
     }
@@ -128,7 +132,7 @@ impl Peers {
     }
 
     /// Makes `link` the one to its process, unless a better one has just been made. `dialled` is
-    /// set if this side dialled.
+    /// set if this side dialled it by name.
     pub(super) fn install(
         &mut self,
         (hello, link): (Hello, Link),
@@ -147,7 +151,7 @@ impl Peers {
         let better = old.filter(|old| old.rank > link.rank && now - old.since < suspect);
         let is_installed = better.is_none();
         let link = better.or(Some(link));
-        self.by_process.insert(process, Peer { hello, dialled, heard: now, is_gone: false, link });
+        self.by_process.insert(process, Peer { hello, dialled, heard: now, missed: None, link });
         is_installed
     }
 
@@ -165,7 +169,7 @@ impl Peers {
                 && !peer.is_heard_within(now, suspect)
         });
         let note = |peer: &mut Peer| {
-            peer.is_gone = true;
+            peer.missed = Some(now);
             peer.hello.clone()
         };
         gone.map(note).collect()

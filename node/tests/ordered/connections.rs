@@ -1,13 +1,14 @@
 //! Peers that do not match, links that fail quietly, and connections that should not be there.
 
 use std::{
-    io::{Read, Write},
-    net::{TcpListener, TcpStream},
+    io::{self, Read, Write},
+    net::{Shutdown, SocketAddr, TcpListener, TcpStream},
+    thread::{self, JoinHandle},
 };
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
 
-use crate::support::{Group, Signal, free_address, wait_until};
+use crate::support::{Group, Signal, exchange, free_address, wait_for, wait_until};
 
 const PREAMBLE: &[u8] = b"ordercast\x01\x00";
 
@@ -146,4 +147,42 @@ fn a_longer_failure_timeout_keeps_a_paused_member_in_the_group() {
     a.tell("still with us\n");
     c.await_deliveries(1);
     assert_eq!((a.events("view").len(), c.events("excluded").len()), (1, 0));
+}
+
+/// Takes the next connection, and joins it to `to` until either side ends it.
+fn balance(listener: &TcpListener, to: SocketAddr) -> (TcpStream, [JoinHandle<()>; 2]) {
+    listener.set_nonblocking(true).unwrap();
+    let (client, server) =
+        (wait_for("a dial", || listener.accept().ok()).0, TcpStream::connect(to).unwrap());
+    // On some systems it takes after its listener.
+    client.set_nonblocking(false).unwrap();
+    let pumps = [(&client, &server), (&server, &client)].map(|(from, to)| {
+        let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+        thread::spawn(move || {
+            _ = io::copy(&mut from, &mut to);
+            _ = to.shutdown(Shutdown::Both);
+        })
+    });
+    (client, pumps)
+}
+
+#[test]
+fn a_member_outlives_a_connection_through_a_load_balancer_that_then_leads_to_another() {
+    const PATIENT: &str = "--failure-timeout-ms 20000";
+    let (group, balancer) = (Group::new("ab", PATIENT), TcpListener::bind(free_address()).unwrap());
+    let [mut a, mut b] = group.form();
+    let mut c =
+        group.outsider("c", &format!("{PATIENT} --join {}", balancer.local_addr().unwrap()));
+    let (to_a, _) = balance(&balancer, a.address);
+    c.await_view("abc");
+    // Otherwise a dial for its name might mend the link first.
+    a.signal(Signal::STOP);
+    to_a.shutdown(Shutdown::Both).unwrap();
+    let (_, pumps) = balance(&balancer, b.address);
+    wait_until("c to hang up on b, with which it has a link", || {
+        pumps.iter().all(JoinHandle::is_finished)
+    });
+    a.signal(Signal::CONT);
+    exchange(&mut [&mut a, &mut b, &mut c]);
+    assert_eq!([&mut a, &mut b, &mut c].map(|it| it.events("view").len()), [2, 2, 1]);
 }

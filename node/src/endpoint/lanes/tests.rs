@@ -50,11 +50,21 @@ fn send(lanes: &mut Lanes, path: &mut Path, channel: u8, bytes: usize) -> Result
 
 /// Channel 0 sends a small message whenever its last has arrived. The others keep their queues full.
 fn share(busy: u8, bytes_per_second: u64, one_way: Duration, lasting: Duration) -> Outcome {
+    share_after(one_way, busy, (bytes_per_second, one_way), lasting)
+}
+
+/// The link is first timed on a route of the `former` length.
+fn share_after(
+    former: Duration,
+    busy: u8,
+    (bytes_per_second, one_way): (u64, Duration),
+    lasting: Duration,
+) -> Outcome {
     let (start, (frames, echoes)) = (Instant::now(), Default::default());
     let mut path = Path { bytes_per_second, one_way, now: start, free_at: start, frames, echoes };
     let mut lanes = Lanes::new(true);
     let first_mark = lanes.release(start, &mut path);
-    path.echoes.extend(first_mark.map(|mark| (start + 2 * one_way, mark)));
+    path.echoes.extend(first_mark.map(|mark| (start + 2 * former, mark)));
     (0..=busy).for_each(|it| assert!(lanes.open(ChannelId(it.into()), ChannelId(it.into()))));
     let mut outcome = Outcome { arrived: vec![0; usize::from(busy) + 1], longest_delay: STEP };
     let mut quiet_since = None;
@@ -101,6 +111,13 @@ fn the_window_grows_to_fill_a_long_path_and_no_further() {
     let outcome = share(2, 50_000_000, Duration::from_millis(35), Duration::from_secs(6));
     assert!(outcome.arrived.iter().sum::<usize>() > 225_000_000, "{outcome:?}");
     assert!(outcome.longest_delay < Duration::from_millis(35 + 90), "{outcome:?}");
+}
+
+#[test]
+fn the_window_grows_again_after_the_route_has_become_longer() {
+    let (former, path) = (Duration::from_millis(10), (50_000_000, Duration::from_millis(20)));
+    let outcome = share_after(former, 2, path, Duration::from_secs(14));
+    assert!(outcome.arrived.iter().sum::<usize>() > 150_000_000, "{outcome:?}");
 }
 
 #[test]

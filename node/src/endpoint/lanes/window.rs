@@ -17,6 +17,8 @@ const TOLERANCE: Duration = Duration::from_millis(2);
 /// Echoes that are late for less than this may only show that either end was off the processor.
 /// A smaller window would not hasten them, and would leave the peer idle when it is back.
 const STANDING: Duration = Duration::from_millis(50);
+/// Echoes that stay late for this long, though the window is at its smallest, show a longer route.
+const REROUTED: Duration = Duration::from_secs(10);
 /// The path is timed again after waits that double between these, since the first echoes may have been
 /// held up by the start of either process.
 const FIRST_RETIMING: Duration = Duration::from_millis(50);
@@ -31,25 +33,28 @@ pub(super) struct Window {
     size: u64,
     /// The quickest round trip so far, which is taken for that of the empty path.
     quickest: Duration,
+    /// The same since the route last seemed to get longer. Echoes are late by this.
+    prompt: Duration,
     /// When the path is next to be timed, and the wait before that.
     retiming: Option<(Instant, Duration)>,
-    /// Since when every echo has been late.
-    late_since: Option<Instant>,
+    /// Since when every echo has been late, and the quickest of those.
+    late: Option<(Instant, Duration)>,
     /// Whether anything has had to wait since the last echo.
     was_full: bool,
 }
 
 impl Default for Window {
     fn default() -> Self {
-        let (written, echoed, marks, late_since, was_full) = Default::default();
+        let (written, echoed, marks, late, was_full) = Default::default();
         Self {
             written,
             echoed,
             marks,
             size: SMALLEST,
             quickest: Duration::MAX,
+            prompt: Duration::MAX,
             retiming: None,
-            late_since,
+            late,
             was_full,
         }
     }
@@ -95,13 +100,18 @@ impl Window {
             return false;
         };
         let (round_trip, arrived) = (now - since, mark - self.echoed);
-        self.quickest = self.quickest.min(round_trip);
-        if round_trip > self.quickest * 3 / 2 + TOLERANCE {
-            if now - *self.late_since.get_or_insert(now) >= STANDING {
+        (self.quickest, self.prompt) = (self.quickest.min(round_trip), self.prompt.min(round_trip));
+        if round_trip > self.prompt * 3 / 2 + TOLERANCE {
+            let (since, least) = self.late.get_or_insert((now, round_trip));
+            *least = round_trip.min(*least);
+            if now - *since >= STANDING {
                 self.size = self.size.saturating_sub(arrived / 4).max(SMALLEST);
             }
+            if self.size == SMALLEST && now - *since >= REROUTED {
+                (self.prompt, self.late) = (*least, None);
+            }
         } else {
-            self.late_since = None;
+            self.late = None;
             if self.was_full {
                 self.size = (self.size + arrived / 2).min(LARGEST);
             }

@@ -44,9 +44,11 @@ pub enum RecvError {
     /// The member's task panicked, or its runtime shut down.
     #[error("the member's task ended unexpectedly")]
     Aborted,
-    /// The application has a state, and dropped a [`SnapshotRequest`](crate::SnapshotRequest). The member left, since an
-    /// empty answer would have passed for the state.
-    #[error("the application has given its state before, but dropped a request for it")]
+    /// The application has a state and dropped a [`SnapshotRequest`](crate::SnapshotRequest), or panicked
+    /// while it held one. The member left, since an empty answer would have passed for the state.
+    #[error(
+        "the application has given its state before, but dropped a request for it, or it panicked over one"
+    )]
     StateWithheld,
     /// The member is a replica, and the group has refused its code at the door.
     #[error(transparent)]

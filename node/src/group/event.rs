@@ -124,8 +124,8 @@ impl fmt::Debug for Responder {
 ///
 /// Dropping it says that the application has no state, so that others get theirs from another
 /// member. An application that has provided a state before must answer every request: if it drops
-/// one, its member stops with [`RecvError::StateWithheld`]. So does any member whose application panics
-/// while it holds one.
+/// one, its member stops with [`RecvError::StateWithheld`]. So does a member whose application panics
+/// while it holds one, unless it is known to have no state.
 pub struct SnapshotRequest {
     /// Taken once no answer is left to give.
     pub(super) id: Option<SnapshotId>,
@@ -149,7 +149,8 @@ impl SnapshotRequest {
 impl Drop for SnapshotRequest {
     fn drop(&mut self) {
         // A panic does not show that there is no state, and the layer would wait for its answer for ever.
-        if self.id.take_if(|_| std::thread::panicking()).is_some() {
+        if self.id.take_if(|_| std::thread::panicking() && self.handoff.may_have_state()).is_some()
+        {
             self.handoff.fail(RecvError::StateWithheld);
         }
         self.answer(None);

@@ -365,6 +365,10 @@ impl Handoff {
         wake(state.driver.take(), state);
     }
 
+    pub(crate) fn may_have_state(&self) -> bool {
+        self.lock().has_state != Some(false)
+    }
+
     /// Makes the member leave, and ends its events with `cause`, unless it is leaving already.
     pub(crate) fn fail(&self, cause: RecvError) {
         let mut state = self.lock();

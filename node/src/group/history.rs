@@ -57,9 +57,18 @@ impl History {
     /// # Errors
     /// The log has been compacted past this reader or cannot be read, or the member has stopped.
     pub async fn next_batch(&mut self) -> Result<Vec<Delivery<Bytes>>, HistoryError> {
-        if let Some(cursor) = self.cursor.take() {
-            self.reading.spawn(cursor.read(self.calls.clone()));
+        if !self.reading.is_empty() {
+            // An earlier call began this read, and more may have come since it found nothing.
+            let batch = self.finish_read().await?;
+            if !batch.is_empty() {
+                return Ok(batch);
+            }
         }
+        self.reading.spawn(self.cursor.take().ok_or(Stopped)?.read(self.calls.clone()));
+        self.finish_read().await
+    }
+
+    async fn finish_read(&mut self) -> Batch {
         let (cursor, batch) =
             self.reading.join_next().await.and_then(Result::ok).ok_or(Stopped)??;
         (self.position, self.cursor) = (cursor.replay.position(), Some(cursor));

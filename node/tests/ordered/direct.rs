@@ -263,7 +263,7 @@ async fn a_stream_of_large_direct_messages_keeps_out_no_message_of_the_group() {
 #[tokio::test]
 async fn direct_messages_come_back_from_a_member_that_has_dropped_its_receiver() {
     let [a, b] = founders::<2>(Order::Fifo);
-    let ((a, mut events), (b, unread)) =
+    let ((a, mut events), (_b, unread)) =
         (a.start::<Vec<u8>>().await.unwrap(), b.start::<Vec<u8>>().await.unwrap());
     // These are more than an inbox holds, and fewer than make a sender wait.
     for number in 0..10 {
@@ -271,10 +271,12 @@ async fn direct_messages_come_back_from_a_member_that_has_dropped_its_receiver()
     }
     a.ask::<()>(&name("m1"), &Vec::new(), Duration::from_millis(500)).await.unwrap_err();
     drop(unread);
-    loop {
-        match soon(events.recv()).await.unwrap().unwrap() {
-            Event::UnconfirmedDirect { payload, .. } if payload[0] == 9 => return drop(b),
-            _ => {}
+    let first = loop {
+        if let Event::UnconfirmedDirect { payload, .. } =
+            soon(events.recv()).await.unwrap().unwrap()
+        {
+            break payload[0];
         }
-    }
+    };
+    assert!(first <= 3, "{first} messages were confirmed, and only three fit the inbox");
 }

@@ -46,6 +46,8 @@ pub(super) struct Application {
     pub(super) is_behind: bool,
     /// The inbox is too full for direct traffic, of which there may be more.
     has_direct_backlog: bool,
+    /// The layer is to leave even if the application has stalled, so its last events pass a full inbox.
+    must_end: bool,
     pub(super) has_left: bool,
     /// How many barriers the layer has passed on.
     pub(super) barriers_passed: u64,
@@ -73,9 +75,16 @@ impl Application {
             position: 0,
             is_behind: false,
             has_direct_backlog: false,
+            must_end: false,
             has_left: false,
             barriers_passed: 0,
         }
+    }
+
+    /// Makes a member leave that gets no more messages, whether or not its application reads.
+    pub(super) fn end_for(&mut self, cause: RecvError) {
+        self.must_end = true;
+        self.handoff.fail(cause);
     }
 
     /// Whether the last [`feed`](Self::feed) left messages that the layer did not take.
@@ -142,7 +151,7 @@ impl Application {
         let (before, delivered_before) = (self.handoff.inbox(), self.delivered);
         let (mut load, direct_bytes) = (before, self.take_direct(before).bytes - before.bytes);
         let mut batched = 0;
-        while load.fits_inbox() && !self.has_left {
+        while (load.fits_inbox() || self.must_end) && !self.has_left {
             let event = layer.poll_event();
             // The layer's messages are older than the queued ones, so they all come back first.
             if self.at_gap && self.is_layer_empty() && !matches!(event, Some(Event::Unsettled(_))) {

@@ -429,7 +429,7 @@ impl<L: Group<Payload = Bytes>, D> Driver<L, D> {
         let cause = RecvError::DuplicateName(self.profile.name.clone());
         match self.application.view.is_some() && !self.profile.is_safe {
             // Only a layer that leaves hands back the messages that nobody else has delivered.
-            true => self.application.handoff.fail(cause),
+            true => self.application.end_for(cause),
             false => self.failure = Some(cause),
         }
     }

@@ -202,7 +202,7 @@ macro_rules! common_methods {
         /// [`read_at`](Self::read_at) with position 0, which waits without blocking the runtime.
         ///
         /// # Panics
-        /// If the state machine has panicked, and so may be in any state.
+        /// If the state machine has panicked, or a restore has failed halfway. It may then be in any state.
         pub fn read<R>(&self, look: impl FnOnce(&M) -> R) -> R {
             self.handle.copy.read_blocking(|copy| look(copy.machine()))
         }

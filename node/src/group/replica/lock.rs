@@ -3,6 +3,7 @@
 use std::{
     future::poll_fn,
     pin::{Pin, pin},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     task::Poll,
     time::Duration,
 };
@@ -180,7 +181,8 @@ impl<M: Embeds<Locks, Command: Send + Sync>> Replicated<M> {
         }
         let (keeper_hold, mut hold) = watch::channel(Hold::Waiting);
         let (replica, ticket, term) = (self.clone(), random(), term.min(LONGEST_TIMEOUT));
-        let keeper = Keeper { replica, lock, ticket, term, hold: keeper_hold };
+        let keeper =
+            Keeper { replica, lock, ticket, term, hold: keeper_hold, is_in_doubt: false.into() };
         tokio::spawn(keeper.run(is_leaving, is_supervised));
         let outcome = hold.wait_for(|it| !matches!(it, Hold::Waiting)).await.map(|it| it.clone());
         match outcome {
@@ -200,6 +202,8 @@ struct Keeper<M: Embeds<Locks>> {
     ticket: u64,
     term: Duration,
     hold: watch::Sender<Hold>,
+    /// A request has had no outcome. It may make a claim at any later time.
+    is_in_doubt: AtomicBool,
 }
 
 impl<M: Embeds<Locks, Command: Send + Sync>> Keeper<M> {
@@ -238,7 +242,8 @@ impl<M: Embeds<Locks, Command: Send + Sync>> Keeper<M> {
             _ = tokio::join!(biased; request, attempt());
         }
         let is_to_go = || *is_leaving.borrow() || self.replica.handle.is_abandoned();
-        while attempt().await == Ok(None) && Instant::now() < end && !is_to_go() {}
+        let may_last = || Instant::now() < end || self.is_in_doubt.load(Relaxed);
+        while attempt().await == Ok(None) && may_last() && !is_to_go() {}
     }
 
     /// Gives the token, and when the lease that goes with it was asked for. If this is cancelled, it
@@ -308,7 +313,10 @@ impl<M: Embeds<Locks, Command: Send + Sync>> Keeper<M> {
     ) -> Result<Option<Standing>, LockError> {
         use CommandError::{Busy, Closed, Expired, OutputGone, Unknown};
         let timeout = deadline.saturating_duration_since(Instant::now());
-        match self.replica.execute(&M::wrap(command), timeout).await {
+        let is_request = matches!(command, Command::Acquire { .. });
+        let outcome = self.replica.execute(&M::wrap(command), timeout).await;
+        self.is_in_doubt.fetch_or(is_request && matches!(outcome, Err(Unknown(_))), Relaxed);
+        match outcome {
             Ok(output) => M::unwrap(output).map(Some).ok_or(LockError::NoOutput),
             Err(Busy | Unknown(_) | OutputGone(_) | Expired(_)) => Ok(None),
             Err(Closed) => Err(Stopped.into()),

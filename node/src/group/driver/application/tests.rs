@@ -238,3 +238,14 @@ async fn an_application_that_is_always_behind_hears_of_each_leader_and_a_stalled
     }
     assert_eq!(heard, names);
 }
+
+#[tokio::test]
+async fn a_member_that_must_end_does_so_though_its_inbox_is_full() {
+    let mut node = Node::new(false);
+    let unsettled = std::iter::repeat_with(|| Event::Unsettled(vec![1].into())).take(1_000);
+    node.turn(0, unsettled.chain([Event::Left]));
+    assert!(!node.application.has_left);
+    node.application.end_for(RecvError::StateWithheld);
+    node.turn(0, []);
+    assert!(node.application.has_left);
+}

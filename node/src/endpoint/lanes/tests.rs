@@ -89,7 +89,7 @@ fn share_after(
             send(&mut lanes, &mut path, 0, 10).unwrap();
         }
         let mark = lanes.release(now, &mut path);
-        path.echoes.extend(mark.map(|mark| (path.free_at + 2 * one_way, mark)));
+        path.echoes.extend(mark.map(|mark| (path.free_at.max(now) + 2 * one_way, mark)));
     }
     // A message that has yet to arrive counts too.
     outcome.longest_delay = outcome.longest_delay.max(path.now - quiet_since.unwrap_or(path.now));

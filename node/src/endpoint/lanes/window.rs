@@ -17,35 +17,44 @@ const TOLERANCE: Duration = Duration::from_millis(2);
 /// Echoes that are late for less than this may only show that either end was off the processor.
 /// A smaller window would not hasten them, and would leave the peer idle when it is back.
 const STANDING: Duration = Duration::from_millis(50);
-/// Echoes that stay late for this long, though the window is at its smallest, show a longer route.
+/// Echoes that stay late for this long, though the window is at its smallest, may show a longer route, or
+/// only a slow path. To tell which, the path is emptied and timed, as in BBR.
 const REROUTED: Duration = Duration::from_secs(10);
 /// The path is timed again after waits that double between these, since the first echoes may have been
 /// held up by the start of either process.
 const FIRST_RETIMING: Duration = Duration::from_millis(50);
 const LAST_RETIMING: Duration = Duration::from_secs(30);
 
+struct Mark {
+    written: u64,
+    at: Instant,
+    is_probe: bool,
+}
+
 pub(super) struct Window {
     /// Both count the bytes of messages since the link was made.
     written: u64,
     echoed: u64,
-    /// The marks that are on their way, and when each was written.
-    marks: VecDeque<(u64, Instant)>,
+    /// Those that are on their way.
+    marks: VecDeque<Mark>,
     size: u64,
     /// The quickest round trip so far, which is taken for that of the empty path.
     quickest: Duration,
-    /// The same since the route last seemed to get longer. Echoes are late by this.
+    /// The same since the path was last emptied and timed. Echoes are late by this.
     prompt: Duration,
     /// When the path is next to be timed, and the wait before that.
     retiming: Option<(Instant, Duration)>,
-    /// Since when every echo has been late, and the quickest of those.
-    late: Option<(Instant, Duration)>,
+    /// Since when every echo has been late.
+    late_since: Option<Instant>,
+    /// The window is shut until so many probes are back. The first empties the path, and the second times it.
+    probes_due: u8,
     /// Whether anything has had to wait since the last echo.
     was_full: bool,
 }
 
 impl Default for Window {
     fn default() -> Self {
-        let (written, echoed, marks, late, was_full) = Default::default();
+        let (written, echoed, marks, late_since, was_full) = Default::default();
         Self {
             written,
             echoed,
@@ -54,7 +63,8 @@ impl Default for Window {
             quickest: Duration::MAX,
             prompt: Duration::MAX,
             retiming: None,
-            late,
+            late_since,
+            probes_due: 0,
             was_full,
         }
     }
@@ -62,7 +72,7 @@ impl Default for Window {
 
 impl Window {
     pub(super) fn has_room(&self) -> bool {
-        self.written - self.echoed < self.size
+        self.written - self.echoed < self.size && self.probes_due == 0
     }
 
     pub(super) fn quickest(&self) -> Duration {
@@ -82,36 +92,41 @@ impl Window {
     /// The mark to write, if one is due. Some time the path, and a few to a window keep it moving.
     pub(super) fn mark(&mut self, now: Instant, is_anyone_waiting: bool) -> Option<u64> {
         self.was_full |= is_anyone_waiting;
-        let marked = self.marks.back().map_or(self.echoed, |(mark, _)| *mark);
+        let marked = self.marks.back().map_or(self.echoed, |mark| mark.written);
         let is_timing = self.marks.is_empty() && self.retiming.is_none_or(|(at, _)| at <= now);
         if is_timing {
             let wait = self.retiming.map_or(FIRST_RETIMING, |(_, it)| LAST_RETIMING.min(it * 2));
             self.retiming = Some((now + wait, wait));
         }
-        (is_timing || self.written - marked >= self.size / 4).then(|| {
-            self.marks.push_back((self.written, now));
+        let is_probe = self.probes_due > 0 && !self.marks.iter().any(|mark| mark.is_probe);
+        (is_timing || is_probe || self.written - marked >= self.size / 4).then(|| {
+            self.marks.push_back(Mark { written: self.written, at: now, is_probe });
             self.written
         })
     }
 
     /// Gives false if `mark` is not the one that is due.
     pub(super) fn handle_echo(&mut self, now: Instant, mark: u64) -> bool {
-        let Some((_, since)) = self.marks.pop_front_if(|(due, _)| *due == mark) else {
+        let Some(Mark { at, is_probe, .. }) = self.marks.pop_front_if(|due| due.written == mark)
+        else {
             return false;
         };
-        let (round_trip, arrived) = (now - since, mark - self.echoed);
+        let (round_trip, arrived) = (now - at, mark - self.echoed);
         (self.quickest, self.prompt) = (self.quickest.min(round_trip), self.prompt.min(round_trip));
+        self.probes_due -= u8::from(is_probe);
+        if is_probe && self.probes_due == 0 {
+            self.prompt = round_trip;
+        }
         if round_trip > self.prompt * 3 / 2 + TOLERANCE {
-            let (since, least) = self.late.get_or_insert((now, round_trip));
-            *least = round_trip.min(*least);
-            if now - *since >= STANDING {
+            let late_for = now - *self.late_since.get_or_insert(now);
+            if late_for >= STANDING {
                 self.size = self.size.saturating_sub(arrived / 4).max(SMALLEST);
             }
-            if self.size == SMALLEST && now - *since >= REROUTED {
-                (self.prompt, self.late) = (*least, None);
+            if late_for >= REROUTED && self.size == SMALLEST && self.probes_due == 0 {
+                self.probes_due = 2;
             }
         } else {
-            self.late = None;
+            self.late_since = None;
             if self.was_full {
                 self.size = (self.size + arrived / 2).min(LARGEST);
             }

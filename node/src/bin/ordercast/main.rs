@@ -24,7 +24,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-use crate::common::{Failure, Outcome, environment};
+use crate::common::{Log, Outcome, environment};
 
 /// Ordered group messaging: run members, inspect them, and check what they delivered.
 #[derive(Debug, Parser)]
@@ -112,12 +112,12 @@ fn main() -> ExitCode {
     let matches = environment::matches(Cli::command());
     let Cli { command, log } = Cli::from_arg_matches(&matches).unwrap_or_else(|it| it.exit());
     tracing_subscriber::fmt()
-        .with_writer(|| common::Log)
+        .with_writer(|| Log)
         .with_max_level(log)
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    run(command).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    run(command).map_or_else(|failure| failure.report(Log), |()| ExitCode::SUCCESS)
 }
 
 fn run(command: Command) -> Outcome {

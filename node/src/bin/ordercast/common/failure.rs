@@ -37,7 +37,7 @@ impl Failure {
         }
     }
 
-    pub(crate) fn report(self) -> ExitCode {
+    pub(crate) fn report(self, mut log: impl Write) -> ExitCode {
         let (status, message) = match self {
             Self::Failed(message) => (1, message),
             Self::Usage(message) => (2, message),
@@ -45,7 +45,7 @@ impl Failure {
             Self::OutputClosed => return ExitCode::SUCCESS,
         };
         // If standard error is closed too, the status is all that can be said.
-        let _ = super::Log.write_all(format!("error: {message}\n").as_bytes());
+        let _ = log.write_all(format!("error: {message}\n").as_bytes());
         ExitCode::from(status)
     }
 }
